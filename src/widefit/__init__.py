@@ -1,0 +1,36 @@
+"""Regression where predictors outnumber samples: envelope-based sparse PLS and tensor GEE."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from widefit.core.saving import load as load
+    from widefit.envelope.estimators import EnvelopePLSRegressor as EnvelopePLSRegressor
+    from widefit.tensor.estimators import TensorGEEClassifier as TensorGEEClassifier
+    from widefit.tensor.estimators import TensorGEERegressor as TensorGEERegressor
+    from widefit.tensor.scans import Scans as Scans
+
+__version__ = "0.1.0"
+
+# Names are imported on first use, so that `widefit --help` does not wait for scikit-learn and numba.
+_HOMES = {
+    "EnvelopePLSRegressor": "envelope.estimators",
+    "Scans": "tensor.scans",
+    "TensorGEEClassifier": "tensor.estimators",
+    "TensorGEERegressor": "tensor.estimators",
+    "load": "core.saving",
+}
+_SUBMODULES = ("datasets",)
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return import_module(f"widefit.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"widefit.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'widefit' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*_HOMES, *_SUBMODULES, "__version__"]

@@ -1,0 +1,1 @@
+"""What both methods share: families, checks, folds, saved models."""

@@ -1,0 +1,1 @@
+"""Envelope-based sparse PLS (Zhu and Su, 2020)."""

@@ -1,0 +1,1 @@
+"""Tensor generalized estimating equations (Zhang, Li, Zhou, Zhou and Shen, 2019)."""
