@@ -1,0 +1,76 @@
+"""Voxel grids: the flips and swaps of axes that take an image from its own grid to another."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from widefit.core.types import Array
+
+# NIfTI stores affines in single precision, which rounds 200 mm by about 1e-5.
+AFFINE_TOLERANCE_MM = 1e-3
+
+
+@dataclass(frozen=True)
+class Turn:
+    """Reverse the axes in `flips`, then put the axes in `order`. Axes count from an image's first."""
+
+    flips: tuple[int, ...]
+    order: tuple[int, ...]
+
+    def changes_nothing(self) -> bool:
+        """Whether the two grids have one orientation."""
+        return not self.flips and list(self.order) == sorted(self.order)
+
+    def apply(self, array: Array) -> Array:
+        """A turned view of one image, or of a stack of them."""
+        lead = array.ndim - len(self.order)
+        flipped = np.flip(array, [lead + axis for axis in self.flips])
+        return flipped.transpose(*range(lead), *(lead + axis for axis in self.order))
+
+
+class TurnedImages:
+    """A stack of images outside memory, such as a Zarr array, whose rows are turned as they are read."""
+
+    def __init__(self, source: Any, turn: Turn) -> None:
+        self.source, self.turn = source, turn
+        self.shape = (source.shape[0], *(source.shape[1 + axis] for axis in turn.order))
+        self.dtype = source.dtype
+
+    def __getitem__(self, rows: Any) -> Array:
+        return self.turn.apply(np.asarray(self.source[rows]))
+
+
+def turn_to_grid(
+    name: str, affine: Array | None, shape: tuple[int, ...], of: str, to_affine: Array | None, to_shape: tuple[int, ...]
+) -> Turn:
+    """The turn that takes the image `name` to the grid of `of`. Without both affines, only the shapes are compared."""
+    turn, gap = Turn((), tuple(range(len(shape)))), 0.0
+    if affine is not None and to_affine is not None:
+        turn, gap = _nearest_turn(affine, shape, to_affine)
+    if tuple(shape[axis] for axis in turn.order) != to_shape:
+        raise ValueError(
+            f"The image shape is {shape} in {name} but {to_shape} in {of}. "
+            "Give images of one shape, with their axes in one order."
+        )
+    if not gap <= AFFINE_TOLERANCE_MM:
+        raise ValueError(
+            f"The affine of {name} differs from that of {of} by {gap:.3g} mm. Register and resample them to one grid."
+        )
+    return turn
+
+
+def _nearest_turn(affine: Array, shape: tuple[int, ...], to_affine: Array) -> tuple[Turn, float]:
+    """The turn that best lines the axes up, and the largest difference that it leaves between the affines."""
+    spatial = min(len(shape), 3)
+    steps = np.linalg.pinv(to_affine[:3, :spatial]) @ affine[:3, :spatial]
+    order = np.abs(steps).argmax(axis=1).tolist()
+    if len(set(order)) < spatial:
+        order = list(range(spatial))
+    flips = tuple(axis for to_axis, axis in enumerate(order) if steps[to_axis, axis] < 0)
+    turned = affine[:3].copy()
+    for axis in flips:
+        turned[:, 3] += (shape[axis] - 1) * turned[:, axis]
+        turned[:, axis] *= -1
+    gap = np.abs(turned[:, [*order, 3]] - to_affine[:3, [*range(spatial), 3]]).max()
+    return Turn(flips, (*order, *range(spatial, len(shape)))), float(gap)
