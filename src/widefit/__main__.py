@@ -1,0 +1,7 @@
+"""`python -m widefit` is the `widefit` command."""
+
+import sys
+
+from widefit.cli import main
+
+sys.exit(main())

@@ -1,0 +1,21 @@
+"""The `widefit` command: arguments and messages, and no mathematics."""
+
+import sys
+from collections.abc import Sequence
+
+from cyclopts import CycloptsError
+
+from widefit.cli.commands import app
+
+BAD_INPUT = 2
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status."""
+    try:
+        app(arguments, exit_on_error=False, print_error=False, result_action="return_value")
+    except (CycloptsError, ValueError, OSError) as error:
+        message = f"{error.filename}: {error.strerror}." if isinstance(error, OSError) and error.filename else error
+        print(f"widefit: error: {message}", file=sys.stderr)
+        return BAD_INPUT
+    return 0

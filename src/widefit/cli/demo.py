@@ -1,0 +1,75 @@
+"""`widefit demo`: write small studies as a user's files, then run `fit` and `predict` on them."""
+
+from contextlib import nullcontext
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+from sklearn.metrics import root_mean_squared_error
+
+from widefit.cli.fit import fit_envelope, fit_tensor
+from widefit.cli.layout import Layout
+from widefit.cli.messages import say
+from widefit.cli.options import EnvelopeOptions, TensorOptions
+from widefit.cli.predict import predict_table
+from widefit.datasets import load_tecator, make_scans, make_signal
+from widefit.io.results import MODEL, NIFTI_MAP
+
+# Every fifth sample, or subject, is held out.
+HOLD_OUT = 5
+SUBJECTS, VISITS, SHAPE, RANK = 100, 4, (16, 16, 16), 2
+TRAINING, HELD_OUT, RESULT, PREDICTIONS = "training.csv", "held-out.csv", "result", "predictions.csv"
+
+
+def run_demo(out: Path | None) -> None:
+    """Run both studies in `out`, or in a folder that is then removed."""
+    with nullcontext(out) if out else TemporaryDirectory(prefix="widefit-demo-") as folder:
+        _tecator(Path(folder, "tecator"))
+        _simulated_scans(Path(folder, "simulated-scans"))
+    print(f"\nThe inputs and results are in {out}." if out else "\nAdd --out DIR to keep the inputs and results.")
+
+
+def _tecator(folder: Path) -> None:
+    print("Envelope PLS on real data: percent fat in meat, from Tecator Infratec near-infrared spectra\n")
+    meats = load_tecator()
+    table = pd.concat([meats.target, meats.data], axis=1)
+    table.insert(0, "sample", [f"meat{row + 1:03}" for row in table.index])
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "permission.txt").write_text(meats.DESCR, encoding="utf-8")
+    _split(folder, table, table.index % HOLD_OUT == 0)
+    layout = Layout(responses=["fat"], id="sample", ignored=["water", "protein"])
+    fit_envelope(folder / TRAINING, layout, EnvelopeOptions(), folder / RESULT, overwrite=True)
+    _score(folder, "fat", "samples")
+
+
+def _simulated_scans(folder: Path) -> None:
+    print("\nTensor GEE on SIMULATED data: a score, from 3-D scans at repeated visits with two planted regions\n")
+    study = make_scans(make_signal("cubes", SHAPE), SUBJECTS, VISITS, n_covariates=1, dtype=np.float32)
+    table = pd.DataFrame({"subject": [f"sub-{subject + 1:03}" for subject in study.subjects], "visit": study.times})
+    table = table.astype({"visit": int}).assign(dose=study.covariates[:, 0], score=study.y)
+    table["scan"] = "scans/" + table["subject"] + "_visit-" + table["visit"].astype(str) + ".nii"
+    (folder / "scans").mkdir(parents=True, exist_ok=True)
+    for name, image in [*zip(table["scan"], study.images, strict=True), ("true-coefficients.nii.gz", study.coef)]:
+        nib.Nifti1Image(image, np.eye(4)).to_filename(folder / name)
+    _split(folder, table, study.subjects % HOLD_OUT == 0)
+    layout = Layout(responses=["score"], subject="subject", time="visit", image="scan", covariates=["dose"])
+    fit_tensor(folder / TRAINING, layout, None, TensorOptions(rank=RANK, penalty="none"), folder / RESULT, True)
+    _score(folder, "score", "visits of new subjects")
+    fitted = nib.Nifti1Image.from_filename(folder / RESULT / NIFTI_MAP).get_fdata()
+    say("Map", f"correlation {np.corrcoef(fitted.ravel(), study.coef.ravel())[0, 1]:.3f} with the planted one")
+
+
+def _split(folder: Path, table: pd.DataFrame, held_out: np.ndarray) -> None:
+    table[~held_out].to_csv(folder / TRAINING, index=False)
+    table[held_out].to_csv(folder / HELD_OUT, index=False)
+
+
+def _score(folder: Path, response: str, rows: str) -> None:
+    """Predict the held-out rows, and set the error beside that of the training mean."""
+    predict_table(folder / RESULT / MODEL, folder / HELD_OUT, Layout(), folder / PREDICTIONS, overwrite=True)
+    training, observed, predicted = (pd.read_csv(folder / name)[response] for name in (TRAINING, HELD_OUT, PREDICTIONS))
+    error = root_mean_squared_error(observed, predicted)
+    baseline = root_mean_squared_error(observed, np.full(len(observed), training.mean()))
+    say("Result", f"RMSE {error:.2f} on {len(observed)} held-out {rows}; the training mean gives {baseline:.2f}")

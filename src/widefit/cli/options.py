@@ -1,0 +1,55 @@
+"""The estimators' arguments as options. None means "not given": defaults and checks live in the estimators."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from cyclopts import Parameter
+
+
+@Parameter(name="*", group="Model")
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions:
+    alpha: float | Literal["auto"] | None = None
+    "Strength of the penalty; 0 for none."
+    link: str | None = None
+    "Link function, if not the family's usual one."
+    criterion: str | None = None
+    "How candidate models are compared, such as cv or bic."
+    cv: int | None = None
+    "Number of cross-validation folds."
+    n_jobs: int | None = None
+    "Number of workers."
+    random_state: int | None = None
+    "Seed for folds and starting values."
+
+    def given(self) -> dict[str, Any]:
+        """The options that the user gave, under the estimator's names."""
+        return {name: value for name, value in asdict(self).items() if value is not None}
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnvelopeOptions(ModelOptions):
+    n_components: int | Literal["auto"] | None = None
+    "Dimension of the envelope."
+    family: Literal["gaussian", "poisson"] | None = None
+    "Distribution of the response."
+    covariance: str | None = None
+    "Estimator of the predictors' covariance, such as sample or ridge."
+    scale: bool | None = None
+    "Give each predictor unit variance before fitting."
+    support: list[str] | None = None
+    "A predictor known to be active. Repeat for each one."
+
+
+@dataclass(frozen=True, kw_only=True)
+class TensorOptions(ModelOptions):
+    rank: int | Literal["auto"] | None = None
+    "Rank of the coefficient image."
+    family: Literal["gaussian", "poisson", "gamma", "binomial"] | None = None
+    "Distribution of the response; binomial takes two classes, as numbers or text."
+    correlation: str | None = None
+    "Working correlation of a subject's visits: independence, exchangeable, ar1 or unstructured."
+    penalty: str | None = None
+    "Kind of penalty, or none."
+    moments: str | None = None
+    "Estimator of the scale and correlation: corrected or plain."

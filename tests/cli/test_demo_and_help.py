@@ -1,0 +1,45 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+from widefit.datasets import load_tecator
+
+
+def test_demo_beats_the_mean_with_both_methods_and_can_run_again(run):
+    printed = run("demo --out demo")
+    results = re.findall(r"RMSE ([\d.]+) on .* mean gives ([\d.]+)", printed.out)
+    assert [float(error) < float(baseline) / 3 for error, baseline in results] == [True, True]
+    assert "SIMULATED" in printed.out
+    assert "permission note" in Path("demo/tecator/permission.txt").read_text()
+    training, held_out = (pd.read_csv(f"demo/simulated-scans/{name}.csv") for name in ("training", "held-out"))
+    assert set(training["subject"]).isdisjoint(held_out["subject"])
+    assert run("demo --out demo") == printed
+
+
+@pytest.mark.parametrize("command", ["--help", "fit tensor --help"])
+def test_help_loads_no_numerical_library(command):
+    arguments = [sys.executable, "-X", "importtime", "-m", "widefit", *command.split()]
+    done = subprocess.run(arguments, capture_output=True, text=True, check=True)
+    assert "Usage" in done.stdout
+    loaded = set(re.findall(r"\| +(\w+)", done.stderr))
+    assert "cyclopts" in loaded
+    assert loaded.isdisjoint({"numpy", "pandas", "sklearn", "numba"})
+
+
+def test_the_process_exits_with_status_2_on_bad_input():
+    done = subprocess.run([sys.executable, "-m", "widefit", "fit", "nothing"], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert done.stderr.startswith("widefit: error: ")
+
+
+def test_shipped_tecator_equals_an_independent_export(shared):
+    meats = load_tecator()
+    reference = pd.read_csv(shared / "envelope/data/tecator.csv")
+    assert list(meats.data.columns[[0, -1]]) == ["nm850", "nm1050"]
+    assert_array_equal(meats.data, reference.filter(like="x_"))
+    assert_array_equal(meats.target, reference[["water", "fat", "protein"]])

@@ -1,0 +1,98 @@
+import json
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal, assert_equal
+from sklearn.exceptions import NotFittedError
+
+import widefit
+from widefit import EnvelopePLSRegressor, Scans, TensorGEEClassifier, TensorGEERegressor
+from widefit.datasets import make_envelope, make_scans, make_signal
+
+
+def envelope():
+    data = make_envelope(53, 8, 2)
+    X = pd.DataFrame(data.data).add_prefix("x")
+    return EnvelopePLSRegressor(2, criterion="bic").fit(X, data.target), X
+
+
+def tensor_on_nifti():
+    data = make_scans(make_signal("cubes", (4, 4, 4)), 53, 2, n_covariates=1)
+    images = [nib.Nifti1Image(image, np.diag([2.0, 2, 2, 1])) for image in data.images]
+    scans = Scans(images, data.subjects, data.times, data.covariates)
+    return TensorGEERegressor(1, penalty=None).fit(scans, data.y), scans
+
+
+def tensor_with_text_classes():
+    data = make_scans(make_signal("square", (3, 3)), 53, 4, family="binomial")
+    scans = Scans(data.images, data.subjects)
+    return TensorGEEClassifier(1, penalty=None).fit(scans, np.where(data.y, "ill", "well")), scans
+
+
+@pytest.fixture
+def saved(tmp_path):
+    envelope()[0].save(tmp_path / "model.npz")
+    return tmp_path / "model.npz"
+
+
+def rewrite(path, **changes):
+    with np.load(path) as file:
+        arrays = dict(file)
+    document = json.loads(arrays["model"].tobytes()) | changes
+    np.savez(path, **arrays | {"model": np.frombuffer(json.dumps(document).encode(), np.uint8)})
+
+
+@pytest.mark.parametrize("fit", [envelope, tensor_on_nifti, tensor_with_text_classes])
+def test_round_trip(tmp_path, fit):
+    model, X = fit()
+    model.save(tmp_path / "model.npz")
+    loaded = widefit.load(tmp_path / "model.npz")
+    assert type(loaded) is type(model)
+    assert loaded.get_params() == model.get_params()
+    assert_array_equal(loaded.predict(X), model.predict(X))
+    assert vars(loaded).keys() == vars(model).keys()
+    for name, value in vars(model).items():
+        if isinstance(value, pd.DataFrame):
+            pd.testing.assert_frame_equal(getattr(loaded, name), value)
+        else:
+            assert_equal(getattr(loaded, name), value)
+    if fit is tensor_on_nifti:
+        assert_array_equal(loaded.coef_img_.affine, model.coef_img_.affine)
+    with np.load(tmp_path / "model.npz", allow_pickle=False) as arrays:
+        assert all(len(X) not in array.shape for array in arrays.values()), "training rows were saved"
+
+
+def test_an_unfitted_model_is_not_saved(tmp_path):
+    with pytest.raises(NotFittedError):
+        EnvelopePLSRegressor().save(tmp_path / "model.npz")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        pytest.param(lambda content: b"", id="empty"),
+        pytest.param(lambda content: b"y,x\n1,2\n", id="text"),
+        pytest.param(lambda content: content[: len(content) // 2], id="truncated"),
+        pytest.param(lambda content: content[:100] + bytes(20) + content[120:], id="overwritten"),
+    ],
+)
+def test_a_damaged_file_is_refused(saved, damage):
+    saved.write_bytes(damage(saved.read_bytes()))
+    with pytest.raises(ValueError, match="damaged"):
+        widefit.load(saved)
+
+
+@pytest.mark.parametrize("changes", [{"class": "Scans"}, {"class": "Unknown"}, {"fitted": {"dict": {"predict": 1}}}])
+def test_a_file_that_holds_no_model_is_refused(saved, changes):
+    rewrite(saved, **changes)
+    with pytest.raises(ValueError, match="not a widefit model"):
+        widefit.load(saved)
+
+
+def test_a_newer_format_is_refused(saved):
+    rewrite(saved, format=99)
+    with pytest.raises(ValueError, match=r"format 99.*Upgrade"):
+        widefit.load(saved)
