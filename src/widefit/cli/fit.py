@@ -100,7 +100,7 @@ def _say_layout(table: Table, layout: Layout) -> None:
 
 def _rows_with_response(table: Table, layout: Layout) -> tuple[Table, list[dict[str, Any]]]:
     """The rows that have every response, and the line and identifiers of each other row."""
-    missing = table.missing(layout.responses).any(axis=1)
+    missing = np.asarray(table.missing(layout.responses).any(axis=1))
     if missing.all():
         raise ValueError(f"No row of {table.path} has a value for {' and '.join(layout.responses)}. Check --response.")
     names, absent = layout.identifiers(), table.take(missing)

@@ -25,7 +25,7 @@ class Turn:
     def apply(self, array: Array) -> Array:
         """A turned view of one image, or of a stack of them."""
         lead = array.ndim - len(self.order)
-        flipped = np.flip(array, [lead + axis for axis in self.flips])
+        flipped = np.flip(array, tuple(lead + axis for axis in self.flips))
         return flipped.transpose(*range(lead), *(lead + axis for axis in self.order))
 
 
