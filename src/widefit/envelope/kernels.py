@@ -1,0 +1,111 @@
+"""Compiled pieces that the dense and the sparse solver share.
+
+Both minimise f(G) = log|G M G'| + log|G N G'| - 2 log|G G'|, where the d rows of G (d, p) span the envelope. So G is
+the transpose of the paper's. `products` is always the stack (G M, G N, G), of shape (3, d, p).
+"""
+
+import math
+
+import numpy as np
+from numba import njit
+
+from widefit.core.types import Array
+
+# Sums may be reordered, so that they vectorise, but NaN and infinity keep their meaning.
+kernel = njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+
+TERM_WEIGHTS = (1.0, 1.0, -2.0)
+# The relative error of a short sum of products.
+ROUNDING = 1e-15
+
+
+@kernel
+def dot(a: Array, b: Array) -> float:
+    """The inner product of two vectors, without the cost of a call to BLAS."""
+    total = 0.0
+    for i in range(len(a)):
+        total += a[i] * b[i]
+    return total
+
+
+@kernel
+def add(target: Array, weight: float, source: Array) -> None:
+    """target += weight * source, for vectors."""
+    for i in range(len(target)):
+        target[i] += weight * source[i]
+
+
+@kernel
+def cholesky(a: Array) -> float:
+    """Overwrite the lower triangle with its Cholesky factor, and return log|a|: NaN if not positive definite."""
+    log_determinant = 0.0
+    for i in range(len(a)):
+        for j in range(i):
+            a[i, j] = (a[i, j] - dot(a[i, :j], a[j, :j])) / a[j, j]
+        pivot = a[i, i] - dot(a[i, :i], a[i, :i])
+        if not pivot > 0:
+            return math.nan
+        a[i, i] = math.sqrt(pivot)
+        log_determinant += math.log(pivot)
+    return log_determinant
+
+
+@kernel
+def solve(factor: Array, b: Array) -> None:
+    """Overwrite the vector b with a^-1 b, given the Cholesky factor of a."""
+    for i in range(len(b)):
+        b[i] = (b[i] - dot(factor[i, :i], b[:i])) / factor[i, i]
+    for i in range(len(b) - 1, -1, -1):
+        b[i] /= factor[i, i]
+        add(b[:i], -b[i], factor[i, :i])
+
+
+@kernel
+def invert(a: Array, inverse: Array) -> float:
+    """Write the inverse of a small positive definite matrix to `inverse`, and return log|a|."""
+    factor = a.copy()
+    log_determinant = cholesky(factor)
+    for i in range(len(a)):
+        for j in range(len(a)):
+            inverse[i, j] = i == j
+        solve(factor, inverse[i])
+    return log_determinant
+
+
+@kernel
+def gram(a: Array, b: Array, out: Array) -> None:
+    """out = a b', for matrices with few rows."""
+    for i in range(len(a)):
+        for j in range(len(b)):
+            out[i, j] = dot(a[i], b[j])
+
+
+@kernel
+def mix(target: Array, weight: float, small: Array, source: Array) -> None:
+    """target += weight * small @ source, for matrices with few rows."""
+    for i in range(len(target)):
+        for j in range(len(source)):
+            add(target[i], weight * small[i, j], source[j])
+
+
+@kernel
+def evaluate(products: Array) -> tuple[float, Array, Array]:
+    """f(G), the three forms (G M G', G N G', G G') and their inverses, each (3, d, d)."""
+    d = products.shape[1]
+    forms, inverses = np.zeros((3, d, d)), np.zeros((3, d, d))
+    value = 0.0
+    for term in range(3):
+        gram(products[term], products[2], forms[term])
+        value += TERM_WEIGHTS[term] * invert(forms[term], inverses[term])
+    return value, forms, inverses
+
+
+@kernel
+def differentiate(products: Array, inverses: Array) -> tuple[Array, Array]:
+    """The gradient of f (d, p), and for each term A the matrix (G A G')^-1 G A, stacked as (3, d, p)."""
+    _, d, p = products.shape
+    gradient, duals = np.zeros((d, p)), np.zeros((3, d, p))
+    for term in range(3):
+        mix(duals[term], 1.0, inverses[term], products[term])
+        add(gradient.ravel(), 2 * TERM_WEIGHTS[term], duals[term].ravel())
+    return gradient, duals

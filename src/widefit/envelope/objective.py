@@ -1,0 +1,83 @@
+"""The envelope objective f(G) = log|G M G'| + log|G N G'| - 2 log|G G'|, and the moments behind it.
+
+In the paper's linear model M is S_X|Y and N is the inverse of S_X. Covariances use divisor n.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from widefit.core.types import Array
+
+# Eigenvalues of X'X keep half their digits down to this share of the largest. Below it we decompose X itself.
+GRAM_CONDITION = 1e-9
+# Squared canonical correlations stay below this, so that M is positive definite when X fits Y exactly.
+LARGEST_FIT = 1 - 1e-10
+
+
+def principal_axes(X: Array) -> tuple[Array, Array]:
+    """The non-zero eigenvalues (k,) of X'X / n, largest first, and their eigenvectors (k, p), for centred X (n, p)."""
+    n, p = X.shape
+    values, vectors = np.linalg.eigh(X.T @ X if n > p else X @ X.T)
+    values, vectors = values[::-1][: n - 1], vectors.T[::-1][: n - 1]
+    if not values.size or values[-1] > GRAM_CONDITION * values[0]:
+        return values / n, np.ascontiguousarray(vectors) if n > p else vectors / np.sqrt(values)[:, None] @ X
+    _, singular, vectors = np.linalg.svd(np.linalg.qr(X, mode="r") if n > p else X, full_matrices=False)
+    rank = min(n - 1, np.count_nonzero(singular > singular[0] * max(n, p) * np.finfo(float).eps))
+    return singular[:rank] ** 2 / n, vectors[:rank]
+
+
+@dataclass(frozen=True)
+class Objective:
+    """M and N in an orthonormal basis `axes` (k, p), where N = diag(n) and M = diag(m) - left' right.
+
+    `signal` (r, k) holds the responses' covariances with the axes, from which the starts are made.
+    """
+
+    axes: Array
+    m: Array
+    n: Array
+    left: Array
+    right: Array
+    signal: Array
+
+    @classmethod
+    def from_moments(cls, values: Array, axes: Array, signal: Array) -> "Objective":
+        """S_X has these eigenvalues and axes, and `signal` (r, k) is the axes' covariance with whitened responses."""
+        _, correlations, directions = np.linalg.svd(signal / np.sqrt(values), full_matrices=False)
+        signal = np.minimum(correlations, np.sqrt(LARGEST_FIT))[:, None] * directions * np.sqrt(values)
+        return cls(axes, np.ascontiguousarray(values), 1 / values, signal, signal, signal)
+
+    @classmethod
+    def from_matrices(cls, M: Array, N: Array, signal: Array) -> "Objective":
+        """Any positive definite M and N (p, p), with `signal` (r, p) in the predictors' own coordinates."""
+        n, vectors = np.linalg.eigh(N)
+        rotated = vectors.T @ M @ vectors
+        m = np.diag(rotated).copy()
+        n = np.maximum(n, n[-1] * np.finfo(float).eps)
+        return cls(vectors.T.copy(), m, n, np.eye(len(m)), np.diag(m) - rotated, signal @ vectors)
+
+    @cached_property
+    def M(self) -> Array:
+        """M (p, p) in the predictors' own coordinates."""
+        root = self.axes * np.sqrt(self.m)[:, None]
+        return root.T @ root - (self.left @ self.axes).T @ (self.right @ self.axes)
+
+    @cached_property
+    def N(self) -> Array:
+        """N (p, p) in the predictors' own coordinates."""
+        root = self.axes * np.sqrt(self.n)[:, None]
+        return root.T @ root
+
+    @cached_property
+    def full_value(self) -> float:
+        """f for the whole space, log|M| + log|N|."""
+        root = np.sqrt(self.m)
+        small = np.eye(len(self.left)) - (self.left / root) @ (self.right / root).T
+        return float(np.linalg.slogdet(small)[1] + np.log(self.m * self.n).sum())
+
+    def restricted(self, support: Array) -> "Objective":
+        """The oracle model of Proposition 1: the block of the full N, not the inverse of a block of S_X."""
+        block = np.ix_(support, support)
+        return Objective.from_matrices(self.M[block], self.N[block], self.signal @ self.axes[:, support])

@@ -1,0 +1,232 @@
+"""A local minimum of f(G) + sum_i penalty_i |g_i|, where g_i is the column of G (d, p) for predictor i.
+
+The pivots' columns are the identity and stay fixed; they are marked by a penalty of 0. The supplement's row update
+(Algorithm 1) finds the support, and Newton steps on the kept predictors finish.
+"""
+
+import math
+
+import numpy as np
+
+from widefit.core.types import Array
+from widefit.envelope.kernels import (
+    ROUNDING,
+    TERM_WEIGHTS,
+    add,
+    cholesky,
+    differentiate,
+    dot,
+    evaluate,
+    invert,
+    kernel,
+    solve,
+)
+
+HALVINGS = 30
+
+
+@kernel
+def _length(G: Array, i: int) -> float:
+    total = 0.0
+    for j in range(len(G)):
+        total += G[j, i] ** 2
+    return math.sqrt(total)
+
+
+@kernel
+def _move(M: Array, N: Array, products: Array, j: int, i: int, change: float) -> None:
+    """Add `change` to G[j, i]."""
+    add(products[0, j], change, M[i])
+    add(products[1, j], change, N[i])
+    products[2, j, i] += change
+
+
+@kernel
+def _state(M: Array, N: Array, G: Array, penalty: Array) -> tuple[Array, float]:
+    """The products, at a cost set by the support, and the penalised objective."""
+    d, p = G.shape
+    products, total = np.zeros((3, d, p)), 0.0
+    for i in range(p):
+        if (length := _length(G, i)) > 0:
+            total += penalty[i] * length
+            for j in range(d):
+                _move(M, N, products, j, i, G[j, i])
+    return products, total + evaluate(products)[0]
+
+
+@kernel
+def _sweep(M: Array, N: Array, products: Array, penalty: Array) -> None:
+    """Update each predictor once, in place, by the supplement's equation (4)."""
+    G = products[2]
+    d, p = G.shape
+    _, forms, inverses = evaluate(products)
+    duals, target = np.zeros((3, d)), np.zeros(d)
+    for i in range(p):
+        if penalty[i] == 0:
+            continue
+        own = (M[i, i], N[i, i], 1.0)
+        delta = 0.0  # Equation (2), with each largest eigenvalue bounded by the trace.
+        for term in range(3):
+            trace = leverage = 0.0
+            for j in range(d):
+                duals[term, j] = 0.0
+                for k in range(d):
+                    duals[term, j] += inverses[term, j, k] * products[term, k, i]
+                trace += inverses[term, j, j]
+                leverage += duals[term, j] * products[term, j, i] / own[term]
+            rest = dot(duals[term], duals[term]) / max(1 - leverage, ROUNDING)
+            delta += 2 * abs(TERM_WEIGHTS[term]) * (own[term] * trace + rest)
+        for j in range(d):
+            target[j] = G[j, i] - 2 * (duals[0, j] + duals[1, j] - 2 * duals[2, j]) / delta
+        shrink = max(0.0, 1 - penalty[i] / (delta * math.sqrt(dot(target, target))))
+        if shrink == 0 and _length(G, i) == 0:
+            continue
+        for j in range(d):
+            change = shrink * target[j] - G[j, i]
+            for term in range(3):
+                for k in range(d):
+                    forms[term, j, k] += change * products[term, k, i]
+                    forms[term, k, j] += change * products[term, k, i]
+                forms[term, j, j] += own[term] * change**2
+            _move(M, N, products, j, i, change)
+        for term in range(3):
+            invert(forms[term], inverses[term])
+
+
+@kernel
+def _rounding(M: Array, N: Array, G: Array, inverses: Array) -> tuple[float, Array]:
+    """The rounding error of f, and of the gradient for each predictor. On collinear data it limits the accuracy."""
+    d, p = G.shape
+    in_value, in_gradient = 0.0, np.zeros(p)
+    for term in range(2):
+        A = N if term else M
+        spread = 0.0
+        for j in range(d):
+            reach = 0.0
+            for i in range(p):
+                if G[j, i] != 0:
+                    reach += math.sqrt(A[i, i]) * abs(G[j, i])
+            in_value += ROUNDING * inverses[term, j, j] * reach**2
+            spread += ROUNDING * inverses[term, j, j] * reach
+        for i in range(p):
+            in_gradient[i] += spread * math.sqrt(A[i, i])
+    return in_value, in_gradient
+
+
+@kernel
+def _is_stationary(G: Array, gradient: Array, penalty: Array, tolerance: float, rounding: Array) -> bool:
+    """Whether minus the gradient is a subgradient of the penalty, for every predictor but the pivots."""
+    d, p = G.shape
+    for i in range(p):
+        length = _length(G, i)
+        total = 0.0
+        for j in range(d):
+            total += (gradient[j, i] + (penalty[i] * G[j, i] / length if length else 0.0)) ** 2
+        gap = math.sqrt(total) - (0.0 if length else penalty[i])
+        if penalty[i] > 0 and not gap <= tolerance + rounding[i]:
+            return False
+    return True
+
+
+@kernel
+def _newton_system(M: Array, N: Array, products: Array, penalty: Array, kept: Array) -> tuple[Array, Array]:
+    """The gradient and the Hessian's lower triangle for the kept predictors' entries, predictor by predictor."""
+    G = products[2]
+    d = len(G)
+    inverses = evaluate(products)[2]
+    smooth, duals = differentiate(products, inverses)
+    gradient, hessian = np.zeros(len(kept) * d), np.zeros((len(kept) * d, len(kept) * d))
+    for row in range(len(kept)):
+        i = kept[row]
+        for column in range(row + 1):
+            k = kept[column]
+            for term in range(3):
+                partial = (M[i, k], N[i, k], 1.0 * (i == k))[term]
+                for a in range(d):
+                    partial -= products[term, a, i] * duals[term, a, k]
+                for a in range(d):
+                    for b in range(d):
+                        entry = partial * inverses[term, a, b] - duals[term, b, i] * duals[term, a, k]
+                        hessian[row * d + a, column * d + b] += 2 * TERM_WEIGHTS[term] * entry
+        length = _length(G, i)
+        for a in range(d):
+            gradient[row * d + a] = smooth[a, i] + penalty[i] * G[a, i] / length
+            for b in range(d):
+                hessian[row * d + a, row * d + b] += penalty[i] / length * ((a == b) - G[a, i] * G[b, i] / length**2)
+    return gradient, hessian
+
+
+@kernel
+def _newton_step(gradient: Array, hessian: Array) -> Array:
+    """Minus the step, with the Hessian's diagonal enlarged until it is positive definite."""
+    step, damping = gradient.copy(), 0.0
+    for _ in range(HALVINGS):
+        factor = hessian.copy()
+        for i in range(len(step)):
+            factor[i, i] += damping * abs(factor[i, i])
+        if not math.isnan(cholesky(factor)):
+            solve(factor, step)
+            break
+        damping = max(10 * damping, 1e-12) if damping < 1e-2 else 3 * damping
+    return step
+
+
+@kernel
+def _newton(M: Array, N: Array, G: Array, penalty: Array, kept: Array, rounding: float) -> Array:
+    """G after a Newton step on the kept predictors. One that the step carries past zero stops there."""
+    d = len(G)
+    products, value = _state(M, N, G, penalty)
+    gradient, hessian = _newton_system(M, N, products, penalty, kept)
+    step = _newton_step(gradient, hessian)
+    reach = np.zeros(len(kept))  # The share of the step at which each predictor passes zero.
+    first = 1.0
+    for row in range(len(kept)):
+        inward = 0.0
+        for a in range(d):
+            inward += G[a, kept[row]] * step[row * d + a]
+        reach[row] = _length(G, kept[row]) ** 2 / inward if inward > 0 else math.inf
+        first = min(first, reach[row])
+    share = 1.0
+    for _ in range(HALVINGS):
+        trial = G.copy()
+        for row in range(len(kept)):
+            for a in range(d):
+                trial[a, kept[row]] = G[a, kept[row]] - share * step[row * d + a] if share < reach[row] else 0.0
+        if _state(M, N, trial, penalty)[1] <= value + rounding:
+            return trial
+        share = max(share / 4, first) if share > first else share / 2
+    return G
+
+
+@kernel
+def minimize(
+    M: Array, N: Array, start: Array, penalty: Array, tolerance: float, max_iter: int
+) -> tuple[Array, float, Array, int, bool]:
+    """Descend from `start` until the optimality conditions hold to `tolerance`, or to rounding error.
+
+    Returns G, f(G) without the penalty, the gradient of f, the number of rounds, and whether it converged.
+    """
+    G = start.copy()
+    d, p = G.shape
+    kept = np.zeros(p, np.int64)
+    iteration, credit = 0, 0.0
+    while True:
+        products = _state(M, N, G, penalty)[0]
+        value, _, inverses = evaluate(products)
+        gradient = differentiate(products, inverses)[0]
+        in_value, in_gradient = _rounding(M, N, G, inverses)
+        converged = _is_stationary(G, gradient, penalty, tolerance, in_gradient)
+        if converged or iteration == max_iter:
+            return G, value, gradient, iteration, converged
+        iteration += 1
+        _sweep(M, N, products, penalty)
+        G = products[2].copy()
+        count = 0
+        for i in range(p):
+            if penalty[i] > 0 and _length(G, i) > 0:
+                kept[count] = i
+                count += 1
+        # A large support takes its Newton step only once the sweeps have cost as much, since they often suffice.
+        credit += 40.0 * (count + 10 * d) * d * p + 3e6
+        if credit >= (count * d) ** 3:
+            G, credit = _newton(M, N, G, penalty, kept[:count], in_value), 0.0

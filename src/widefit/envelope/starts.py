@@ -1,0 +1,97 @@
+"""The best of the objective's many local minima that a race among several starts finds.
+
+Starts are built in the eigenbasis, so they depend neither on the order of the columns nor on the units.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from widefit.core.types import Array
+from widefit.envelope import dense
+from widefit.envelope.objective import Objective
+
+# A race ends when a step gains less than this: enough to tell the minima apart.
+RACE_TOLERANCE = 1e-5
+TOLERANCE = 1e-14
+MAX_ITER = 500
+# Random starts are added until they have cost about this many multiplications for each product with the Hessian.
+START_BUDGET = 12_000
+MOST_STARTS = 60
+
+
+@dataclass(frozen=True)
+class Envelope:
+    """A basis (d, p), not orthonormal, with the objective's value there and how the solver ended."""
+
+    basis: Array
+    value: float
+    n_iter: int = 0
+    converged: bool = True
+
+
+def descend(objective: Objective, start: Array, tolerance: float = TOLERANCE) -> Envelope:
+    """The local minimum below `start` (d, p), in the predictors' own coordinates."""
+    return _in_predictors(objective, _descend(objective, start @ objective.axes.T, tolerance))
+
+
+def search(objective: Objective, d: int, smaller: Array | None = None, effort: float = 1.0) -> Envelope:
+    """The lowest minimum found at dimension d. `smaller` is a basis of at most d rows from which to grow a start."""
+    k = len(objective.m)
+    if d == 0:
+        return Envelope(np.zeros((0, objective.axes.shape[1])), 0.0)
+    if d >= k:
+        return _in_predictors(objective, Envelope(np.eye(k), objective.full_value))
+    rng = np.random.default_rng(0)
+    starts = list(_planned_starts(objective, d))
+    if smaller is not None:
+        starts.append(_complete(objective, smaller @ objective.axes.T, d))
+    best = min((_descend(objective, start, RACE_TOLERANCE) for start in starts), key=_value)
+    cost = k * d * (d + len(objective.signal))
+    for attempt in range(min(MOST_STARTS, int(effort * START_BUDGET / cost))):
+        # Keep all but one direction of the best basis, all but two, and so on, and draw the others afresh.
+        kept = best.basis[rng.permutation(d)[: d - 1 - attempt % d]]
+        rival = _descend(objective, _complete(objective, kept, d, rng), RACE_TOLERANCE)
+        best = min(best, rival, key=_value)
+    return _in_predictors(objective, _descend(objective, best.basis, TOLERANCE))
+
+
+def _value(envelope: Envelope) -> float:
+    return envelope.value if np.isfinite(envelope.value) else np.inf
+
+
+def _descend(o: Objective, start: Array, tolerance: float) -> Envelope:
+    return Envelope(*dense.minimize(o.m, o.n, o.left, o.right, np.ascontiguousarray(start), tolerance, MAX_ITER))
+
+
+def _in_predictors(objective: Objective, found: Envelope) -> Envelope:
+    return Envelope(found.basis @ objective.axes, found.value, found.n_iter, found.converged)
+
+
+def _planned_starts(objective: Objective, d: int) -> Iterator[Array]:
+    """The best eigenvectors, then ridge regression's directions, from least squares to the covariances themselves."""
+    yield _complete(objective, np.zeros((0, len(objective.m))), d)
+    variances = 1 / objective.n
+    for ridge in (0, np.sqrt(variances.min() * variances.max()), variances.max()):
+        yield _complete(objective, objective.signal[:d] / (variances + ridge), d)
+
+
+def _complete(objective: Objective, basis: Array, d: int, rng: np.random.Generator | None = None) -> Array:
+    """Add eigenvectors until there are d rows: each time the one that explains most of what is left, or a draw."""
+    root = np.sqrt(objective.n)
+    signal = objective.signal * root
+    _, lengths, spanned = np.linalg.svd(basis / root, full_matrices=False)
+    spanned = spanned[lengths > 1e-10 * lengths.max(initial=0)]
+    while len(spanned) < d:
+        explained = signal @ spanned.T
+        left = signal - explained @ spanned
+        novelty = 1 - (spanned**2).sum(axis=0)
+        weight = np.eye(len(signal)) - explained @ explained.T * (1 - 1e-9)
+        gain = (left * np.linalg.solve(weight, left)).sum(axis=0) / np.maximum(novelty, 1e-6)
+        score = np.log(np.abs(gain) + 1e-300) + (0 if rng is None else 2 * rng.gumbel(size=len(gain)))
+        axis = np.argmax(np.where(novelty > 1e-3 * novelty.max(), score, -np.inf))
+        fresh = -spanned[:, axis] @ spanned
+        fresh[axis] += 1
+        spanned = np.vstack([spanned, fresh / np.linalg.norm(fresh)])
+    return np.linalg.qr((spanned * root).T)[0].T
