@@ -100,7 +100,7 @@ def test_an_earlier_result_is_replaced_only_on_request_and_only_by_a_whole_one(r
     Path("result/notes.txt").write_text("mine")
     np.save("result/coefficients.npy", [0])
     assert "--overwrite" in refused(FIT)
-    assert "cv=0" in refused(f"{FIT} --overwrite --cv 0")
+    assert "criterion='best'" in refused(f"{FIT} --overwrite --criterion best")
     run(f"{FIT} --overwrite --ignore a")
     assert summary()["columns"]["ignored"] == ["a"]
     assert Path("result/notes.txt").read_text() == "mine"
@@ -147,8 +147,7 @@ def test_bad_input_to_predict(run, refused, samples):
 
 def test_tecator_file(run, shared):
     Path("tecator.csv").write_bytes((shared / "envelope/data/tecator.csv").read_bytes())
-    run(
-        "fit envelope tecator.csv --response fat --ignore water --ignore protein --n-components 10 --alpha 0 --out result"
-    )
+    columns = "--response fat --ignore water --ignore protein"
+    run(f"fit envelope tecator.csv {columns} --n-components 10 --alpha 0 --out result")
     run("predict result/model.npz tecator.csv --out predicted.csv")
     assert pd.read_csv("predicted.csv")["fat"].corr(pd.read_csv("tecator.csv")["fat"]) > 0.95

@@ -14,7 +14,7 @@ class ModelOptions:
     link: str | None = None
     "Link function, if not the family's usual one."
     criterion: str | None = None
-    "How candidate models are compared, such as cv or bic."
+    "How candidate models are compared, such as bic or aic."
     cv: int | None = None
     "Number of cross-validation folds."
     n_jobs: int | None = None
@@ -31,10 +31,10 @@ class ModelOptions:
 class EnvelopeOptions(ModelOptions):
     n_components: int | Literal["auto"] | None = None
     "Dimension of the envelope."
-    family: Literal["gaussian", "poisson"] | None = None
+    family: Literal["gaussian"] | None = None
     "Distribution of the response."
     covariance: str | None = None
-    "Estimator of the predictors' covariance, such as sample or ridge."
+    "Estimator of the predictors' covariance: sample."
     scale: bool | None = None
     "Give each predictor unit variance before fitting."
     support: list[str] | None = None
