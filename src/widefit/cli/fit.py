@@ -61,7 +61,7 @@ def fit_tensor(
     def fit(rows: Table) -> Any:
         y = rows.classes(layout.responses[0]) if binary else rows.numbers(layout.responses)[:, 0]
         estimator = widefit.TensorGEEClassifier if binary else widefit.TensorGEERegressor
-        return estimator(**settings).fit(read_scans(rows, layout, mask), y)
+        return estimator().set_params(**settings).fit(read_scans(rows, layout, mask), y)
 
     _fit_and_write(table, layout, fit, out, overwrite)
 

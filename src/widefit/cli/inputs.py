@@ -1,7 +1,7 @@
 """From a table and its layout to what an estimator takes. `fit` and `predict` share these."""
 
 from collections.abc import Sequence
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ def numeric_frame(table: Table, names: Sequence[str], remedy: str = "Correct it.
     return pd.DataFrame(table.numbers(names, remedy), columns=names)
 
 
-def read_scans(table: Table, layout: Layout, mask: Path | None = None) -> "widefit.Scans":
+def read_scans(table: Table, layout: Layout, mask: Any) -> "widefit.Scans":
     """The visits of a table. With no subject column, each row is a subject of its own."""
     if layout.image is None:
         raise ValueError("This model does not know the column of image paths. Name it with --image.")

@@ -4,6 +4,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import nibabel as nib
 import numpy as np
 from sklearn.base import is_classifier
 
@@ -24,15 +25,19 @@ def predict_table(model_path: Path, path: Path, given: Layout, out: Path, overwr
     saved = getattr(model, "table_layout_", {})
     layout = Layout(**saved | {part: names for part, names in asdict(given).items() if names})
     with staged(out.parent, [out.name], overwrite) as draft, shown_warnings():
-        X = _scans(table, layout) if hasattr(model, "covariate_coef_") else _predictors(table, layout, model)
+        X = _scans(table, layout, model) if hasattr(model, "covariate_coef_") else _predictors(table, layout, model)
         ids = [(name, table.text([name])[:, 0]) for name in layout.identifiers() if name in table.columns]
         write_table(draft / out.name, [*ids, *_predictions(model, X, layout.responses)])
     say("Wrote", f"{len(table)} rows of predictions to {out}")
 
 
-def _scans(table: Table, layout: Layout) -> Any:
+def _scans(table: Table, layout: Layout, model: Any) -> Any:
+    # Files are checked for NaN as they are read, so the reader needs the model's mask.
+    mask = model.mask_
+    if mask is not None and model.affine_ is not None:
+        mask = nib.Nifti1Image(mask.astype(np.uint8), model.affine_)
     # The population mean does not depend on whose visit a row is, so the table need not say.
-    return read_scans(table, replace(layout, subject=None, time=None))
+    return read_scans(table, replace(layout, subject=None, time=None), mask)
 
 
 def _predictors(table: Table, layout: Layout, model: Any) -> Any:
