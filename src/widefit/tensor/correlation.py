@@ -1,0 +1,279 @@
+"""Working correlations R of a subject's visits: whitening by them, and their moment estimators.
+
+Rows may come in any order. Every estimator takes `roots` (rows, m), whose rows' inner products stand for the products
+of Pearson residuals divided by the scale. With one column, the residuals themselves, these are geepack's estimators.
+"""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import optimize, sparse
+
+from widefit.core.types import Array
+
+# Every working correlation keeps its eigenvalues above about this.
+SMALLEST_EIGENVALUE = 1e-4
+# A repaired unstructured matrix has its eigenvalues raised to this, so that no contrast gets an absurd weight.
+REPAIRED_EIGENVALUE = 0.01
+# AR(1) is estimated from pairs at most this many visits apart, so that long series cost linear time.
+FARTHEST_PAIR = 30
+MOST_WAVES = 50
+
+
+@dataclass(frozen=True)
+class Visits:
+    """Each row's subject, as a code from 0, and its time."""
+
+    subjects: Array
+    times: Array
+
+    @classmethod
+    def of(cls, subjects: Array, times: Array | None = None) -> "Visits":
+        """Without times, a subject's rows count as visits 0, 1, 2 and so on."""
+        codes = np.unique(subjects, return_inverse=True)[1]
+        if times is None:
+            order, times = np.argsort(codes, kind="stable"), np.empty(len(codes))
+            times[order] = np.arange(len(codes)) - np.searchsorted(codes[order], codes[order])
+        return cls(codes, times)
+
+    def take(self, rows: Array) -> "Visits":
+        return Visits.of(self.subjects[rows], self.times[rows])
+
+    @cached_property
+    def sizes(self) -> Array:
+        return np.bincount(self.subjects)
+
+    @cached_property
+    def summing(self) -> sparse.csr_array:
+        """(subjects, rows): sums each subject's rows."""
+        rows = len(self.subjects)
+        return sparse.csr_array((np.ones(rows), (self.subjects, np.arange(rows))))
+
+    @cached_property
+    def order(self) -> Array:
+        return np.lexsort((self.times, self.subjects))
+
+    def pairs(self, apart: int) -> tuple[Array, Array]:
+        """The earlier and the later row of each pair of a subject's visits that are `apart` places apart."""
+        earlier, later = self.order[:-apart], self.order[apart:]
+        same = self.subjects[earlier] == self.subjects[later]
+        return earlier[same], later[same]
+
+    @cached_property
+    def gaps(self) -> Array:
+        earlier, later = self.pairs(1)
+        return self.times[later] - self.times[earlier]
+
+    @cached_property
+    def is_regular(self) -> bool:
+        """Whether all gaps are multiples of the smallest."""
+        steps = self.gaps / self.gaps.min(initial=np.inf)
+        return bool(np.allclose(steps, steps.round(), rtol=0, atol=1e-6) and steps.min(initial=1) == 1) and (
+            not steps.size or np.median(steps) < 10
+        )
+
+    @cached_property
+    def step(self) -> float:
+        """The time over which the AR(1) parameter is the correlation."""
+        return float((np.min if self.is_regular else np.median)(self.gaps)) if self.gaps.size else 1.0
+
+    def lags(self, earlier: Array, later: Array) -> Array:
+        steps = (self.times[later] - self.times[earlier]) / self.step
+        return steps.round() if self.is_regular else steps
+
+    @cached_property
+    def waves(self) -> tuple[Array, Array]:
+        """The distinct times, and each row's place among them."""
+        return np.unique(self.times, return_inverse=True)
+
+    @cached_property
+    def by_size(self) -> list[Array]:
+        """For each number of visits, the rows of the subjects with that many, (subjects, visits), in order of time."""
+        starts = np.cumsum(self.sizes) - self.sizes
+        return [self.order[starts[self.sizes == size, None] + np.arange(size)] for size in np.unique(self.sizes)]
+
+
+@dataclass(frozen=True)
+class Independence:
+    """R = I. The other correlations replace `whiten`, where whiten(x)' whiten(x) = x' R^-1 x, and `estimate`."""
+
+    visits: Visits
+    params: Array = field(default_factory=lambda: np.zeros(0))
+    repaired: bool = False
+
+    def whiten(self, x: Array) -> Array:
+        """For x (rows, columns)."""
+        return x
+
+    def solve(self, x: Array) -> Array:
+        """R^-1 x, for x (rows,)."""
+        return x
+
+    def log_determinant(self) -> float:
+        return 0.0
+
+    def estimate(self, roots: Array) -> Array:
+        return self.params
+
+    def at(self, params: Array) -> Self:
+        """The same kind of correlation at the nearest parameters that are valid."""
+        return replace(self, params=params)
+
+
+@dataclass(frozen=True)
+class Exchangeable(Independence):
+    """One correlation for all pairs of visits."""
+
+    params: Array = field(default_factory=lambda: np.zeros(1))
+
+    def whiten(self, x: Array) -> Array:
+        visits, within = self.visits, 1 - self.params[0]
+        share = (np.sqrt(within / self._between) - 1) / visits.sizes
+        out = (share[:, None] * (visits.summing @ x))[visits.subjects]
+        out += x
+        out /= np.sqrt(within)
+        return out
+
+    def solve(self, x: Array) -> Array:
+        return self.whiten(self.whiten(x[:, None]))[:, 0]
+
+    def log_determinant(self) -> float:
+        return float((np.log(self._between) + (self.visits.sizes - 1) * np.log1p(-self.params[0])).sum())
+
+    def estimate(self, roots: Array) -> Array:
+        sums, sizes = self.visits.summing @ roots, self.visits.sizes
+        pairs = sizes @ (sizes - 1)
+        return np.array([(_square(sums) - _square(roots)) / pairs if pairs else 0.0])
+
+    def at(self, params: Array) -> Self:
+        lowest = (REPAIRED_EIGENVALUE - 1) / max(self.visits.sizes.max() - 1, 1)
+        return replace(self, params=np.clip(params, lowest, 1 - SMALLEST_EIGENVALUE))
+
+    @property
+    def _between(self) -> Array:
+        return 1 + (self.visits.sizes - 1) * self.params[0]
+
+
+@dataclass(frozen=True)
+class _Triangular(Independence):
+    """A correlation given by the inverse of its Cholesky factor, as a sparse matrix."""
+
+    @cached_property
+    def root(self) -> sparse.csr_array:
+        raise NotImplementedError
+
+    def whiten(self, x: Array) -> Array:
+        return self.root @ x
+
+    def solve(self, x: Array) -> Array:
+        return self.root.T @ (self.root @ x)
+
+    def log_determinant(self) -> float:
+        return float(-2 * np.log(self.root.diagonal()).sum())
+
+
+@dataclass(frozen=True)
+class AR1(_Triangular):
+    """rho to the power of the time between two visits, in units of `visits.step`."""
+
+    params: Array = field(default_factory=lambda: np.zeros(1))
+
+    @cached_property
+    def root(self) -> sparse.csr_array:
+        earlier, later = self.visits.pairs(1)
+        carried = self.params[0] ** self.visits.lags(earlier, later)
+        diagonal = np.ones(len(self.visits.times))
+        diagonal[later] = 1 / np.sqrt(np.maximum(1 - carried**2, SMALLEST_EIGENVALUE))
+        below = sparse.csr_array((-carried * diagonal[later], (later, earlier)), shape=(len(diagonal),) * 2)
+        return sparse.diags_array(diagonal).tocsr() + below
+
+    def estimate(self, roots: Array) -> Array:
+        """Least squares of the pairs' products on rho^lag."""
+        pairs = [self.visits.pairs(apart) for apart in range(1, min(self.visits.sizes.max(), FARTHEST_PAIR + 1))]
+        if not pairs:
+            return self.params
+        lags, which = np.unique(np.concatenate([self.visits.lags(*pair) for pair in pairs]), return_inverse=True)
+        products = np.concatenate([np.einsum("ij,ij->i", roots[earlier], roots[later]) for earlier, later in pairs])
+        counts, sums = np.bincount(which), np.bincount(which, products)
+
+        def slope(rho: float) -> float:
+            return float((lags * rho ** (lags - 1)) @ (counts * rho**lags - sums))
+
+        grid = np.linspace(self._lowest, 1 - SMALLEST_EIGENVALUE, 20)
+        best = int(np.argmin([(counts * rho**lags - 2 * sums) @ rho**lags for rho in grid]))
+        low, high = grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]
+        return np.array([optimize.brentq(slope, low, high) if slope(low) < 0 < slope(high) else grid[best]])
+
+    def at(self, params: Array) -> Self:
+        return replace(self, params=np.clip(params, self._lowest, 1 - SMALLEST_EIGENVALUE))
+
+    @property
+    def _lowest(self) -> float:
+        """A negative rho has no fractional powers."""
+        return SMALLEST_EIGENVALUE - 1 if self.visits.is_regular else 1e-12
+
+
+@dataclass(frozen=True)
+class Unstructured(_Triangular):
+    """A correlation for each pair of distinct times, in the order (1, 2), (1, 3), ..., (2, 3), ..."""
+
+    @cached_property
+    def matrix(self) -> Array:
+        count = len(self.visits.waves[0])
+        upper = np.zeros((count, count))
+        upper[np.triu_indices(count, 1)] = self.params if self.params.size else 0
+        return upper + upper.T + np.eye(count)
+
+    @cached_property
+    def root(self) -> sparse.csr_array:
+        parts = []
+        for rows in self.visits.by_size:
+            patterns, which = np.unique(self.visits.waves[1][rows], axis=0, return_inverse=True)
+            roots = np.linalg.inv(np.linalg.cholesky(self.matrix[patterns[:, :, None], patterns[:, None]]))
+            i, j = np.tril_indices(rows.shape[1])
+            parts.append((roots[:, i, j][which.ravel()].ravel(), rows[:, i].ravel(), rows[:, j].ravel()))
+        values, i, j = map(np.concatenate, zip(*parts, strict=True))
+        return sparse.csr_array((values, (i, j)))
+
+    def estimate(self, roots: Array) -> Array:
+        """The covariance of each pair of times over the subjects seen at both, rescaled to a unit diagonal."""
+        times, waves = self.visits.waves
+        sums, counts = np.zeros((2, len(times) ** 2))
+        for rows in self.visits.by_size:
+            cells = (waves[rows][:, :, None] * len(times) + waves[rows][:, None]).ravel()
+            sums += np.bincount(cells, (roots[rows] @ roots[rows].mT).ravel(), len(sums))
+            counts += np.bincount(cells, minlength=len(sums))
+        return _upper((sums / np.maximum(counts, 1)).reshape(len(times), -1))
+
+    def at(self, params: Array) -> Self:
+        values, vectors = np.linalg.eigh(replace(self, params=params).matrix)
+        if repaired := bool(values[0] < REPAIRED_EIGENVALUE):
+            params = _upper((vectors * np.maximum(values, REPAIRED_EIGENVALUE)) @ vectors.T)
+        return replace(self, params=params, repaired=repaired)
+
+
+CORRELATIONS = {"independence": Independence, "exchangeable": Exchangeable, "ar1": AR1, "unstructured": Unstructured}
+
+
+def working_correlation(name: str, visits: Visits) -> Independence:
+    """The named correlation, starting from independence."""
+    if name != "unstructured":
+        return CORRELATIONS[name](visits)
+    count = len(visits.waves[0])
+    if count > MOST_WAVES:
+        raise ValueError(
+            f"correlation='unstructured' needs visit times that subjects share, at most {MOST_WAVES}, and times has "
+            f"{count} distinct values. Give visit numbers as times, or use correlation='ar1'."
+        )
+    return Unstructured(visits, np.zeros(count * (count - 1) // 2))
+
+
+def _square(x: Array) -> float:
+    return float(np.square(np.linalg.norm(x)))
+
+
+def _upper(covariance: Array) -> Array:
+    deviations = np.sqrt(np.maximum(np.diag(covariance), np.finfo(float).tiny))
+    return (covariance / deviations / deviations[:, None])[np.triu_indices(len(covariance), 1)]

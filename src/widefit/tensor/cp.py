@@ -1,0 +1,153 @@
+"""Coefficient images of low CP rank, and the coordinates in which the solver moves them.
+
+Component r is w_r times the outer product of unit vectors u_dr. Its coordinates are the *profiles* z_dr = w_r u_dr, one
+for each mode d. They have the units of B and no scale freedom, so a penalty on them cannot be evaded by rescaling.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from itertools import combinations
+
+import numpy as np
+
+from widefit.core.types import Array
+
+POWER_SWEEPS = 4
+
+
+def khatri_rao(modes: Sequence[Array]) -> Array:
+    """Row r is the flat outer product of the modes' rows r: (R, p1 ... pD)."""
+    return reduce(lambda a, b: (a[:, :, None] * b[:, None]).reshape(len(a), a.shape[1] * b.shape[1]), modes)
+
+
+def free_parameters(shape: Sequence[int], rank: int) -> int:
+    """The paper's p_e, at most the number of voxels."""
+    count = rank * (sum(shape) - (rank if len(shape) == 2 else len(shape) - 1))
+    return int(min(count, np.prod(shape, dtype=float)))
+
+
+@dataclass(frozen=True)
+class CP:
+    """`weights` (R,), above 0, and `directions`: for each mode, unit rows (R, p_d)."""
+
+    weights: Array
+    directions: tuple[Array, ...]
+
+    @classmethod
+    def of(cls, modes: Sequence[Array], weights: Array | float = 1.0) -> "CP":
+        """From rows of any length and weights of any sign. Components that are zero are left out."""
+        lengths = [np.sqrt((mode * mode).sum(axis=1)) for mode in modes]
+        signed = weights * np.prod(lengths, axis=0)
+        kept = signed != 0
+        lengths[0] = lengths[0] * np.sign(signed)
+        units = (mode[kept] / length[kept, None] for mode, length in zip(modes, lengths, strict=True))
+        return cls(np.abs(signed[kept]), tuple(units))
+
+    @classmethod
+    def zero(cls, shape: Sequence[int]) -> "CP":
+        return cls(np.zeros(0), tuple(np.zeros((0, size)) for size in shape))
+
+    @property
+    def rank(self) -> int:
+        return len(self.weights)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(mode.shape[1] for mode in self.directions)
+
+    @cached_property
+    def profiles(self) -> Array:
+        """All coordinates (P,): mode by mode, and within a mode component by component."""
+        return np.concatenate([(mode * self.weights[:, None]).ravel() for mode in self.directions])
+
+    @cached_property
+    def radial(self) -> Array:
+        """(D, R, P): the unit vector along each profile."""
+        out, start = np.zeros((len(self.shape), self.rank, len(self.profiles))), 0
+        for d, mode in enumerate(self.directions):
+            for r, row in enumerate(mode):
+                out[d, r, start : start + len(row)] = row
+                start += len(row)
+        return out
+
+    def split(self, flat: Array) -> list[Array]:
+        """Views of the last axis (P) as (R, p_d) for each mode."""
+        ends = np.cumsum([0, *self.shape]) * self.rank
+        return [
+            flat[..., start:end].reshape(*flat.shape[:-1], self.rank, size)
+            for start, end, size in zip(ends, ends[1:], self.shape, strict=False)
+        ]
+
+    def spread(self, values: Array) -> Array:
+        """(P,): each profile's entry of `values` (D, R), repeated along the profile."""
+        return np.repeat(values.ravel(), np.repeat(self.shape, self.rank))
+
+    def image(self) -> Array:
+        """B, (p1, ..., pD)."""
+        first, *rest = self.directions
+        return ((first.T * self.weights) @ khatri_rao([np.ones((self.rank, 1)), *rest])).reshape(self.shape)
+
+    def joined(self, other: "CP") -> "CP":
+        modes = tuple(np.vstack(pair) for pair in zip(self.directions, other.directions, strict=True))
+        return CP(np.concatenate([self.weights, other.weights]), modes)
+
+    def moved(self, step: Array, zeros: Array | None = None) -> "CP":
+        """After a step (P,) that lengthens all profiles of a component alike, with the entries `zeros` set to 0."""
+        lengths = self.weights + (self.radial @ step).mean(axis=0)
+        lengths[lengths == 0] = 1
+        profiles = self.profiles + step if zeros is None else np.where(zeros, 0, self.profiles + step)
+        return CP.of([mode / lengths[:, None] for mode in self.split(profiles)], lengths)
+
+    def to_profiles(self, jacobian: Array) -> None:
+        """Turn derivatives by each mode's vector, (rows, P), into derivatives by the profiles, in place."""
+        order = len(self.shape)
+        if order > 1:
+            jacobian -= (jacobian @ self.radial[0].T) @ (self.radial.sum(axis=0) * (1 - 1 / order))
+
+    def curvature(self, gradient: Array) -> Array:
+        """(P, P): the second derivative of <gradient, B> along `moved`."""
+        places = self.split(np.arange(len(self.profiles)))
+        out = np.zeros((len(self.profiles),) * 2)
+        for r in range(self.rank):
+            units = [mode[r] for mode in self.directions]
+            for d, e in combinations(range(len(units)), 2):
+                block = _contract(gradient, units, keep=(d, e))
+                block = block - np.outer(units[d], units[d] @ block)
+                block = block - np.outer(block @ units[e], units[e])
+                out[np.ix_(places[d][r], places[e][r])] = block / self.weights[r]
+        return out + out.T
+
+
+def approximate(image: Array, rank: int) -> CP:
+    """Components that approximate an image, found one at a time by power iterations."""
+    found = CP.zero(image.shape)
+    size = np.abs(image).max()
+    for _ in range(rank if size else 0):
+        left = (image - found.image()) / size
+        units: list[Array] = []
+        core = left
+        for length in image.shape[:-1]:
+            unfolded = core.reshape(length, -1)
+            units.append(np.linalg.eigh(unfolded @ unfolded.T)[1][:, -1])
+            core = units[-1] @ unfolded
+        units.append(core)
+        for _ in range(POWER_SWEEPS if image.ndim > 2 else 0):
+            for d in range(image.ndim):
+                units[d - 1] = units[d - 1] / (np.linalg.norm(units[d - 1]) or 1)
+                units[d] = _contract(left, units, keep=(d,))
+        found = found.joined(CP.of([unit[None] for unit in units], size))
+    return found
+
+
+def _contract(image: Array, vectors: Sequence[Array], keep: tuple[int, ...]) -> Array:
+    """Multiply every axis but those in `keep` by its vector."""
+    out, before = image, 1
+    for d, vector in enumerate(vectors):
+        if d in keep:
+            before *= len(vector)
+        elif d == len(vectors) - 1:
+            out = out.reshape(before, len(vector)) @ vector
+        else:
+            out = vector @ out.reshape(before, len(vector), -1)
+    return out.reshape([image.shape[d] for d in keep])

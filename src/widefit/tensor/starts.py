@@ -1,0 +1,125 @@
+"""Starting values, from a race on a pyramid of ever coarser copies of the images.
+
+Every start is a least-squares fit, under independence, to the working response of the fit on covariates alone. At each
+level the coarser level's winner, which suits compact regions, meets the spectral start, which suits rough ones. Where
+rows are few for the parameters, greedy rank-one growth joins them.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from widefit.core.families import family_and_link
+from widefit.core.types import Array
+from widefit.tensor import passes
+from widefit.tensor.correlation import Independence
+from widefit.tensor.cp import CP, approximate, free_parameters
+from widefit.tensor.problem import Point, Problem
+from widefit.tensor.solver import Fit, solve
+
+# A coarse copy has at most this share of the voxels, and at most this many in all its rows.
+COARSE_SHARE, COARSE_NUMBERS = 1 / 8, 2**24
+SHORTEST_AXIS = 4
+# From this many rows for each parameter, the start that looks best at first nearly always ends best.
+PLENTY = 4
+# With fewer rows for each parameter than this, the fit to the rows says little about which start is better.
+SCARCE = 1.5
+# A problem whose pass costs fewer multiplications than this runs the whole race, however many rows it has.
+CHEAP = 2e5
+RACE_STEPS, RACE_TOLERANCE = 12, 1.0
+
+
+@dataclass(frozen=True)
+class Level:
+    """A least-squares problem whose `y` is free of the covariates, on the images or on a coarse copy of them."""
+
+    problem: Problem
+
+    @classmethod
+    def of(cls, problem: Problem, base: Point) -> "Level":
+        """The working residuals of `base`, with the weights of its mean."""
+        residuals, slopes = problem.pearson(base.eta)
+        y = residuals * slopes / np.mean(slopes**2)
+        y = y - problem.covariates @ np.linalg.lstsq(problem.covariates, y)[0]
+        family, link = family_and_link("gaussian", None)
+        return cls(replace(problem, y=y, family=family, link=link))
+
+    @cached_property
+    def survey(self) -> passes.Survey:
+        return passes.survey(self.problem.images, self.problem.y, self._coarse_shape)
+
+    @cached_property
+    def coarser(self) -> "Level | None":
+        return Level(self.problem.on(self.survey.coarse)) if self._coarse_shape else None
+
+    def start(self, rank: int) -> Point:
+        """The best start found at this rank, or at a lower one if the images hold no more."""
+        images, shape = self.problem.images, self.problem.images.shape
+        rows_each = len(images) / free_parameters(shape, rank)
+        thorough = len(shape) > 1 and (rows_each < PLENTY or len(images) * images.voxels * rank < CHEAP)
+        entrants = []
+        if self.coarser and (thorough or len(shape) > 2) and rank <= largest_rank(self.survey.coarse.shape[1:]):
+            coarse = self.coarser.settle(self.coarser.start(rank)).cp
+            lifted = [mode[:, passes.cells_of(size, mode.shape[1])] for mode, size in zip(coarse.directions, shape)]
+            entrants.append(self.place(CP.of(lifted)))
+        if entrants and entrants[0].cp.rank == rank and rows_each < SCARCE:
+            return entrants[0]
+        entrants.append(self.place(approximate(self.survey.gradient, rank)))
+        if thorough and rank > 1:
+            entrants.append(self.grown(self.settle(self.start(rank - 1))))
+        return min(map(self.settle, entrants) if thorough else entrants, key=self.loss)
+
+    def place(self, cp: CP) -> Point:
+        """These directions with their least-squares weights."""
+        k = self.problem.covariates.shape[1]
+        point = self.problem.point(np.zeros(k), cp)
+        columns = np.hstack([point.design[:, :k], point.design[:, k:] @ cp.radial.sum(axis=0).T])
+        sizes = np.maximum(np.linalg.norm(columns, axis=0), 1e-300)
+        solution = np.linalg.lstsq(columns / sizes, self.problem.y)[0] / sizes
+        return self.problem.reweighted(point, solution[:k], solution[k:])
+
+    def grown(self, point: Point) -> Point:
+        """With one more component, fitted to what `point` leaves."""
+        left = passes.survey(self.problem.images, self.problem.y - point.eta).gradient
+        return self.place(point.cp.joined(approximate(left, 1)))
+
+    def settle(self, point: Point) -> Point:
+        """After a few steps, with a light ridge that grows as the parameters outnumber the rows."""
+        ridge = 0.1 * self.survey.variance * len(point.theta)
+        start = Fit(point, Independence(self.problem.visits))
+        return solve(self.problem, start, ridge, False, RACE_TOLERANCE, RACE_STEPS).point
+
+    def loss(self, point: Point) -> float:
+        return float(np.square(self.problem.y - point.eta).sum())
+
+    @cached_property
+    def _coarse_shape(self) -> tuple[int, ...] | None:
+        images = self.problem.images
+        most = min(COARSE_SHARE * images.voxels, max(COARSE_NUMBERS / len(images), SHORTEST_AXIS**3))
+        for factor in range(2, max(images.shape) if len(images.shape) > 1 else 0):
+            shape = tuple(min(size, max(SHORTEST_AXIS, math.ceil(size / factor))) for size in images.shape)
+            if math.prod(shape) <= most or (max(shape) == SHORTEST_AXIS and shape != images.shape):
+                return shape
+        return None
+
+
+def largest_rank(shape: tuple[int, ...]) -> int:
+    """No image of this shape has a higher rank."""
+    return math.prod(shape) // max(shape)
+
+
+def lift(problem: Problem, base: Point, start: Point) -> Point:
+    """A start for the working response, added to the fit on covariates alone, and shrunk until its means are sound."""
+    share = 1.0 if problem.is_linear else 0.5
+    for _ in range(60):
+        point = problem.reweighted(start, base.fixed + share * start.fixed, share * start.cp.weights)
+        if problem.is_linear or (problem.allows(point.eta) and _deviance(problem, point) <= _deviance(problem, base)):
+            break
+        share /= 2
+    return point
+
+
+def _deviance(problem: Problem, point: Point) -> Array:
+    return problem.family.deviance(problem.y, problem.link.mean(point.eta)).sum()
