@@ -112,7 +112,7 @@ def test_images_of_any_order(shape):
 
 @pytest.mark.parametrize(("dtype", "offset"), [(np.float64, 0), (np.float32, 0), (np.float32, 1000)])
 def test_collinear_images(dtype, offset):
-    study = make_scans(make_signal("cubes", (8, 8, 8)), 100, VISITS, smooth=1.5, likeness=0.8, dtype=dtype)
+    study = make_scans(make_signal("cubes", (8, 8, 8)), 100, VISITS, smooth=1.0, likeness=0.8, dtype=dtype)
     study.images += offset
     scans, y = with_missed_visits(study, study.y)
     model = TensorGEERegressor(2, penalty=None).fit(scans, y)
