@@ -16,6 +16,7 @@ def load_tecator() -> Bunch:
     """
     folder = files("widefit.datasets")
     with (folder / "tecator.csv.gz").open("rb") as file:
-        table = pd.read_csv(file, compression="gzip")
+        # The copy joins the columns into one block, so that adding a column draws no warning from pandas.
+        table = pd.read_csv(file, compression="gzip").copy()
     note = (folder / "tecator.txt").read_text(encoding="utf-8")
     return Bunch(data=table.drop(columns=CONTENTS), target=table[CONTENTS], DESCR=note)
