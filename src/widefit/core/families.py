@@ -77,7 +77,12 @@ FAMILIES = {
     family.name: family
     for family in (
         Family(
-            "gaussian", ("identity", "log", "inverse"), np.ones_like, lambda y, mu: (y - mu) ** 2, np.isfinite, "numbers"
+            "gaussian",
+            ("identity", "log", "inverse"),
+            np.ones_like,
+            lambda y, mu: (y - mu) ** 2,
+            np.isfinite,
+            "numbers",
         ),
         Family(
             "poisson",

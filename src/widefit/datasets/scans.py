@@ -1,6 +1,7 @@
 """Simulated longitudinal scans, after the design of Zhang, Li, Zhou, Zhou and Shen (2019)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -29,9 +30,9 @@ def _butterfly(down: Array, across: Array) -> Array:
 
 
 # Each shape takes the coordinates of the pixels' centres, from 0 to 1 down and across.
-_FLAT_SHAPES: dict[str, Callable[..., Array]] = {
+_FLAT_SHAPES: dict[str, Any] = {
     "square": lambda *axes: _box(axes, (1 / 3, 2 / 3), (1 / 3, 2 / 3)),
-    "cross": lambda *axes: _box(axes, (7 / 16, 9 / 16), (1 / 4, 3 / 4)) | _box(axes, (1 / 4, 3 / 4), (7 / 16, 9 / 16)),
+    "cross": lambda *xy: _box(xy, (7 / 16, 9 / 16), (1 / 4, 3 / 4)) | _box(xy, (1 / 4, 3 / 4), (7 / 16, 9 / 16)),
     "tshape": lambda *axes: _box(axes, (0.3, 0.4), (0.3, 0.7)) | _box(axes, (0.4, 0.7), (0.45, 0.55)),
     "disk": lambda down, across: np.hypot(down - 0.5, across - 0.5) < 0.175,
     "triangle": lambda down, across: (down < 0.65) & (np.abs(across - 0.5) < (down - 0.33) / 2),

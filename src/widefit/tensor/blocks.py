@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from widefit.core.checks import listing
 from widefit.core.types import Array
 
 # Images that need converting or loading come in blocks of about this many voxels.
@@ -47,7 +48,8 @@ class Blocks:
     def map(self, work: Work, weights: Array | None = None) -> tuple[Array, Array]:
         """The lines that `work` gives for all rows, in order, and the sum of its other results."""
         weights = np.zeros(len(self)) if weights is None else weights
-        lines, total = [], 0.0
+        lines = []
+        total: Any = 0.0
         for part, data, rows in self._blocks():
             part_lines, part_total = work(data, rows, weights[part])
             lines.append(part_lines)
@@ -63,7 +65,13 @@ class Blocks:
             return np.concatenate(parts), np.zeros(0)
 
         with np.errstate(invalid="ignore"):
-            return self.map(work)[0]
+            products = self.map(work)[0]
+        if (bad := np.flatnonzero(~np.isfinite(products))).size:
+            raise ValueError(
+                f"X has missing (NaN) or infinite voxels in rows {listing(bad)}, counting from 0. "
+                "Fill them in, or give a mask that leaves them out."
+            )
+        return products
 
     def _blocks(self) -> Iterator[tuple[slice, Array, Array]]:
         source = self.source

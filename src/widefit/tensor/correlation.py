@@ -4,6 +4,7 @@ Rows may come in any order. Every estimator takes `roots` (rows, m), whose rows'
 of Pearson residuals divided by the scale. With one column, the residuals themselves, these are geepack's estimators.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -117,6 +118,11 @@ class Independence:
     def estimate(self, roots: Array) -> Array:
         return self.params
 
+    def estimate_corrected(self, residuals: Array, design: Array, spread: Callable[[Array], Array]) -> Array:
+        """With the fit's own covariance, spread(design) spread(design)', added to the residuals' products."""
+        roots = np.column_stack([residuals, spread(design)])
+        return self.estimate(roots * np.sqrt(len(roots) / _square(roots)))
+
     def at(self, params: Array) -> Self:
         """The same kind of correlation at the nearest parameters that are valid."""
         return replace(self, params=params)
@@ -143,9 +149,18 @@ class Exchangeable(Independence):
         return float((np.log(self._between) + (self.visits.sizes - 1) * np.log1p(-self.params[0])).sum())
 
     def estimate(self, roots: Array) -> Array:
-        sums, sizes = self.visits.summing @ roots, self.visits.sizes
-        pairs = sizes @ (sizes - 1)
-        return np.array([(_square(sums) - _square(roots)) / pairs if pairs else 0.0])
+        return self._from_squares(_square(self.visits.summing @ roots) / _square(roots))
+
+    def estimate_corrected(self, residuals: Array, design: Array, spread: Callable[[Array], Array]) -> Array:
+        """The same from the subjects' sums alone: by the choice of scale, the whitened roots have mean square 1."""
+        summing, rho = self.visits.summing, self.params[0]
+        squares = (summing @ residuals) ** 2 + np.square(spread(summing @ design)).sum(axis=1)
+        return self._from_squares(squares.sum() / ((1 - rho) * len(residuals) + (rho / self._between) @ squares))
+
+    def _from_squares(self, ratio: float) -> Array:
+        """`ratio` is that of the sums of squares of the subjects' sums and of the rows."""
+        sizes = self.visits.sizes
+        return np.array([(ratio - 1) * sizes.sum() / max(sizes @ (sizes - 1), 1)])
 
     def at(self, params: Array) -> Self:
         lowest = (REPAIRED_EIGENVALUE - 1) / max(self.visits.sizes.max() - 1, 1)

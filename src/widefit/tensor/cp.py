@@ -99,12 +99,6 @@ class CP:
         profiles = self.profiles + step if zeros is None else np.where(zeros, 0, self.profiles + step)
         return CP.of([mode / lengths[:, None] for mode in self.split(profiles)], lengths)
 
-    def to_profiles(self, jacobian: Array) -> None:
-        """Turn derivatives by each mode's vector, (rows, P), into derivatives by the profiles, in place."""
-        order = len(self.shape)
-        if order > 1:
-            jacobian -= (jacobian @ self.radial[0].T) @ (self.radial.sum(axis=0) * (1 - 1 / order))
-
     def curvature(self, gradient: Array) -> Array:
         """(P, P): the second derivative of <gradient, B> along `moved`."""
         places = self.split(np.arange(len(self.profiles)))

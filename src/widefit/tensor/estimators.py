@@ -48,16 +48,16 @@ class _TensorGEE(SavedModel):
             problem, Fit(problem.intercept_only(), working_correlation("independence", visits)), tolerance=0.01
         ).point
         level = Level.of(problem, base)
-        if not np.isfinite(level.survey.variance):
-            self._finite(images.dot(np.ones(images.voxels)))
         start = lift(problem, base, level.start(self.rank)) if self.rank else base
         fit = solve(problem, Fit(start, correlation), corrected=self.moments == "corrected")
-        cp = fit.point.cp
+        fixed, cp = fit.coefficients()
         coef = np.where(level.survey.varies, cp.image(), 0)
         self.coef_ = coef.reshape(scans.image_shape)
-        self.covariate_coef_ = fit.point.fixed[1:] / spread
-        self.intercept_ = float(fit.point.fixed[0] - self.covariate_coef_ @ centre - np.vdot(coef, level.survey.mean))
-        self.factors_ = [mode.T * cp.weights ** (1 / len(cp.shape)) for mode in cp.directions]
+        self.covariate_coef_ = fixed[1:] / spread
+        self.intercept_ = float(fixed[0] - self.covariate_coef_ @ centre - np.vdot(coef, level.survey.mean))
+        modes = iter(mode.T * cp.weights ** (1 / len(cp.shape)) for mode in cp.directions)
+        self.factors_ = [next(modes) if size > 1 else np.ones((1, cp.rank)) for size in scans.image_shape]
+        self.factors_[0] = next(modes, self.factors_[0])
         self.rank_ = cp.rank
         params = fit.correlation.params
         self.correlation_params_ = (
@@ -69,12 +69,6 @@ class _TensorGEE(SavedModel):
         if not self.converged_:
             warnings.warn("The fit did not converge. Use a lower rank or a penalty.", ConvergenceWarning, stacklevel=3)
         return self
-
-    @staticmethod
-    def _finite(values: Array) -> Array:
-        if (bad := np.flatnonzero(~np.isfinite(values))).size:
-            raise ValueError(f"X has NaN or infinite voxels in rows {listing(bad)}, counting from 0. Use a mask.")
-        return values
 
     @property
     def coef_img_(self) -> Any:
@@ -89,25 +83,25 @@ class _TensorGEE(SavedModel):
         scans = as_scans(X).on_grid(self.affine_, self.coef_.shape)
         if scans.covariates.shape[1] != len(self.covariate_coef_):
             raise ValueError(f"X has {scans.covariates.shape[1]} covariates, not {len(self.covariate_coef_)}.")
-        eta = self._finite(Blocks(scans.images, scans.rows, self.mask_).dot(self.coef_))
+        eta = Blocks(scans.images, scans.rows, self.mask_).dot(self.coef_)
         return LINKS[self.link_].mean(eta + scans.covariates @ self.covariate_coef_ + self.intercept_)
 
 
 class TensorGEERegressor(RegressorMixin, _TensorGEE):
     def __init__(
         self,
-        rank=1,
+        rank: int = 1,
         *,
-        correlation="exchangeable",
-        penalty=None,
-        alpha="auto",
-        family="gaussian",
-        link=None,
-        moments="corrected",
-        n_jobs=None,
-        random_state=0,
-        verbose=False,
-    ):
+        correlation: str = "exchangeable",
+        penalty: str | None = None,
+        alpha: float | str = "auto",
+        family: str = "gaussian",
+        link: str | None = None,
+        moments: str = "corrected",
+        n_jobs: int | None = None,
+        random_state: int = 0,
+        verbose: bool = False,
+    ) -> None:
         self.rank, self.correlation, self.penalty, self.alpha = rank, correlation, penalty, alpha
         self.family, self.link, self.moments = family, link, moments
         self.n_jobs, self.random_state, self.verbose = n_jobs, random_state, verbose
@@ -125,17 +119,17 @@ class TensorGEERegressor(RegressorMixin, _TensorGEE):
 class TensorGEEClassifier(ClassifierMixin, _TensorGEE):
     def __init__(
         self,
-        rank=1,
+        rank: int = 1,
         *,
-        correlation="exchangeable",
-        penalty=None,
-        alpha="auto",
-        link="logit",
-        moments="corrected",
-        n_jobs=None,
-        random_state=0,
-        verbose=False,
-    ):
+        correlation: str = "exchangeable",
+        penalty: str | None = None,
+        alpha: float | str = "auto",
+        link: str = "logit",
+        moments: str = "corrected",
+        n_jobs: int | None = None,
+        random_state: int = 0,
+        verbose: bool = False,
+    ) -> None:
         self.rank, self.correlation, self.penalty, self.alpha = rank, correlation, penalty, alpha
         self.link, self.moments = link, moments
         self.n_jobs, self.random_state, self.verbose = n_jobs, random_state, verbose

@@ -30,9 +30,12 @@ class Survey:
     coarse: Array
 
 
-def jacobian(images: Blocks, directions: Sequence[Array]) -> Array:
-    """(rows, R (p1 + ... + pD)): for each mode and component, the images contracted with the other modes' vectors."""
-    return images.map(partial(_jacobian, directions))[0]
+def jacobian(images: Blocks, directions: Sequence[Array], lead: int = 0) -> Array:
+    """For each mode and component, the images contracted with the other modes' vectors.
+
+    The result is (rows, lead + R (p1 + ... + pD)), with the first `lead` columns left for the caller to fill.
+    """
+    return images.map(partial(_jacobian, directions, lead))[0]
 
 
 def survey(images: Blocks, weights: Array, coarse_shape: Sequence[int] | None = None) -> Survey:
@@ -41,8 +44,13 @@ def survey(images: Blocks, weights: Array, coarse_shape: Sequence[int] | None = 
     cells = [cells_of(size, count) for size, count in zip(images.shape, coarse_shape, strict=True)]
     # Subtracting one image from all keeps a large mean from swamping the sums.
     origin = images.image(0)
-    coarse, totals = images.map(partial(_survey, origin, cells), weights)
-    weighted, mean, squares = totals[0, :-1], totals[1, :-1] / len(images), totals[1, -1] / len(images)
+    with np.errstate(invalid="ignore", over="ignore"):
+        coarse, totals = images.map(partial(_survey, origin, cells), weights)
+    if not np.isfinite(totals[-1]):
+        images.dot(np.ones(images.voxels))  # This names the rows at fault.
+        raise ValueError("X has voxels too large to square. Rescale the images.")
+    (weighted, total), squares = totals[:-1].reshape(2, -1), totals[-1] / len(images)
+    mean = total / len(images)
     varies = (mean != 0) | (weighted != 0)
     maps = (flat.reshape(images.shape) for flat in (weighted - weights.sum() * mean, mean + origin, varies))
     variance = float(squares - mean @ mean) / max(varies.sum(), 1)
@@ -54,66 +62,69 @@ def cells_of(size: int, count: int) -> Array:
     return np.arange(size) * count // size
 
 
-def _jacobian(directions: Sequence[Array], data: Array, rows: Array, _: Array | None = None) -> tuple[Array, Array]:
-    first, *rest = directions
-    rank = len(first)
-    if not rest:
-        return np.tile(data[rows].astype(float, copy=False), rank), np.zeros(0)
-    others = khatri_rao(rest)
-    ends = np.cumsum([0, *(mode.size for mode in directions)])
-    out = np.empty((len(rows), ends[-1]))
-    step = max(1, BUFFER // others.size)
+def _jacobian(directions: Sequence[Array], lead: int, data: Array, rows: Array, _: Array) -> tuple[Array, Array]:
+    """Each mode but the last is split off in turn: what is left of a component is a smaller image of its own."""
+    rank, sizes = len(directions[0]), [mode.shape[1] for mode in directions]
+    starts = lead + rank * np.cumsum([0, *sizes])
+    out = np.empty((len(rows), starts[-1]))
+    if len(sizes) == 1:
+        out[:, lead:] = np.tile(data[rows], rank)
+        return out, np.zeros(0)
+    others = [khatri_rao(directions[d + 1 :]) for d in range(len(sizes) - 1)]
+    X, U, V = data.reshape(len(data), sizes[0], -1), np.array(directions[0], order="C"), np.array(others[0], order="C")
+    step = max(1, BUFFER // V.size)
+    buffer = np.empty((min(step, len(rows)), *V.shape))
     for at in range(0, len(rows), step):
         part = out[at : at + step]
-        part[:, : ends[1]], inner = _contract(data, rows[at : at + step], np.ascontiguousarray(first), others)
-        inner.flags.writeable = False
-        for r in range(rank):
-            own = _jacobian([mode[r : r + 1] for mode in rest], inner[r], np.arange(len(part)))[0]
-            for mode, start in zip(rest, ends[1:], strict=False):
-                size, done = mode.shape[1], (start - ends[1]) // rank
-                part[:, start + r * size : start + (r + 1) * size] = own[:, done : done + size]
+        left = buffer[: len(part)]
+        part[:, lead : starts[1]] = _contract(X, rows[at : at + step], U, V, left).reshape(len(part), -1)
+        for d in range(1, len(sizes) - 1):
+            left = left.reshape(len(part), rank, sizes[d], -1)
+            part[:, starts[d] : starts[d + 1]] = (left @ others[d][:, :, None]).reshape(len(part), -1)
+            left = directions[d][:, None] @ left
+        part[:, starts[-2] :] = left.reshape(len(part), -1)
     return out, np.zeros(0)
 
 
 @kernel
-def _contract(data: Array, rows: Array, U: Array, V: Array) -> tuple[Array, Array]:
-    """With each image as an (a, b) matrix X: X V' as (rows, R a), and U X as (R, rows, b)."""
+def _contract(X: Array, rows: Array, U: Array, V: Array, UX: Array) -> Array:
+    """For some of the matrices X (any number, a, b): write U X to `UX` (rows, R, b); return V X' (rows, R, a)."""
     (rank, a), b = U.shape, V.shape[1]
-    XV, UX = np.empty((len(rows), rank * a)), np.zeros((rank, len(rows), b))
+    VX = np.empty((len(rows), rank, a))
     for n in range(len(rows)):
-        X = data[rows[n]]
-        # Four lines at a time share the loads of V and UX. Past the end, the last line repeats with no weight.
+        m = rows[n]
+        for r in range(rank):
+            for j in range(b):
+                UX[n, r, j] = 0.0
+        # Four lines share the loads of V and UX. Past the end, the last line repeats with no weight.
         for i in range(0, a, 4):
             i1, i2, i3 = min(i + 1, a - 1), min(i + 2, a - 1), min(i + 3, a - 1)
-            x0, x1, x2, x3 = X[i * b :], X[i1 * b :], X[i2 * b :], X[i3 * b :]
             for r in range(rank):
                 u0, u1, u2, u3 = U[r, i], U[r, i1] * (i1 > i), U[r, i2] * (i2 > i1), U[r, i3] * (i3 > i2)
-                v, ux = V[r], UX[r, n]
                 s0 = s1 = s2 = s3 = 0.0
                 for j in range(b):
-                    f0, f1, f2, f3, vj = x0[j], x1[j], x2[j], x3[j], v[j]
-                    s0 += f0 * vj
-                    s1 += f1 * vj
-                    s2 += f2 * vj
-                    s3 += f3 * vj
-                    ux[j] += u0 * f0 + u1 * f1 + u2 * f2 + u3 * f3
-                xv = XV[n, r * a :]
-                xv[i], xv[i1], xv[i2], xv[i3] = s0, s1, s2, s3
-    return XV, UX
+                    x0, x1, x2, x3, v = X[m, i, j], X[m, i1, j], X[m, i2, j], X[m, i3, j], V[r, j]
+                    s0, s1, s2, s3 = s0 + x0 * v, s1 + x1 * v, s2 + x2 * v, s3 + x3 * v
+                    UX[n, r, j] += u0 * x0 + u1 * x1 + u2 * x2 + u3 * x3
+                VX[n, r, i], VX[n, r, i1], VX[n, r, i2], VX[n, r, i3] = s0, s1, s2, s3
+    return VX
 
 
 def _survey(origin: Array, cells: Sequence[Array], data: Array, rows: Array, weights: Array) -> tuple[Array, Array]:
-    """Each row's coarse copy; and the weighted and the plain sum of the images, the latter with the sum of squares."""
+    """Each row's coarse copy; and, end to end, the weighted sum of the images, their sum, and the sum of squares."""
     # The loop pools the first axis, along long runs of memory. Products pool the others, on what is then less data.
     first, rest = (cells[0], cells[1:]) if len(cells) > 1 else (np.zeros(1, int), cells)
-    count, width = first[-1] + 1, data.shape[1] // len(first)
+    X = data.reshape(len(data), len(first), -1)
+    count, width = first[-1] + 1, X.shape[2]
     poolers = [np.equal.outer(np.arange(axis[-1] + 1), axis).astype(float) for axis in rest]
-    totals = np.zeros((2, data.shape[1] + 1))
+    totals = np.zeros(2 * data.shape[1] + 1)
+    sums = totals[:-1].reshape(2, *X.shape[1:])
     lines = np.empty((len(rows), count * math.prod(map(len, poolers))))
-    step = max(1, BUFFER // (count * width))
+    step = 4 * max(1, BUFFER // (4 * count * width))
     for at in range(0, len(rows), step):
         part = slice(at, at + step)
-        pooled = _accumulate(data, rows[part], weights[part], origin, first, totals)
+        pooled = np.zeros((len(rows[part]), count, width))
+        totals[-1] += _accumulate(X, rows[part], weights[part], origin.reshape(X.shape[1:]), first, sums, pooled)
         after = width
         for pooler in poolers:
             size = pooler.shape[1]
@@ -124,19 +135,23 @@ def _survey(origin: Array, cells: Sequence[Array], data: Array, rows: Array, wei
 
 
 @kernel
-def _accumulate(data: Array, rows: Array, weights: Array, origin: Array, cells: Array, totals: Array) -> Array:
-    b = data.shape[1] // len(cells)
-    pooled = np.zeros((len(rows), cells[-1] + 1, b))
-    for n in range(len(rows)):
-        weight, square = weights[n], 0.0
-        for i in range(len(cells)):
-            x, x0, cell = data[rows[n], i * b :], origin[i * b :], pooled[n, cells[i]]
-            weighted, plain = totals[0, i * b :], totals[1, i * b :]
+def _accumulate(X: Array, rows: Array, w: Array, origin: Array, cells: Array, sums: Array, pooled: Array) -> float:
+    _, a, b = X.shape
+    squares, last = 0.0, len(rows) - 1
+    # Four images share the loads and stores of the sums. Past the end, the last one repeats with no weight.
+    for n in range(0, len(rows), 4):
+        n1, n2, n3 = min(n + 1, last), min(n + 2, last), min(n + 3, last)
+        m0, m1, m2, m3, w0, w1, w2, w3 = rows[n], rows[n1], rows[n2], rows[n3], w[n], w[n1], w[n2], w[n3]
+        k1, k2, k3 = 1.0 * (n1 > n), 1.0 * (n2 > n1), 1.0 * (n3 > n2)
+        for i in range(a):
             for j in range(b):
-                value = x[j] - x0[j]
-                square += value * value
-                cell[j] += value
-                weighted[j] += weight * value
-                plain[j] += value
-        totals[1, -1] += square
-    return pooled
+                z = origin[i, j]
+                x0, x1, x2, x3 = X[m0, i, j] - z, (X[m1, i, j] - z) * k1, (X[m2, i, j] - z) * k2, (X[m3, i, j] - z) * k3
+                squares += x0 * x0 + x1 * x1 + x2 * x2 + x3 * x3
+                sums[0, i, j] += w0 * x0 + w1 * x1 + w2 * x2 + w3 * x3
+                sums[1, i, j] += x0 + x1 + x2 + x3
+            for k in range(n, n3 + 1):
+                m, cell = rows[k], cells[i]
+                for j in range(b):
+                    pooled[k, cell, j] += X[m, i, j]
+    return squares

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import blas
 
 from widefit.core.families import Family, Link
 from widefit.core.types import Array
@@ -49,6 +50,10 @@ class Problem:
     def is_linear(self) -> bool:
         return (self.family.name, self.link.name) == ("gaussian", "identity")
 
+    @cached_property
+    def fixed_rank(self) -> int:
+        return int(np.linalg.matrix_rank(self.covariates))
+
     def take(self, rows: Array) -> "Problem":
         parts = self.images.take(rows), self.covariates[rows], self.y[rows], self.visits.take(rows)
         return Problem(*parts, self.family, self.link)
@@ -57,12 +62,19 @@ class Problem:
         """One pass over the images."""
         if not cp.rank:
             return Point(fixed, cp, self.covariates)
-        jacobian = passes.jacobian(self.images, cp.directions)
-        # Taking off a row first leaves exact zeros where the images do not vary.
-        jacobian -= jacobian[0].copy()
-        jacobian -= jacobian.mean(axis=0)
-        cp.to_profiles(jacobian)
-        return Point(fixed, cp, np.hstack([self.covariates, jacobian]))
+        k = len(fixed)
+        design = passes.jacobian(self.images, cp.directions, lead=k)
+        design[:, :k] = 0
+        mean = np.full(len(design), 1 / len(design)) @ design
+        # Where the images do not vary, the centred column must be exactly zero.
+        mean = np.where(np.abs(mean - design[0]) <= 1e-12 * np.abs(mean), design[0], mean)
+        # A step along a profile lengthens the component once, not once for each mode.
+        along = np.pad(cp.radial, ((0, 0), (0, 0), (k, 0)))
+        shared = along.sum(axis=0) * (1 - 1 / len(cp.shape))
+        left = np.column_stack([np.ones(len(design)), design @ along[0].T - along[0] @ mean])
+        design = blas.dgemm(-1, np.vstack([mean, shared]).T, left.T, 1, design.T, overwrite_c=True).T
+        design[:, :k] = self.covariates
+        return Point(fixed, cp, design)
 
     def reweighted(self, point: Point, fixed: Array, weights: Array) -> Point:
         """The directions of `point` with other weights (R,), of any sign. The derivatives need no new pass."""

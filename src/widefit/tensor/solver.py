@@ -13,17 +13,20 @@ from scipy import linalg
 from widefit.core.types import Array
 from widefit.tensor import passes
 from widefit.tensor.correlation import Independence
-from widefit.tensor.cp import free_parameters
+from widefit.tensor.cp import CP, free_parameters
 from widefit.tensor.problem import Point, Problem
 from widefit.tensor.system import System
 
 # A fit has converged when a full step is this short, in standard errors, and the correlation moves as little.
-TOLERANCE = 1e-5
+# Where passes are dear, a hundredth of a standard error is enough: the free last step leaves a tenth of that.
+TOLERANCE, LARGE_TOLERANCE, LARGE = 1e-5, 1e-2, 2e6
 MAX_ITER = 300
 # No step moves a non-linear link's predictor further, in units of the link's slope at the mean.
 LONGEST_STEP = 4.0
 # Gauss-Newton ignores the residuals' curvature. Once it gains less than this in a step, that is worth another pass.
 SLOW = 0.25
+# Further from the solution than this, in standard errors, the linearised residuals are a poor guide.
+FAR = 30.0
 FIRST_DAMPING, MOST_DAMPING = 1e-3, 1e8
 
 
@@ -37,6 +40,14 @@ class Fit:
     df: float = np.nan
     n_iter: int = 0
     converged: bool = False
+    last_step: Array | None = None
+
+    def coefficients(self) -> tuple[Array, CP]:
+        """The covariates' and the image's, after the last step, which was too short to need a pass."""
+        point, k = self.point, len(self.point.fixed)
+        if self.last_step is None:
+            return point.fixed, point.cp
+        return point.fixed + self.last_step[:k], point.cp.moved(self.last_step[k:])
 
 
 def solve(
@@ -44,27 +55,33 @@ def solve(
     start: Fit,
     ridge: float = 0.0,
     corrected: bool = True,
-    tolerance: float = TOLERANCE,
+    tolerance: float | None = None,
     max_iter: int = MAX_ITER,
 ) -> Fit:
     """Iterate from `start`. `corrected` adds the fit's own covariance back to the residuals' products."""
-    fit, damping, earlier, curved = start, 0.0, np.inf, False
+    tolerance = tolerance or (TOLERANCE if len(problem.y) * problem.images.voxels < LARGE else LARGE_TOLERANCE)
+    fit, moved, damping, earlier, curved = start, start, 0.0, np.inf, False
     for iteration in range(1, max_iter + 1):
         point = fit.point
-        system = System.at(problem, point, fit.correlation, ridge)
-        step, fall = system.step()
-        moved = _moments(problem, fit, system, step, corrected)
-        length = np.sqrt(max(2 * fall, 0) / moved.scale)
-        drift = np.abs(moved.correlation.params - fit.correlation.params).max(initial=0)
-        settled = problem.is_linear or _reach(problem, point, step) < 100 * tolerance
-        if length < tolerance and drift < tolerance and settled:
-            return replace(moved, point=_nudged(point, step), n_iter=iteration, converged=True)
+        # Where a pass costs more than the algebra, the correlation settles further before the next one.
+        for _ in range(np.clip(6 * problem.images.voxels // len(point.theta) ** 2, 1, 5)):
+            fit = replace(fit, correlation=moved.correlation)
+            system = System.at(problem, point, fit.correlation, ridge)
+            step, fall = system.step()
+            moved = _moments(problem, fit, system, step, corrected)
+            length = np.sqrt(max(2 * fall, 0) / moved.scale)
+            drift = np.abs(moved.correlation.params - fit.correlation.params).max(initial=0)
+            if drift < 1e-4 * length or length > FAR:
+                break
+        settled = problem.is_linear or _reach(problem, point, step) < min(100 * tolerance, 0.1)
+        if length < tolerance and drift < tolerance / 5 and settled:
+            return replace(moved, last_step=step, n_iter=iteration, converged=True)
         curved = point.cp.rank > 0 and len(point.cp.shape) > 1 and (curved or SLOW * earlier < length < 3)
         if curved:
             gradient = passes.survey(problem.images, system.row_scores).gradient
             system = system.curved(point.cp.curvature(gradient))
         point, damping = _advance(problem, fit, system, damping, None if curved or damping else (step, fall))
-        fit, earlier = replace(moved, point=point, n_iter=iteration), length
+        fit, earlier = Fit(point, moved.correlation, moved.scale, moved.df, iteration), length
         if damping > MOST_DAMPING or _is_separated(problem, point):
             break
     return fit
@@ -101,22 +118,21 @@ def _advance(
 def _moments(problem: Problem, fit: Fit, system: System, step: Array, corrected: bool) -> Fit:
     """The scale and the correlation, from the residuals that the step would leave."""
     point, correlation, rows = fit.point, fit.correlation, len(problem.y)
-    residuals = system.residuals - system.slopes * (point.design @ step)
-    df = system.df() if system.ridge else len(point.fixed) + free_parameters(point.cp.shape, point.cp.rank)
+    residuals = system.residuals - system.design @ step
+    df = system.df() if system.ridge else problem.fixed_rank + free_parameters(point.cp.shape, point.cp.rank)
     # An exact fit leaves rounding error alone, whose pattern means nothing.
-    floor = 1e-18 * np.square(system.slopes * (point.eta - point.eta.mean())).mean() + 1e-28 * point.eta[0] ** 2
+    floor = 1e-18 * np.var(system.design @ point.theta) + 1e-28 * point.eta[0] ** 2
     floor = max(floor, 1e-300)
     squares = np.square(correlation.whiten(residuals[:, None]) if corrected else residuals).sum()
     scale = squares / (max(rows - df, 1) if corrected else rows)
     if correlation.params.size and scale > floor and df < rows:
-        roots = residuals[:, None] / np.sqrt(scale)
-        boost = 1.0
+        residuals = residuals / np.sqrt(scale)
         if corrected:
-            roots = np.hstack([roots, system.spread()])
-            roots *= np.sqrt(rows) / np.linalg.norm(roots)
-            # The plain update is an EM step, which covers only the share of the way that the residuals inform.
-            boost = min(rows / (rows - df), 1.9)
-        change = correlation.estimate(roots) - correlation.params
+            change = correlation.estimate_corrected(residuals, system.design, system.spread) - correlation.params
+        else:
+            change = correlation.estimate(residuals[:, None]) - correlation.params
+        # The corrected update is an EM step, which covers only the share of the way that the residuals inform.
+        boost = min(rows / (rows - df), 1.9) if corrected else 1
         near = np.abs(change).max() < 0.1 * (1 - np.abs(correlation.params).max())
         correlation = correlation.at(correlation.params + change * (boost if near else 1))
     return replace(fit, correlation=correlation, scale=max(scale, floor), df=df)
@@ -128,13 +144,6 @@ def _reach(problem: Problem, point: Point, step: Array) -> float:
     if problem.family.name != "binomial":
         change *= np.abs(problem.link.slope(point.eta) / problem.link.mean(point.eta))
     return float(change.max())
-
-
-def _nudged(point: Point, step: Array) -> Point:
-    """A last step is too short to need a pass."""
-    k = len(point.fixed)
-    cp = point.cp.moved(step[k:])
-    return Point(point.fixed + step[:k], cp, point.design) if cp.rank == point.cp.rank else point
 
 
 def _is_separated(problem: Problem, point: Point) -> bool:

@@ -20,7 +20,7 @@ from widefit.tensor.problem import Point, Problem
 from widefit.tensor.solver import Fit, solve
 
 # A coarse copy has at most this share of the voxels, and at most this many in all its rows.
-COARSE_SHARE, COARSE_NUMBERS = 1 / 8, 2**24
+COARSE_SHARE, COARSE_NUMBERS = 1 / 24, 2**24
 SHORTEST_AXIS = 4
 # From this many rows for each parameter, the start that looks best at first nearly always ends best.
 PLENTY = 4
@@ -62,7 +62,10 @@ class Level:
         entrants = []
         if self.coarser and (thorough or len(shape) > 2) and rank <= largest_rank(self.survey.coarse.shape[1:]):
             coarse = self.coarser.settle(self.coarser.start(rank)).cp
-            lifted = [mode[:, passes.cells_of(size, mode.shape[1])] for mode, size in zip(coarse.directions, shape)]
+            lifted = [
+                mode[:, passes.cells_of(size, mode.shape[1])]
+                for mode, size in zip(coarse.directions, shape, strict=True)
+            ]
             entrants.append(self.place(CP.of(lifted)))
         if entrants and entrants[0].cp.rank == rank and rows_each < SCARCE:
             return entrants[0]

@@ -17,11 +17,11 @@ JITTER = 1e-11
 
 @dataclass(frozen=True)
 class System:
-    """H = D' V^-1 D and the score D' V^-1 (y - mu), both times phi, with the Pearson residuals and slopes behind them."""
+    """H = D' V^-1 D and the score D' V^-1 (y - mu), both times phi, with the Pearson residuals and design."""
 
     point: Point
     residuals: Array
-    slopes: Array
+    design: Array
     row_scores: Array
     hessian: Array
     score: Array
@@ -30,9 +30,10 @@ class System:
     @classmethod
     def at(cls, problem: Problem, point: Point, correlation: Independence, ridge: float) -> "System":
         residuals, slopes = problem.pearson(point.eta)
-        whitened = correlation.whiten(point.design if problem.is_linear else slopes[:, None] * point.design)
+        design = point.design if problem.is_linear else slopes[:, None] * point.design
+        whitened = correlation.whiten(design)
         row_scores = slopes * correlation.solve(residuals)
-        return cls(point, residuals, slopes, row_scores, whitened.T @ whitened, row_scores @ point.design, ridge)
+        return cls(point, residuals, design, row_scores, whitened.T @ whitened, row_scores @ point.design, ridge)
 
     def curved(self, curvature: Array) -> "System":
         k, hessian = len(self.point.fixed), self.hessian.copy()
@@ -54,9 +55,8 @@ class System:
     def factor(self) -> Array:
         return self._factor(0.0)
 
-    def spread(self) -> Array:
-        design = self.slopes[:, None] * self.point.design
-        return linalg.solve_triangular(self.factor, design.T, lower=True, overwrite_b=True, check_finite=False).T
+    def spread(self, design: Array) -> Array:
+        return linalg.solve_triangular(self.factor, design.T, lower=True, check_finite=False).T
 
     def df(self) -> float:
         return float(np.trace(linalg.cho_solve((self.factor, True), self.hessian)))
