@@ -130,12 +130,9 @@ def _scan(objective: Objective, largest: int, floor: float, judge: Criterion) ->
     """Fits of dimension 0, 1, ..., until the test accepts one or no more are likely to win. No f is below `floor`."""
     fits = [starts.search(objective, 0)]
     for d in range(1, largest + 1):
-        if judge.name == "lrt":
-            done = judge.accepts(fits[-1].value - objective.full_value, largest - d + 1)
-        else:
-            scores = [_dimension_score(fit, judge) for fit in fits]
-            done = judge.dimension_score(floor, d) >= min(scores) or d - np.argmin(scores) > PATIENCE
-        if done:
+        scores = [_dimension_score(fit, judge) for fit in fits]
+        beaten = judge.dimension_score(floor, d) >= min(scores) or d - np.argmin(scores) > PATIENCE
+        if (beaten and judge.name != "lrt") or judge.accepts(fits[-1].value - objective.full_value, d - 1, largest):
             break
         fits.append(starts.search(objective, d, fits[-1].basis, SCAN_EFFORT))
     return fits

@@ -47,7 +47,8 @@ def _state(M: Array, N: Array, G: Array, penalty: Array) -> tuple[Array, float]:
     d, p = G.shape
     products, total = np.zeros((3, d, p)), 0.0
     for i in range(p):
-        if (length := _length(G, i)) > 0:
+        length = _length(G, i)
+        if length > 0:
             total += penalty[i] * length
             for j in range(d):
                 _move(M, N, products, j, i, G[j, i])
@@ -129,13 +130,17 @@ def _is_stationary(G: Array, gradient: Array, penalty: Array, tolerance: float, 
 
 
 @kernel
-def _newton_system(M: Array, N: Array, products: Array, penalty: Array, kept: Array) -> tuple[Array, Array]:
-    """The gradient and the Hessian's lower triangle for the kept predictors' entries, predictor by predictor."""
+def _newton_system(M: Array, N: Array, products: Array, penalty: Array, kept: Array) -> tuple[Array, Array, Array]:
+    """The gradient, the Hessian and a metric (lower triangles) for the kept predictors' entries, one after another.
+
+    The metric is the Hessian's positive definite part. Unlike a diagonal, it spares the directions of small curvature.
+    """
     G = products[2]
     d = len(G)
     inverses = evaluate(products)[2]
     smooth, duals = differentiate(products, inverses)
     gradient, hessian = np.zeros(len(kept) * d), np.zeros((len(kept) * d, len(kept) * d))
+    metric = hessian.copy()
     for row in range(len(kept)):
         i = kept[row]
         for column in range(row + 1):
@@ -148,53 +153,87 @@ def _newton_system(M: Array, N: Array, products: Array, penalty: Array, kept: Ar
                     for b in range(d):
                         entry = partial * inverses[term, a, b] - duals[term, b, i] * duals[term, a, k]
                         hessian[row * d + a, column * d + b] += 2 * TERM_WEIGHTS[term] * entry
+            for a in range(d):
+                for b in range(d):
+                    metric[row * d + a, column * d + b] = M[i, k] * inverses[0, a, b] + N[i, k] * inverses[1, a, b]
         length = _length(G, i)
         for a in range(d):
             gradient[row * d + a] = smooth[a, i] + penalty[i] * G[a, i] / length
             for b in range(d):
                 hessian[row * d + a, row * d + b] += penalty[i] / length * ((a == b) - G[a, i] * G[b, i] / length**2)
-    return gradient, hessian
+    return gradient, hessian, metric
 
 
 @kernel
-def _newton_step(gradient: Array, hessian: Array) -> Array:
-    """Minus the step, with the Hessian's diagonal enlarged until it is positive definite."""
-    step, damping = gradient.copy(), 0.0
+def _factorise(hessian: Array, metric: Array) -> Array:
+    """The Cholesky factor of the Hessian plus the least multiple of the metric that makes it positive definite."""
+    damping = 0.0
     for _ in range(HALVINGS):
         factor = hessian.copy()
-        for i in range(len(step)):
-            factor[i, i] += damping * abs(factor[i, i])
+        add(factor.ravel(), damping, metric.ravel())
         if not math.isnan(cholesky(factor)):
-            solve(factor, step)
             break
-        damping = max(10 * damping, 1e-12) if damping < 1e-2 else 3 * damping
+        damping = max(5 * damping, 0.01)
+    return factor
+
+
+@kernel
+def _stop_at_zero(factor: Array, step: Array, entries: Array, d: int) -> Array:
+    """Follow minus the step from `entries`. Whenever a predictor passes zero, hold it there and aim the others anew.
+
+    Collinear predictors move together, so merely cutting one short would undo the whole step's gain.
+    """
+    size = len(step)
+    step, taken = step.copy(), np.zeros(size)
+    held, count = np.zeros(size, np.int64), 0
+    responses = np.zeros((size, size))  # How all entries follow each held one, given those held before it.
+    free = np.zeros(size // d) == 0
+    while True:
+        share, first = 1.0, -1
+        for row in range(size // d):
+            ahead = pace = 0.0
+            for c in range(row * d, row * d + d):
+                ahead += entries[c] * (entries[c] - taken[c])
+                pace += entries[c] * (step[c] - taken[c])
+            if free[row] and pace > 0 and ahead < share * pace:
+                share, first = max(ahead / pace, 0.0), row
+        if first < 0:
+            break
+        free[first] = False
+        for c in range(size):
+            taken[c] += share * (step[c] - taken[c])
+        for c in range(first * d, first * d + d):
+            response = responses[count]
+            response[c] = 1.0
+            solve(factor, response)
+            for k in range(count):
+                add(response, -response[held[k]] / responses[k, held[k]], responses[k])
+            add(step, (entries[c] - step[c]) / response[c], response)
+            held[count] = c
+            count += 1
+    for k in range(count):
+        step[held[k]] = entries[held[k]]
     return step
 
 
 @kernel
 def _newton(M: Array, N: Array, G: Array, penalty: Array, kept: Array, rounding: float) -> Array:
-    """G after a Newton step on the kept predictors. One that the step carries past zero stops there."""
+    """G after a Newton step on the kept predictors."""
     d = len(G)
     products, value = _state(M, N, G, penalty)
-    gradient, hessian = _newton_system(M, N, products, penalty, kept)
-    step = _newton_step(gradient, hessian)
-    reach = np.zeros(len(kept))  # The share of the step at which each predictor passes zero.
-    first = 1.0
-    for row in range(len(kept)):
-        inward = 0.0
-        for a in range(d):
-            inward += G[a, kept[row]] * step[row * d + a]
-        reach[row] = _length(G, kept[row]) ** 2 / inward if inward > 0 else math.inf
-        first = min(first, reach[row])
-    share = 1.0
-    for _ in range(HALVINGS):
-        trial = G.copy()
-        for row in range(len(kept)):
-            for a in range(d):
-                trial[a, kept[row]] = G[a, kept[row]] - share * step[row * d + a] if share < reach[row] else 0.0
-        if _state(M, N, trial, penalty)[1] <= value + rounding:
-            return trial
-        share = max(share / 4, first) if share > first else share / 2
+    step, hessian, metric = _newton_system(M, N, products, penalty, kept)
+    factor = _factorise(hessian, metric)
+    solve(factor, step)
+    entries = np.zeros(len(step))
+    for c in range(len(step)):
+        entries[c] = G[c % d, kept[c // d]]
+    trial = G.copy()
+    for direction, halvings in ((_stop_at_zero(factor, step, entries, d), 8), (step, HALVINGS)):
+        for halving in range(halvings):
+            for c in range(len(step)):
+                trial[c % d, kept[c // d]] = entries[c] - 0.5**halving * direction[c]
+            if _state(M, N, trial, penalty)[1] <= value + rounding:
+                return trial
     return G
 
 
