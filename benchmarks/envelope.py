@@ -35,7 +35,8 @@ def rows():
             "peer_seconds": peer_seconds,
             "floor_seconds": timed(partial(floor, data.data), repeats=5)[0],
             "accuracy": (
-                f"kept {model.support_[active].sum()} of {active.sum()} active, {model.support_[~active].sum()} others; "
+                f"kept {model.support_[active].sum()} of {active.sum()} active, "
+                f"{model.support_[~active].sum()} others; "
                 f"relative error {relative_error(model, data.coef):.3f} (peer {relative_error(peer, data.coef):.3f})"
             ),
             "peak_mb": peak_mb(fit),

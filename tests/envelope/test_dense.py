@@ -3,10 +3,10 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from envelope import truth
 from numpy.testing import assert_allclose
 from sklearn.linear_model import LinearRegression
 
-from envelope import truth
 from widefit import EnvelopePLSRegressor
 from widefit.datasets import make_envelope
 
@@ -25,7 +25,7 @@ def test_objective_is_no_larger_than_renvlp_s_best(shared, name, order):
     for fit in record["fits"][1:]:
         model = EnvelopePLSRegressor(fit["d"], alpha=0).fit(X, Y)
         value = truth.objective(X, Y, model.components_)
-        best = fit.get("best_of_20_random_starts", fit["objective"])
+        best = fit.get("best_of_20_random_starts", fit)["objective"]
         assert value <= best + 1e-6
         assert model.objective_ == pytest.approx(value, abs=1e-6)
 

@@ -13,7 +13,9 @@ from widefit.datasets import make_envelope
 DATA = make_envelope(200, 20, 3, random_state=1)
 X, Y = DATA.data, DATA.target
 FRAME = pd.DataFrame(X).add_prefix("x")
-ROUTES = pytest.mark.parametrize("settings", [{}, {"alpha": 0}, {"alpha": 0.01}, {"scale": True}, {"support": range(6)}])
+ROUTES = pytest.mark.parametrize(
+    "settings", [{}, {"alpha": 0}, {"alpha": 0.01}, {"scale": True}, {"support": range(6)}]
+)
 
 
 @ROUTES
@@ -99,8 +101,8 @@ def test_bad_arguments_are_named(name, value):
 @pytest.mark.parametrize(
     ("X", "y", "message"),
     [
-        (np.where(X == X[3, 4], np.nan, X), Y, "X has 1 missing.*row 3, column 4"),
-        (FRAME.astype("Float64").mask(X == X[3, 4]), Y, "X has 1 missing"),
+        (np.where(X[3, 4] == X, np.nan, X), Y, "X has 1 missing.*row 3, column 4"),
+        (FRAME.astype("Float64").mask(X[3, 4] == X), Y, "X has 1 missing"),
         (X, np.full(200, np.inf), "y has 200 missing"),
         (X, Y[1:], "y has 199 entries"),
         (X[:, 0], Y, "X has shape"),

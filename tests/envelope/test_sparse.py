@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
+from envelope import truth
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import ConvergenceWarning
 
-from envelope import truth
 from widefit import EnvelopePLSRegressor
 from widefit.datasets import load_tecator, make_envelope
 from widefit.envelope import path, sparse
@@ -52,7 +52,9 @@ def test_newton_system_matches_finite_differences():
     objective = Moments.from_data(X, Y).objective
 
     def system(G):
-        return sparse._newton_system(objective.M, objective.N, G @ [objective.M, objective.N, np.eye(20)], penalty, kept)
+        return sparse._newton_system(
+            objective.M, objective.N, G @ [objective.M, objective.N, np.eye(20)], penalty, kept
+        )
 
     def value(G):
         return truth.objective(X, Y, G) + penalty @ np.linalg.norm(G, axis=0)

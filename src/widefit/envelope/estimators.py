@@ -99,7 +99,7 @@ class EnvelopePLSRegressor(MultiOutputMixin, RegressorMixin, TransformerMixin, S
         moments = Moments.from_data(X / x_scale if self.scale else X, Y)
         fit = self._solve(moments, support)
 
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if names is not None:
             self.feature_names_in_ = names
         self.n_features_in_ = X.shape[1]

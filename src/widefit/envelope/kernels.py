@@ -7,12 +7,9 @@ the transpose of the paper's. `products` is always the stack (G M, G N, G), of s
 import math
 
 import numpy as np
-from numba import njit
 
+from widefit.core.compiled import kernel
 from widefit.core.types import Array
-
-# Sums may be reordered, so that they vectorise, but NaN and infinity keep their meaning.
-kernel = njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
 
 TERM_WEIGHTS = (1.0, 1.0, -2.0)
 # The relative error of a short sum of products.

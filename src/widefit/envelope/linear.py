@@ -83,7 +83,7 @@ def fit_sparse(
     dense = _unpenalised(moments, None, d, judge, tried)
     fit = _penalised(moments, dense, alpha, judge, exponent, tried)
     if d is None and fit.alpha > 0:
-        support = fit.components.any(axis=0)[moments.varying]
+        support = np.asarray(fit.components[:, moments.varying].any(axis=0))
         again = len(_unpenalised(moments, support, None, judge, tried).basis)
         if again not in (0, len(dense.basis)):
             dense = _unpenalised(moments, None, again, judge, tried)

@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 
+from widefit.core.compiled import kernel
 from widefit.core.types import Array
 from widefit.envelope.kernels import (
     ROUNDING,
@@ -18,7 +19,6 @@ from widefit.envelope.kernels import (
     dot,
     evaluate,
     invert,
-    kernel,
     solve,
 )
 
