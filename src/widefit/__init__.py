@@ -5,6 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from widefit.core.saving import load as load
+    from widefit.envelope.baselines import SIMPLS as SIMPLS
+    from widefit.envelope.baselines import SparsePLS as SparsePLS
+    from widefit.envelope.estimators import EnvelopePLSClassifier as EnvelopePLSClassifier
     from widefit.envelope.estimators import EnvelopePLSRegressor as EnvelopePLSRegressor
     from widefit.tensor.estimators import TensorGEEClassifier as TensorGEEClassifier
     from widefit.tensor.estimators import TensorGEERegressor as TensorGEERegressor
@@ -14,8 +17,11 @@ __version__ = "0.1.0"
 
 # Names are imported on first use, so that `widefit --help` does not wait for scikit-learn and numba.
 _HOMES = {
+    "EnvelopePLSClassifier": "envelope.estimators",
     "EnvelopePLSRegressor": "envelope.estimators",
+    "SIMPLS": "envelope.baselines",
     "Scans": "tensor.scans",
+    "SparsePLS": "envelope.baselines",
     "TensorGEEClassifier": "tensor.estimators",
     "TensorGEERegressor": "tensor.estimators",
     "load": "core.saving",

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from widefit.core.checks import check_finite, check_length, listing
+from widefit.core.checks import check_choice, check_finite, check_length, listing
 from widefit.core.types import Array
+from widefit.envelope.moments import varies
 
 
 def column_names(X: Any) -> Array | None:
@@ -41,6 +42,15 @@ def read_new_predictors(X: Any, names: Array | None, width: int) -> Array:
     if values.shape[1] != width:
         raise ValueError(f"X has {values.shape[1]} columns, but the model was fitted on {width}. Give the same ones.")
     return values
+
+
+def scaled(X: Array, scale: Any) -> tuple[Array, Array]:
+    """The columns to fit on, and what each was divided by (p,): its standard deviation if `scale`, and else 1."""
+    check_choice("scale", scale, [False, True])
+    if not scale:
+        return X, np.ones(X.shape[1])
+    x_scale = np.where(varies(X), X.std(axis=0), 1.0)
+    return X / x_scale, x_scale
 
 
 def read_responses(y: Any, rows: int) -> Array:
