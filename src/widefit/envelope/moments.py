@@ -18,7 +18,7 @@ class Moments:
     """The means, and the covariances of the q columns of X that vary: those marked in `varying` (p,).
 
     S_X has the non-zero eigenvalues `values` (k,) and eigenvectors `axes` (k, q). The axes' covariance is `cross`
-    (r, k) with the responses, and `signal` (rank of Y, k) with the whitened responses.
+    (r, k) with the responses, and `signal` (at most the rank of Y, k) with the whitened responses.
     """
 
     n: int
@@ -31,18 +31,19 @@ class Moments:
     signal: Array
 
     @classmethod
-    def from_data(cls, X: Array, Y: Array) -> "Moments":
-        """The moments of X (n, p) and Y (n, r)."""
+    def from_data(cls, X: Array, Y: Array, ridge: float = 0.0, most: int | None = None) -> "Moments":
+        """The moments of X (n, p) and Y (n, r), with `ridge` added to each eigenvalue.
+
+        The signal comes from the `most` leading principal components of Y; all of Y is still regressed on the scores.
+        """
         n = len(X)
         x_mean, y_mean, varying = X.mean(axis=0), Y.mean(axis=0), varies(X)
         X = X - x_mean if varying.all() else X[:, varying] - x_mean[varying]
-        Y = (Y - y_mean) * varies(Y)
-        lengths = np.linalg.norm(Y, axis=0)
-        white, spread, _ = np.linalg.svd(Y[:, lengths > 0] / lengths[lengths > 0], full_matrices=False)
-        white = white[:, spread > DEPENDENT * spread.max(initial=0)]
+        white = whitened(Y)
         values, axes = principal_axes(X)
         signal = white.T @ X @ axes.T / np.sqrt(n)
-        return cls(n, x_mean, y_mean, varying, values, axes, Y.T @ white @ signal / np.sqrt(n), signal)
+        cross = ((Y - y_mean) * varies(Y)).T @ white @ signal / np.sqrt(n)
+        return cls(n, x_mean, y_mean, varying, values + ridge, axes, cross, signal[:most])
 
     @cached_property
     def objective(self) -> Objective:
@@ -85,3 +86,10 @@ class Moments:
 def varies(table: Array) -> Array:
     """Which columns are not constant. Exact, unlike a variance, which carries the rounding error of the mean."""
     return (table != table[0]).any(axis=0)
+
+
+def whitened(Y: Array) -> Array:
+    """The principal components (n, rank) of the standardised columns of Y, largest first, each of length 1."""
+    centred = (Y - Y.mean(axis=0))[:, varies(Y)]
+    white, spread, _ = np.linalg.svd(centred / np.linalg.norm(centred, axis=0), full_matrices=False)
+    return white[:, spread > DEPENDENT * spread.max(initial=0)]
