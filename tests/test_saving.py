@@ -6,9 +6,10 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal, assert_equal
 from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import KFold
 
 import widefit
-from widefit import EnvelopePLSRegressor, Scans, TensorGEEClassifier, TensorGEERegressor
+from widefit import EnvelopePLSClassifier, EnvelopePLSRegressor, Scans, TensorGEEClassifier, TensorGEERegressor
 from widefit.datasets import make_envelope, make_scans, make_signal
 
 
@@ -16,6 +17,11 @@ def envelope():
     data = make_envelope(53, 8, 2)
     X = pd.DataFrame(data.data).add_prefix("x")
     return EnvelopePLSRegressor(2, criterion="bic").fit(X, data.target), X
+
+
+def envelope_with_text_classes():
+    data = make_envelope(53, 6, noise=10)
+    return EnvelopePLSClassifier(1).fit(data.data, np.resize(["k", "l", "m"], 53)), data.data
 
 
 def tensor_on_nifti():
@@ -44,7 +50,7 @@ def rewrite(path, **changes):
     np.savez(path, **arrays | {"model": np.frombuffer(json.dumps(document).encode(), np.uint8)})
 
 
-@pytest.mark.parametrize("fit", [envelope, tensor_on_nifti, tensor_with_text_classes])
+@pytest.mark.parametrize("fit", [envelope, envelope_with_text_classes, tensor_on_nifti, tensor_with_text_classes])
 def test_round_trip(tmp_path, fit):
     model, X = fit()
     model.save(tmp_path / "model.npz")
@@ -62,6 +68,19 @@ def test_round_trip(tmp_path, fit):
         assert_array_equal(loaded.coef_img_.affine, model.coef_img_.affine)
     with np.load(tmp_path / "model.npz", allow_pickle=False) as arrays:
         assert all(len(X) not in array.shape for array in arrays.values()), "training rows were saved"
+
+
+@pytest.mark.parametrize(
+    ("cv", "saved_as"), [(KFold(3), "KFold(n_splits=3"), (list(KFold(3).split(range(53))), "list")]
+)
+def test_given_folds_are_saved_as_a_description(tmp_path, cv, saved_as):
+    data = make_envelope(53, 8)
+    model = EnvelopePLSRegressor(1, cv=cv, criterion="cv").fit(data.data, data.target)
+    model.save(tmp_path / "model.npz")
+    loaded = widefit.load(tmp_path / "model.npz")
+    assert loaded.cv.startswith(saved_as)
+    assert_array_equal(loaded.predict(data.data), model.predict(data.data))
+    assert loaded.inference(data.data, data.target, "bootstrap", n_boot=2).std_error.any()
 
 
 def test_an_unfitted_model_is_not_saved(tmp_path):

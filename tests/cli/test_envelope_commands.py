@@ -7,10 +7,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 import widefit
-from widefit import EnvelopePLSRegressor
+from widefit import SIMPLS, EnvelopePLSClassifier, EnvelopePLSRegressor, SparsePLS
 
 FIT = "fit envelope samples.csv --response y --id sample --n-components 2 --alpha 0 --out result"
 PREDICT = "predict result/model.npz new.csv --out predicted.csv"
+DISTANCES = ["score_distance", "residual_distance", "outside"]
 PREDICTORS = list("abcdef")
 
 
@@ -40,7 +41,7 @@ def test_predict_matches_columns_by_name_and_keeps_rows_and_ids(run, samples):
     new.to_csv("new.csv", index=False)
     run(PREDICT)
     predicted = pd.read_csv("predicted.csv", dtype={"sample": str})
-    assert list(predicted) == ["sample", "y"]
+    assert list(predicted) == ["sample", "y", *DISTANCES]
     assert list(predicted["sample"]) == list(new["sample"])
     assert_allclose(predicted["y"], dense_fit(samples[PREDICTORS], samples["y"]).predict(new[PREDICTORS]))
 
@@ -51,15 +52,81 @@ def test_several_responses_and_one_new_row_without_its_id(run, samples):
     new.to_csv("new.csv", index=False)
     run(PREDICT)
     predicted = pd.read_csv("predicted.csv")
-    assert list(predicted) == ["y", "a"]
-    assert_allclose(predicted, dense_fit(samples[list("bcde")], samples[["y", "a"]]).predict(new))
+    assert list(predicted) == ["y", "a", *DISTANCES]
+    assert_allclose(predicted[["y", "a"]], dense_fit(samples[list("bcde")], samples[["y", "a"]]).predict(new))
 
 
 def test_options_reach_the_estimator(run, samples):
-    run(f"{FIT} --scale --support c --support a --criterion bic --cv 3 --random-state 7 --n-jobs 1 --group sample")
-    expected = {"scale": True, "criterion": "bic", "cv": 3, "random_state": 7, "n_jobs": 1}
+    run(
+        f"{FIT} --scale --support c --support a --criterion bic --cv 3 --random-state 7 --n-jobs 1 --group sample --exponent 1 --covariance sample"
+    )
+    expected = {
+        "exponent": 1,
+        "covariance": "sample",
+        "scale": True,
+        "criterion": "bic",
+        "cv": 3,
+        "random_state": 7,
+        "n_jobs": 1,
+    }
     assert expected.items() <= summary()["settings"].items()
     assert summary()["fitted"]["kept"] == ["a", "c"]
+
+
+@pytest.mark.parametrize(
+    ("options", "model"), [("simpls", SIMPLS(2)), ("sparse-pls", SparsePLS(2))], ids=["simpls", "sparse-pls"]
+)
+def test_baselines(run, samples, options, model):
+    run(FIT.replace("--alpha 0", f"--model {options}"))
+    run(PREDICT.replace("new.csv", "samples.csv"))
+    X = samples[PREDICTORS]
+    assert_allclose(pd.read_csv("predicted.csv")["y"], model.fit(X, samples["y"]).predict(X))
+
+
+@pytest.mark.parametrize(
+    ("family", "link", "labels"), [("binomial", "probit", ["ill", "well"]), ("multinomial", "logit", ["k", "l", "m"])]
+)
+def test_classes_as_text(run, samples, family, link, labels):
+    noisy = samples["y"] + np.random.default_rng(0).normal(0, 2 * samples["y"].std(), 40)
+    y = pd.qcut(noisy, len(labels), labels).astype(str)
+    samples.assign(y=y).to_csv("samples.csv", index=False)
+    run(f"{FIT} --family {family} --link {link} --covariance sample --inference auto")
+    run(PREDICT.replace("new.csv", "samples.csv"))
+    model = EnvelopePLSClassifier(2, 0, link=link, covariance="sample").fit(samples[PREDICTORS], y)
+    predicted = pd.read_csv("predicted.csv")
+    assert list(predicted["y"]) == list(model.predict(samples[PREDICTORS]))
+    assert_allclose(predicted.filter(like="probability_"), model.predict_proba(samples[PREDICTORS]), atol=1e-6)
+    written = pd.read_csv("result/coefficients.csv", index_col="term")
+    assert list(written) == (["y"] if family == "binomial" else ["y_k", "y_l", "y_m"])
+    assert_allclose(pd.read_csv("result/inference.csv")["estimate"], model.coef_.ravel(), atol=1e-6)
+
+
+def test_counts(run, samples):
+    y = np.random.default_rng(0).poisson(np.exp(samples["y"] / samples["y"].std()))
+    samples.assign(y=y).to_csv("samples.csv", index=False)
+    run(f"{FIT} --family poisson")
+    run(PREDICT.replace("new.csv", "samples.csv"))
+    assert pd.read_csv("predicted.csv")["y"].mean() == pytest.approx(y.mean(), rel=1e-3)
+
+
+def test_inference_names_the_responses(run, samples):
+    run(f"{FIT} --response a --covariance sample --inference asymptotic")
+    X, Y = samples[list("bcdef")], samples[["y", "a"]]
+    expected = EnvelopePLSRegressor(2, 0, covariance="sample").fit(X, Y).inference(X, Y).table
+    written = pd.read_csv("result/inference.csv", index_col=["response", "predictor"])
+    assert list(written.index) == [(response, name) for response in Y for name in X]
+    assert_allclose(written, expected, rtol=1e-4)
+    assert summary()["inference"] == "asymptotic"
+
+
+def test_predict_takes_respelled_names_and_flags_a_far_row(run, samples):
+    run(FIT)
+    new = samples[PREDICTORS].head(2).mul([0.1, 100], axis=0)
+    new.rename(columns=str.upper).to_csv("new.csv", index=False)
+    assert "1 of 2 rows lie outside" in run(PREDICT).out
+    predicted = pd.read_csv("predicted.csv")
+    assert list(predicted["outside"]) == [False, True]
+    assert_allclose(predicted["y"], widefit.load("result/model.npz").predict(new))
 
 
 def test_rows_without_a_response_are_reported_and_left_out(run, samples):
@@ -79,7 +146,7 @@ def test_text_never_becomes_a_formula(run, samples):
     run(PREDICT)
     assert pd.read_csv("result/coefficients.csv")["term"][1] == "'+a"
     predicted = pd.read_csv("predicted.csv", dtype=str)
-    assert list(predicted) == ["sample", "'=y"]
+    assert list(predicted) == ["sample", "'=y", *DISTANCES]
     assert list(predicted["sample"][:3]) == ["'=cmd()", "'@sum", "-5"]
 
 
@@ -129,6 +196,10 @@ def test_an_interrupt_leaves_nothing(run, samples, monkeypatch):
         ("--id sample", "--id sample --support y", "--support names 'y'"),
         ("--n-components 2", "--n-components 7", "n_components=7"),
         ("--n-components 2", "--n-components two", "two"),
+        ("--alpha 0", "--model simpls --family poisson", "does not take --family"),
+        ("--alpha 0", "--family binomial", "needs two classes"),
+        ("--alpha 0", "--family multinomial --response a", "takes one --response"),
+        ("--alpha 0", "--model simpls --inference asymptotic", "no such formula"),
         ("--alpha 0", "--rank 2", "--rank"),
         ("--out result", "--out samples.csv", "not a folder"),
     ],

@@ -5,9 +5,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_score
 
-from widefit import EnvelopePLSRegressor, load
+from widefit import SIMPLS, EnvelopePLSClassifier, EnvelopePLSRegressor, load
 from widefit.datasets import make_envelope
 
 DATA = make_envelope(200, 20, 3, random_state=1)
@@ -62,7 +63,7 @@ def test_columns_are_matched_by_name():
     assert_allclose(model.predict(FRAME.iloc[:, ::-1].assign(note="text")), model.predict(X))
     with pytest.raises(ValueError, match="lacks the columns x7"):
         model.predict(FRAME.drop(columns="x7"))
-    with pytest.raises(ValueError, match="3 columns"):
+    with pytest.raises(ValueError, match="3 features"):
         model.predict(X[:, :3])
     assert not hasattr(model.set_params(support=None).fit(X, Y), "feature_names_in_")
 
@@ -86,6 +87,8 @@ def test_a_saved_model_predicts_without_numba(tmp_path):
         ("link", "probit"),
         ("covariance", "robust"),
         ("criterion", "best"),
+        ("exponent", -1),
+        ("cv", 1),
         ("scale", "yes"),
         ("support", [20]),
         ("support", ["x0"]),
@@ -110,9 +113,78 @@ def test_bad_arguments_are_named(name, value):
         (X, None, "y is None"),
         (FRAME.assign(note="text"), Y, "X must hold only real numbers"),
         (FRAME.rename(columns={"x1": "x0"}), Y, "several columns named x0"),
-        (X[:23], Y[:23], "23 samples"),
+        (X[:3], Y[:3], "3 samples"),
     ],
 )
 def test_bad_data_is_explained(X, y, message):
     with pytest.raises(ValueError, match=message):
         EnvelopePLSRegressor().fit(X, y)
+
+
+@pytest.mark.parametrize("labels", [["no", "yes"], ["b", "c", "a"]])
+def test_all_components_give_logistic_regression(labels):
+    y = pd.qcut(Y[:, 0] + np.random.default_rng(0).normal(0, Y[:, 0].std(), 200), len(labels), labels).astype(str)
+    model = EnvelopePLSClassifier(6, 0, covariance="sample").fit(X[:, :6], y)
+    peer = LogisticRegression(C=np.inf, tol=1e-10, max_iter=1000).fit(X[:, :6], y)
+    assert_array_equal(model.classes_, sorted(labels))
+    assert_allclose(model.coef_, peer.coef_.squeeze(), atol=1e-4)
+    assert_allclose(model.predict_proba(X[:, :6]), peer.predict_proba(X[:, :6]), atol=1e-4)
+    assert_array_equal(model.predict(X[:, :6]), peer.predict(X[:, :6]))
+
+
+def test_separated_classes_warn_and_stay_finite():
+    y = X[:, 0] > 0
+    with pytest.warns(UserWarning, match="separate the classes"):
+        model = EnvelopePLSClassifier(3, 0, covariance="sample").fit(X[:, :3], y)
+    assert np.isfinite(model.coef_).all()
+    assert model.score(X[:, :3], y) > 0.97
+    with pytest.raises(ValueError, match="separated"):
+        model.inference(X[:, :3], y, "asymptotic")
+
+
+@pytest.mark.parametrize(
+    ("model", "y", "message"),
+    [
+        (EnvelopePLSClassifier(link="probit"), [0, 1, 2, 3], "needs two classes"),
+        (EnvelopePLSClassifier(link="log"), [0, 1, 0, 1], "link='log'"),
+        (EnvelopePLSClassifier(), ["a", "b", None, "a"], "missing.*row 2"),
+        (EnvelopePLSClassifier(), np.array(["a", 1, 1, "a"], dtype=object), "mixes text and numbers"),
+        (EnvelopePLSRegressor(family="poisson"), np.ones((4, 2)), "takes one"),
+    ],
+)
+def test_bad_responses_are_explained(model, y, message):
+    with pytest.raises(ValueError, match=message):
+        model.fit(X[:4], y)
+
+
+def test_importance_of_one_component_is_its_scaled_weight():
+    model = EnvelopePLSRegressor(1).fit(X, Y)
+    assert_allclose(model.importance_, np.sqrt(20) * np.abs(model.components_[0]))
+
+
+def test_importance_weighs_components_by_the_variance_they_explain():
+    model = EnvelopePLSRegressor(3, 0).fit(X, Y)
+    explained = np.array(
+        [((score @ (Y - Y.mean(axis=0))) ** 2).sum() / (score @ score) for score in model.transform(X).T]
+    )
+    assert_allclose(model.importance_**2, 20 * explained @ model.components_**2 / explained.sum(), rtol=1e-6)
+
+
+def test_distances_are_mahalanobis_and_least_squares_residuals():
+    model = EnvelopePLSRegressor(2, scale=True).fit(FRAME.set_axis(range(7, 207)), Y)
+    found, scores = model.distances(FRAME.set_axis(range(7, 207))), model.transform(X)
+    Z = (X - X.mean(axis=0)) / X.std(axis=0)
+    assert_allclose(found["score_distance"] ** 2, (scores @ np.linalg.inv(np.cov(scores.T)) * scores).sum(axis=1))
+    assert_allclose(found["residual_distance"], np.linalg.norm(Z - scores @ np.linalg.lstsq(scores, Z)[0], axis=1))
+    assert list(found.index) == list(range(7, 207))
+
+
+@pytest.mark.parametrize(("n", "p"), [(200, 10), (40, 1000)])
+@pytest.mark.parametrize("model", [EnvelopePLSRegressor(2), SIMPLS(8)], ids=["envelope", "simpls"])
+def test_few_fresh_samples_are_outside(model, n, p):
+    shares = []
+    for seed in range(4):
+        data = make_envelope(n + 500, p, random_state=seed)
+        shares.append(model.fit(data.data[:n], data.target[:n]).distances(data.data[n:])["outside"].mean())
+        assert model.distances(data.data[n:] * 4)["outside"].mean() > 0.95
+    assert np.mean(shares) < 0.03

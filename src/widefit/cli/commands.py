@@ -1,7 +1,7 @@
 """The commands and their help. Each imports its work when it runs, so that `--help` loads no numerical library."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from cyclopts import App, Parameter
 
@@ -32,6 +32,7 @@ def envelope(
     ignore: list[str] | None = None,
     id: str | None = None,
     group: str | None = None,
+    inference: Literal["auto", "asymptotic", "bootstrap"] | None = None,
     overwrite: bool = False,
     no_validate: Hidden = False,
     options: EnvelopeOptions | None = None,
@@ -54,13 +55,15 @@ def envelope(
         Column that names the samples.
     group
         Column that marks replicates of one sample, which stay in one fold.
+    inference
+        Also write standard errors, 95% intervals and p-values, found by this method.
     overwrite
         Replace an earlier result.
     """
     from widefit.cli.fit import fit_envelope
 
     layout = Layout(responses=response, ignored=ignore or [], id=id, group=group)
-    fit_envelope(table, layout, options or EnvelopeOptions(), out, overwrite)
+    fit_envelope(table, layout, options or EnvelopeOptions(), out, overwrite, inference)
 
 
 @fit.command

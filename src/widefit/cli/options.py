@@ -14,13 +14,16 @@ class ModelOptions:
     link: str | None = None
     "Link function, if not the family's usual one."
     criterion: str | None = None
-    "How candidate models are compared, such as bic or aic."
+    "How candidate models are compared, such as cv, bic or aic."
     cv: int | None = None
     "Number of cross-validation folds."
     n_jobs: int | None = None
     "Number of workers."
     random_state: int | None = None
     "Seed for folds and starting values."
+
+    verbose: bool | None = None
+    "Show a progress bar."
 
     def given(self) -> dict[str, Any]:
         """The options that the user gave, under the estimator's names."""
@@ -29,12 +32,16 @@ class ModelOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class EnvelopeOptions(ModelOptions):
+    model: Literal["envelope", "simpls", "sparse-pls"] | None = None
+    "The envelope, which is the default, or one of its two baselines."
     n_components: int | Literal["auto"] | None = None
     "Dimension of the envelope."
-    family: Literal["gaussian"] | None = None
-    "Distribution of the response."
+    family: Literal["gaussian", "poisson", "binomial", "multinomial"] | None = None
+    "Distribution of the response; binomial and multinomial take classes, as numbers or text."
     covariance: str | None = None
-    "Estimator of the predictors' covariance: sample."
+    "Estimator of the predictors' covariance: auto, sample, ridge or spice."
+    exponent: float | Literal["auto"] | None = None
+    "Power of the penalty's adaptive weights."
     scale: bool | None = None
     "Give each predictor unit variance before fitting."
     support: list[str] | None = None

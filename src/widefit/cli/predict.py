@@ -9,10 +9,11 @@ import numpy as np
 from sklearn.base import is_classifier
 
 import widefit
-from widefit.cli.inputs import numeric_frame, read_scans
+from widefit.cli.inputs import read_scans
 from widefit.cli.layout import Layout
 from widefit.cli.messages import abridged, say, shown_warnings
 from widefit.core.types import Array
+from widefit.envelope.inputs import is_numbering, match_columns
 from widefit.io.staging import staged
 from widefit.io.tables import Table, read_table, write_table
 
@@ -27,7 +28,10 @@ def predict_table(model_path: Path, path: Path, given: Layout, out: Path, overwr
     with staged(out.parent, [out.name], overwrite) as draft, shown_warnings():
         X = _scans(table, layout, model) if hasattr(model, "covariate_coef_") else _predictors(table, layout, model)
         ids = [(name, table.text([name])[:, 0]) for name in layout.identifiers() if name in table.columns]
-        write_table(draft / out.name, [*ids, *_predictions(model, X, layout.responses)])
+        distances = model.distances(X) if hasattr(model, "distances") else {}
+        write_table(draft / out.name, [*ids, *_predictions(model, X, layout.responses), *distances.items()])
+    if "outside" in distances:
+        say("Outside", f"{distances['outside'].sum()} of {len(table)} rows lie outside the calibration")
     say("Wrote", f"{len(table)} rows of predictions to {out}")
 
 
@@ -41,8 +45,10 @@ def _scans(table: Table, layout: Layout, model: Any) -> Any:
 
 
 def _predictors(table: Table, layout: Layout, model: Any) -> Any:
-    if hasattr(model, "feature_names_in_"):
-        return numeric_frame(table, list(model.feature_names_in_))
+    if not is_numbering(fitted := getattr(model, "feature_names_in_", [])):
+        offered = list(table.columns)
+        places = match_columns(fitted, offered)
+        return table.numbers([offered[at] if at >= 0 else name for name, at in zip(fitted, places, strict=True)])
     names = layout.others(table.columns)
     if len(names) != model.n_features_in_:
         raise ValueError(

@@ -34,7 +34,7 @@ class SavedModel(BaseEstimator):
             "format": FORMAT_VERSION,
             "version": widefit.__version__,
             "class": type(self).__name__,
-            "params": _encode(self.get_params(deep=False), arrays),
+            "params": _encode(_plain_arguments(self), arrays),
             "fitted": _encode(fitted, arrays),
         }
         target = Path(path)
@@ -57,6 +57,18 @@ def load(path: str | os.PathLike[str]) -> Any:
         f"{path} is in model format {document['format']}, and this release reads up to {FORMAT_VERSION}. "
         "Upgrade widefit."
     )
+
+
+def _plain_arguments(model: SavedModel) -> dict[str, Any]:
+    """The model's arguments. Given folds and a random generator serve only `fit`, so their description is kept."""
+    arguments = model.get_params(deep=False)
+    for name in arguments.keys() & {"cv", "random_state"}:
+        value = arguments[name]
+        if isinstance(value, list | tuple):
+            arguments[name] = f"{type(value).__name__} of {len(value)}"
+        elif not (value is None or np.isscalar(value)):
+            arguments[name] = repr(value)
+    return arguments
 
 
 def _is_fitted_name(name: str) -> bool:

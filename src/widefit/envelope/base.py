@@ -1,17 +1,25 @@
 """What every linear model with components can do once it is fitted."""
 
 from dataclasses import asdict
+from functools import partial
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import TransformerMixin
+from sklearn.base import TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
+from widefit.core.checks import check_choice
+from widefit.core.folds import group_codes
+from widefit.core.inference import Inference, Uncertainty, bootstrap, check_level, percentiles
 from widefit.core.saving import SavedModel
 from widefit.core.types import Array
 from widefit.envelope import inputs
 from widefit.envelope.diagnostics import Calibration, importance
+
+# Means that differ by less than this share of the values' size are the same data, perhaps after single precision.
+SAME_MEAN = 1e-6
 
 
 class ComponentModel(TransformerMixin, SavedModel):
@@ -40,6 +48,84 @@ class ComponentModel(TransformerMixin, SavedModel):
         values = self._read(X)
         found = Calibration(**self.calibration_).distances(values, self._scores(values), self.x_mean_, self.x_scale_)
         return pd.DataFrame(found, index=X.index if isinstance(X, pd.DataFrame) else None)
+
+    def inference(
+        self, X: Any, y: Any, method: str = "auto", level: float = 0.95, groups: Any = None, n_boot: int = 200
+    ) -> Inference:
+        """Standard errors, intervals and p-values of `coef_`, given the training data and their `groups`.
+
+        "asymptotic" is for the paper's envelope estimator on independent rows. It takes the dimension as known. Its
+        intervals come from unpenalised fits, on the kept predictors for those and on all for the others, and are
+        widened where needed to hold `coef_`. A dropped predictor has a p-value of 1.
+
+        "bootstrap" repeats the whole fit, with its selection, on `n_boot` resamples of the rows or groups. Its
+        percentile intervals show how the estimate varies, and do not undo the shrinkage of a regularised fit.
+
+        "auto" is "asymptotic" where that holds. The result's `table` lists the kept predictors.
+        """
+        check_choice("method", method, ["auto", "asymptotic", "bootstrap"])
+        check_level(level)
+        values = self._read(X)
+        y, Y, classes = self._read_target(y, len(values))
+        codes = group_codes(groups, len(values))
+        self._check_training_data(values, Y, codes)
+        if method != "bootstrap":
+            replicates = codes.max() + 1 < len(codes)
+            obstacle = "rows of one group are not independent" if replicates else self._asymptotic_obstacle(values)
+            if obstacle is None:
+                return self._report(self._asymptotic(values, y, Y, level), "asymptotic", level, None)
+            if method == "asymptotic":
+                raise ValueError(f"method='asymptotic' does not hold here: {obstacle}. Use method='bootstrap'.")
+        refit = partial(_refit, self._replica(), values, y, codes)
+        settings = {"random_state": self.random_state, "n_jobs": self.n_jobs, "verbose": self.verbose}
+        draws = bootstrap(refit, codes, classes, n_boot, **settings)
+        return self._report(percentiles(draws, level), "bootstrap", level, draws.any(axis=1).mean(axis=0))
+
+    def _read_target(self, y: Any, rows: int) -> tuple[Array, Array, Array | None]:
+        """y as `fit` takes it, as numbers (n, r), and as class numbers (n,) if it has classes."""
+        y = inputs.read_responses(y, rows)
+        return y, y.reshape(rows, -1), None
+
+    def _training_mean(self) -> Array:
+        """The mean (r,) of the training responses, through which a least-squares fit passes."""
+        return np.atleast_1d(self.x_mean_ @ self.coef_.T + self.intercept_)
+
+    def _asymptotic_obstacle(self, X: Array) -> str | None:
+        """Why `_asymptotic` does not hold for this fit, or None if it does."""
+        return f"{type(self).__name__} has no such formula"
+
+    def _asymptotic(self, X: Array, y: Array, Y: Array, level: float) -> Uncertainty:
+        raise NotImplementedError
+
+    def _check_training_data(self, X: Array, Y: Array, groups: Array) -> None:
+        remedy = "Give inference the data on which the model was fitted."
+        if len(X) != self.n_samples_:
+            raise ValueError(f"X has {len(X)} rows, but the model was fitted on {self.n_samples_}. {remedy}")
+        for name, table, mean in (("X", X, self.x_mean_), ("y", Y, self._training_mean())):
+            size = np.maximum(table.max(axis=0), -table.min(axis=0))
+            if table.shape[1] != len(mean) or (np.abs(table.mean(axis=0) - mean) > SAME_MEAN * size).any():
+                raise ValueError(f"{name} does not have the means of the training data. {remedy}")
+        if groups.max() + 1 > getattr(self, "n_groups_", len(X)):
+            raise ValueError(f"The model was fitted on {self.n_groups_} groups of rows. Give inference those groups.")
+
+    def _replica(self) -> Any:
+        """An unfitted copy for arrays of other rows. A splitter's folds would part the copies of a row."""
+        replica = clone(self).set_params(n_jobs=None, verbose=False)
+        return replica if isinstance(self.cv, Integral) else replica.set_params(cv=type(self)().cv)
+
+    def _report(self, found: Uncertainty, method: str, level: float, frequency: Array | None) -> Inference:
+        """The record of arrays (r, p). With several responses or classes, the table has a row for each pair."""
+        names = getattr(self, "feature_names_in_", np.arange(self.n_features_in_))[self.support_]
+        columns = {"estimate": np.atleast_2d(self.coef_), **found._asdict()}
+        if frequency is not None:
+            columns["selection_frequency"] = np.broadcast_to(frequency, found.std_error.shape)
+        index = pd.Index(names, name="predictor")
+        if (r := len(found.std_error)) > 1:
+            index = pd.MultiIndex.from_product([getattr(self, "classes_", range(r)), names])
+            index.names = ["class" if hasattr(self, "classes_") else "response", "predictor"]
+        table = pd.DataFrame({name: column[:, self.support_].ravel() for name, column in columns.items()}, index=index)
+        shaped = {name: array.reshape(self.coef_.shape) for name, array in found._asdict().items()}
+        return Inference(**shaped, table=table, method=method, level=level, selection_frequency=frequency)
 
     def _store(
         self,
@@ -70,7 +156,8 @@ class ComponentModel(TransformerMixin, SavedModel):
 
     def _read(self, X: Any) -> Array:
         check_is_fitted(self)
-        return inputs.read_new_predictors(X, getattr(self, "feature_names_in_", None), self.n_features_in_)
+        names = getattr(self, "feature_names_in_", None)
+        return inputs.read_new_predictors(X, names, self.n_features_in_, type(self).__name__)
 
     def _linear_predictor(self, X: Any) -> Array:
         return self._read(X) @ self.coef_.T + self.intercept_
@@ -78,3 +165,9 @@ class ComponentModel(TransformerMixin, SavedModel):
     def _scores(self, X: Array) -> Array:
         weights = (self.components_ / self.x_scale_).T
         return X @ weights - self.x_mean_ @ weights
+
+
+def _refit(model: Any, X: Array, y: Array, groups: Array, rows: Array) -> tuple[Array, bool]:
+    """The coefficients (r, p) on a resample. Copies of a row share its group, and so its fold."""
+    fitted = clone(model).fit(X[rows], y[rows], groups=groups[rows])
+    return np.atleast_2d(fitted.coef_), getattr(fitted, "converged_", True)

@@ -1,46 +1,91 @@
 """Tables as the envelope estimators receive them, checked and turned into arrays."""
 
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from sklearn.utils.validation import column_or_1d
 
 from widefit.core.checks import check_choice, check_finite, check_length, listing
 from widefit.core.types import Array
 from widefit.envelope.moments import varies
 
+NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?")
+
 
 def column_names(X: Any) -> Array | None:
-    """The names of a DataFrame's columns, if they are all text."""
-    if not (isinstance(X, pd.DataFrame) and all(isinstance(name, str) for name in X.columns)):
+    """The labels of a DataFrame's columns, as text."""
+    if not isinstance(X, pd.DataFrame):
         return None
-    if X.columns.has_duplicates:
-        raise ValueError(f"X has several columns named {listing(X.columns[X.columns.duplicated()])}. Rename them.")
-    return X.columns.to_numpy(dtype=object)
+    names = _as_text(X.columns)
+    if len(set(names)) < len(names):
+        raise ValueError(f"X has several columns named {listing(names[pd.Index(names).duplicated()])}. Rename them.")
+    return names
+
+
+def match_columns(names: Iterable[str], offered: Sequence[str]) -> list[int]:
+    """The place of each name among `offered`, or -1. A name that is not there as it stands may be respelled.
+
+    Letter case, spaces and the way a number is written are then set aside, provided that one column alone fits, and
+    that no other name claims it.
+    """
+    names, exact = list(names), {name: at for at, name in enumerate(offered)}
+    if len(exact) < len(offered) and (twice := {n for at, n in enumerate(offered) if exact[n] != at} & set(names)):
+        raise ValueError(f"X has several columns named {listing(sorted(twice))}. Rename them.")
+    places = [exact.get(name, -1) for name in names]
+    if -1 not in places:
+        return places
+    free = defaultdict(list)
+    for at in set(range(len(offered))) - set(places):
+        free[_spelling(offered[at])].append(at)
+    wanted = {j: _spelling(name) for j, name in enumerate(names) if places[j] < 0}
+    claims = Counter(wanted.values())
+    for j, key in wanted.items():
+        if claims[key] == len(free[key]) == 1:
+            places[j] = free[key][0]
+    return places
+
+
+def is_numbering(names: Iterable[str]) -> bool:
+    """Whether these are the labels 0, 1, 2, ... of a DataFrame that was given none."""
+    return all(name == str(at) for at, name in enumerate(names))
 
 
 def read_predictors(X: Any) -> Array:
     """X as finite numbers (n, p)."""
     values = _numbers("X", X)
-    if values.ndim != 2 or not values.size:
+    if values.ndim != 2 or not len(values):
         raise ValueError(
             f"X has shape {values.shape}. Give a table with a row for each sample and a column for each predictor. "
             "Reshape your data with X.reshape(1, -1) if it is one sample, or X.reshape(-1, 1) if it is one predictor."
         )
+    if not values.size:
+        raise ValueError(f"X has 0 feature(s) (shape={values.shape}) while a minimum of 1 is required. Add columns.")
     check_finite("X", values)
     return values
 
 
-def read_new_predictors(X: Any, names: Array | None, width: int) -> Array:
+def read_new_predictors(X: Any, names: Array | None, width: int, model: str) -> Array:
     """The `width` columns on which a model was fitted: by name where both tables have names, else by position."""
-    if names is not None and isinstance(X, pd.DataFrame) and any(isinstance(name, str) for name in X.columns):
-        if missing := [name for name in names if name not in X.columns]:
-            raise ValueError(f"X lacks the columns {listing(missing)}, on which the model was fitted. Add them.")
-        X = X[list(names)]
+    if names is not None and isinstance(X, pd.DataFrame):
+        offered = _as_text(X.columns).tolist()
+        places = np.array(match_columns(names, offered))
+        if (places >= 0).all():
+            X = X if np.array_equal(places, np.arange(len(offered))) else X.iloc[:, places]
+        elif not (is_numbering(names) or is_numbering(offered)):
+            raise ValueError(
+                f"X lacks the columns {listing(names[places < 0])}, on which {model} was fitted. Add them."
+            )
     values = read_predictors(X)
     if values.shape[1] != width:
-        raise ValueError(f"X has {values.shape[1]} columns, but the model was fitted on {width}. Give the same ones.")
+        raise ValueError(
+            f"X has {values.shape[1]} features, but {model} is expecting {width} features as input. "
+            "Give the columns on which it was fitted."
+        )
     return values
 
 
@@ -55,8 +100,7 @@ def scaled(X: Array, scale: Any) -> tuple[Array, Array]:
 
 def read_responses(y: Any, rows: int) -> Array:
     """y as finite numbers, (n,) or (n, r)."""
-    if y is None:
-        raise ValueError("fit requires y to be passed, but the target y is None. Give a response for each row.")
+    _require(y)
     values = _numbers("y", y)
     if values.ndim not in (1, 2) or not values.size:
         raise ValueError(f"y has shape {values.shape}. Give a vector, or a table with a column for each response.")
@@ -65,23 +109,63 @@ def read_responses(y: Any, rows: int) -> Array:
     return values
 
 
+def read_labels(y: Any, rows: int) -> Array:
+    """y as class labels (n,), text or whole numbers, of at least two classes."""
+    _require(y)
+    labels = column_or_1d(y, warn=True)
+    check_length("y", len(labels), rows)
+    if (missing := pd.isna(labels)).any():
+        raise ValueError(f"y is missing (NaN) in row {missing.argmax()}, counting from 0. Remove rows with no label.")
+    if labels.dtype == object and not all(isinstance(label, str) for label in labels):
+        if any(isinstance(label, str) for label in labels):
+            raise ValueError(f"y mixes text and numbers: {listing(pd.unique(labels))}. Use one kind of label.")
+        labels = np.array(labels.tolist())
+    classes = np.unique(labels)
+    if classes.dtype.kind == "f" and not (np.isfinite(classes) & (classes == classes.round())).all():
+        raise ValueError(
+            f"Unknown label type: y holds the continuous values {listing(classes)}. "
+            "Label the classes with text or whole numbers, or use a regressor."
+        )
+    if len(classes) < 2:
+        raise ValueError(f"y holds only one class, {classes[0]}. Give rows of at least two classes.")
+    return labels
+
+
 def read_support(support: Any, names: Array | None, width: int) -> Array:
     """A mask (p,) from a mask, column numbers or column names."""
     given = np.asarray(support)
     if given.dtype == bool and given.shape == (width,) and given.any():
         return given
     if given.dtype != bool and given.ndim == 1 and given.size:
-        known = np.arange(width) if given.dtype.kind in "iu" or names is None else names
-        if unknown := set(given.tolist()) - set(known.tolist()):
+        if given.dtype.kind in "iu":
+            places = given
+        else:
+            places = np.array(match_columns(_as_text(given), [] if names is None else names.tolist()))
+        if (unknown := (places < 0) | (places >= width)).any():
             raise ValueError(
-                f"support holds {listing(sorted(unknown, key=str))}, which X does not have. "
-                f"Use column numbers from 0 to {width - 1}, or the names of a DataFrame's columns."
+                f"support holds {listing(given[unknown])}, which X does not have. "
+                f"Use column numbers from 0 to {width - 1}, or the names of a DataFrame's columns, as text."
             )
-        return np.isin(known, given)
+        return np.isin(np.arange(width), places)
     raise ValueError(
         f"support=[{listing(given.ravel())}] is not possible. "
         f"Mark at least one predictor, by a list of column numbers or names, or by {width} booleans."
     )
+
+
+def _as_text(labels: Any) -> Array:
+    return np.array([str(label) for label in labels.tolist()], dtype=object)
+
+
+def _spelling(name: str) -> str:
+    key = "".join(name.split()).casefold()
+    # Twelve digits forgive the rounding error in a computed wavelength axis.
+    return f"{float(key):.12g}" if NUMBER.fullmatch(key) else key
+
+
+def _require(y: Any) -> None:
+    if y is None:
+        raise ValueError("fit requires y to be passed, but the target y is None. Give a response for each row.")
 
 
 def _numbers(name: str, table: Any) -> Array:
@@ -89,11 +173,14 @@ def _numbers(name: str, table: Any) -> Array:
         raise TypeError(f"{name} is a sparse matrix, which centring would fill. Give {name}.toarray().")
     try:
         values = table.to_numpy(na_value=np.nan) if _has_gaps(table) else np.asarray(table)
-        if values.dtype.kind in "cmM":
+        if values.dtype.kind == "c":
+            raise ValueError("Complex data not supported")
+        if values.dtype.kind in "mM":
             raise ValueError(f"its type is {values.dtype}")
         return values.astype(float, copy=False)
     except (ValueError, TypeError) as error:
-        raise ValueError(f"{name} must hold only real numbers ({error}). Remove or encode the others.") from error
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"{name} must hold only real numbers ({error}). Remove or encode the others.") from error
 
 
 def _has_gaps(table: Any) -> bool:

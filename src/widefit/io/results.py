@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from widefit.io.tables import write_table
 
@@ -13,8 +14,9 @@ MODEL = "model.npz"
 COEFFICIENTS = "coefficients.csv"
 NIFTI_MAP = "coefficients.nii.gz"
 ARRAY_MAP = "coefficients.npy"
+INFERENCE = "inference.csv"
 SUMMARY = "summary.json"
-RESULT_FILES = (COEFFICIENTS, NIFTI_MAP, ARRAY_MAP, SUMMARY, MODEL)
+RESULT_FILES = (COEFFICIENTS, NIFTI_MAP, ARRAY_MAP, INFERENCE, SUMMARY, MODEL)
 
 
 def write_results(folder: Path, model: Any, terms: Sequence[str], responses: Sequence[str], summary: Any) -> None:
@@ -26,8 +28,17 @@ def write_results(folder: Path, model: Any, terms: Sequence[str], responses: Seq
     has_map = hasattr(model, "covariate_coef_")
     slopes = np.atleast_2d(model.covariate_coef_ if has_map else model.coef_)
     values = np.column_stack([np.atleast_1d(model.intercept_), slopes])
-    write_table(folder / COEFFICIENTS, [("term", ["(intercept)", *terms]), *zip(responses, values, strict=True)])
+    headers = responses if len(values) == len(responses) else [f"{responses[0]}_{label}" for label in model.classes_]
+    write_table(folder / COEFFICIENTS, [("term", ["(intercept)", *terms]), *zip(headers, values, strict=True)])
     if (image := getattr(model, "coef_img_", None)) is not None:
         image.to_filename(folder / NIFTI_MAP)
     elif has_map:
         np.save(folder / ARRAY_MAP, model.coef_)
+
+
+def write_inference(folder: Path, table: pd.DataFrame, responses: Sequence[str]) -> None:
+    """Write the table of `model.inference`, with the responses' names in place of their numbers."""
+    flat = table.reset_index()
+    if "response" in flat:
+        flat["response"] = [responses[number] for number in flat["response"]]
+    write_table(folder / INFERENCE, list(flat.items()))

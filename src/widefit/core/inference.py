@@ -1,0 +1,116 @@
+"""The result of `inference`, and a bootstrap over groups of rows that serves any model."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from joblib import Parallel, delayed, parallel_config
+from sklearn.exceptions import ConvergenceWarning
+from threadpoolctl import threadpool_limits
+
+from widefit.core.checks import check_number
+from widefit.core.types import Array
+
+
+class Uncertainty(NamedTuple):
+    """Four arrays shaped like the estimate. The p-value is two-sided, for a true value of zero."""
+
+    std_error: Array
+    ci_low: Array
+    ci_high: Array
+    p_value: Array
+
+
+@dataclass(frozen=True)
+class Inference:
+    """Standard errors, confidence limits and p-values, each shaped like `coef_`, and a `table` of the main terms.
+
+    `method` is the one that was used. After a bootstrap, `selection_frequency` is the share of the refits that kept
+    each predictor.
+    """
+
+    std_error: Array
+    ci_low: Array
+    ci_high: Array
+    p_value: Array
+    table: pd.DataFrame
+    method: str
+    level: float
+    selection_frequency: Array | None = None
+
+
+def check_level(level: Any) -> None:
+    """Refuse a confidence level that is not strictly between 0 and 1."""
+    check_number("level", level, 0, 1)
+    if level in (0, 1):
+        raise ValueError(f"level={level!r} is not possible. Use a number between 0 and 1, such as 0.95.")
+
+
+def percentiles(draws: Array, level: float) -> Uncertainty:
+    """Percentile intervals from bootstrap estimates (n_boot, ...). No p-value is below 2 / (n_boot + 1)."""
+    low, high = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=0, method="weibull")
+    beyond = np.minimum((draws <= 0).sum(axis=0), (draws >= 0).sum(axis=0))
+    return Uncertainty(draws.std(axis=0, ddof=1), low, high, np.minimum(1.0, 2 * (beyond + 1) / (len(draws) + 1)))
+
+
+def bootstrap(
+    refit: Callable[[Array], tuple[Array, bool]],
+    groups: Array,
+    classes: Array | None,
+    n_boot: int,
+    *,
+    random_state: Any,
+    n_jobs: int | None,
+    verbose: bool,
+) -> Array:
+    """The estimates (n_boot, ...) from resamples of whole groups, which are the same for any `n_jobs`.
+
+    `groups` and `classes` (n,) are numbered from 0. `refit` takes the row numbers of one resample, drawn group after
+    group, and returns its estimate and whether it converged.
+    """
+    check_number("n_boot", n_boot, 2, whole=True)
+    rng = np.random.default_rng(random_state)
+    members = np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
+    if len(members) < 2:
+        raise ValueError("groups holds 1 group, which leaves nothing to resample. Give at least two.")
+    strata = _strata(groups, classes)
+
+    def resample() -> Array:
+        return np.concatenate([members[group] for stratum in strata for group in rng.choice(stratum, len(stratum))])
+
+    with threadpool_limits(1), parallel_config("loky", inner_max_num_threads=1):
+        results = Parallel(n_jobs, return_as="generator")(delayed(_quietly)(refit, resample()) for _ in range(n_boot))
+        if verbose:
+            from rich.console import Console
+            from rich.progress import track
+
+            results = track(results, "Bootstrap", total=n_boot, console=Console(stderr=True))
+        estimates, converged = zip(*results, strict=True)
+    if not all(converged):
+        warnings.warn(
+            f"{converged.count(False)} of {n_boot} bootstrap fits did not converge, so the intervals are approximate.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
+    return np.array(estimates)
+
+
+def _strata(groups: Array, classes: Array | None) -> list[Array]:
+    """The groups, sorted by which classes they hold. Each sort keeps its count, so no class can vanish."""
+    holds = np.zeros((groups.max() + 1, 1 if classes is None else classes.max() + 1), bool)
+    holds[groups, 0 if classes is None else classes] = True
+    sort = np.unique(holds, axis=0, return_inverse=True)[1].ravel()
+    return [np.flatnonzero(sort == k) for k in range(sort.max() + 1)]
+
+
+def _quietly(refit: Callable[[Array], tuple[Array, bool]], rows: Array) -> tuple[Array, bool]:
+    """One refit. Its advice is meant for a user's own fit, and failures to converge are counted instead."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)
+        try:
+            return refit(rows)
+        except ValueError as error:
+            raise ValueError(f"A bootstrap resample, in which some rows repeat, cannot be fitted. {error}") from error

@@ -1,0 +1,142 @@
+"""Asymptotic standard errors of an unpenalised envelope: Proposition 1 and Theorem 6(c) of Zhu and Su's supplement.
+
+`gamma` (q, d) spans the envelope among the q active columns, and `gamma0` (q, m) the rest of them. Both are turned so
+that their scores are uncorrelated, with variances `omega` (d,) and `omega0` (m,). The coefficients are `gamma @ eta`.
+An estimate errs by `gamma @ (error of eta) + gamma0 @ K @ eta`, where the tilt K (m, d) has the information T.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg, special
+
+from widefit.core.families import family_and_link
+from widefit.core.inference import Uncertainty
+from widefit.core.types import Array
+from widefit.envelope.moments import varies
+
+# Standardised columns are collinear if a combination is this short: the inverse of S_X then has no digit left.
+COLLINEAR = 1e-8
+# Added to ratios of variances, so that tied eigenvalues and responses without noise leave T invertible.
+JITTER = 1e-10
+
+
+@dataclass(frozen=True)
+class Axes:
+    """The two bases and their variances. `inverse0` (m, m) is the active block of the inverse of Omega0.
+
+    It is None when every column is active, and so the inverse of `omega0`.
+    """
+
+    gamma: Array
+    omega: Array
+    gamma0: Array
+    omega0: Array
+    inverse0: Array | None
+
+    @classmethod
+    def from_data(cls, active: Array, inactive: Array, basis: Array) -> "Axes":
+        """From the centred columns, (n, q) and (n, p - q), and an orthonormal basis (d, q)."""
+        gamma, omega = _principal(active, basis.T)
+        gamma0, omega0 = _principal(active, linalg.null_space(basis))
+        if not (inactive.size and omega0.size):
+            return cls(gamma, omega, gamma0, omega0, None)
+        m = len(omega0)
+        root = np.linalg.inv(np.linalg.qr(np.hstack([inactive, active @ gamma0]), mode="r")[-m:, -m:])
+        return cls(gamma, omega, gamma0, omega0, len(active) * root @ root.T)
+
+    def tilt_information(self) -> Array:
+        """What X alone says about K, (d m, d m): the part of T that does not hold eta."""
+        inverse0 = np.diag(1 / self.omega0) if self.inverse0 is None else self.inverse0
+        return linalg.block_diag(*(w * inverse0 + np.diag(self.omega0 / w - 2 + JITTER) for w in self.omega))
+
+
+def is_collinear(X: Array) -> bool:
+    """Whether the columns of X that vary have no inverse covariance."""
+    X = X[:, varies(X)]
+    spread = np.linalg.svd((X - X.mean(axis=0)) / X.std(axis=0), compute_uv=False)
+    return bool(spread.min() < COLLINEAR * spread.max())
+
+
+def standard_errors(
+    X: Array, Y: Array, coef: Array, intercept: Array, components: Array, family: str, link: str
+) -> Array:
+    """The standard errors (r, p) of `coef` (r, p), for X (n, p) and Y (n, r), one-hot for "multinomial".
+
+    The columns that are zero in `components` (d, p) are taken as known to be inactive, and get 0.
+    """
+    kept, predictor = components.any(axis=0), X @ coef.T + intercept
+    centred = X - X.mean(axis=0)
+    active = centred[:, kept]
+    axes = Axes.from_data(active, centred[:, ~kept & varies(X)], components[:, kept])
+    eta = (coef[:, kept] @ axes.gamma).T
+    variances = np.zeros(coef.shape)
+    if family == "gaussian":
+        variances[:, kept] = _linear_variances(axes, eta, Y, Y - predictor)
+    else:
+        variances[:, kept] = _glm_variances(axes, eta, active, _weights(predictor, family, link))
+    return np.sqrt(variances / len(X))
+
+
+def wald(centre: Array, std_error: Array, level: float, n: int, df: int | None) -> Uncertainty:
+    """Intervals round `centre`. A variance estimated with divisor n and `df` degrees of freedom gives Student's."""
+    spread = std_error if df is None else std_error * np.sqrt(n / df)
+    ratio = np.divide(np.abs(centre), spread, out=np.where(centre == 0, 0.0, np.inf), where=spread > 0)
+    freedom = np.inf if df is None else df
+    half = special.stdtrit(freedom, (1 + level) / 2) * spread
+    return Uncertainty(std_error, centre - half, centre + half, 2 * special.stdtr(freedom, -ratio))
+
+
+def _principal(X: Array, basis: Array) -> tuple[Array, Array]:
+    _, spread, rotation = np.linalg.svd(np.linalg.qr(X @ basis, mode="r"))
+    return basis @ rotation.T, spread**2 / len(X)
+
+
+def _linear_variances(axes: Axes, eta: Array, Y: Array, residuals: Array) -> Array:
+    """The diagonal (r, q) of V in Proposition 1."""
+    sigma = residuals.T @ residuals / len(Y)
+    within = np.outer(np.diag(sigma), axes.gamma**2 @ (1 / axes.omega))
+    signal = eta @ np.linalg.solve(sigma + np.diag(np.where(varies(Y), JITTER * Y.var(axis=0), 1.0)), eta.T)
+    if axes.inverse0 is not None:
+        return within + _tilt_variances(axes, eta, np.kron(signal, np.diag(axes.omega0)))
+    # With every column active, T falls into a block (d, d) for each column of gamma0.
+    ratio = axes.omega0[:, None] / axes.omega
+    blocks = axes.omega0[:, None, None] * signal + (ratio + 1 / ratio - 2 + JITTER)[:, None] * np.eye(len(eta))
+    return within + (eta * np.linalg.solve(blocks, eta[None])).sum(axis=1).T @ axes.gamma0.T**2
+
+
+def _glm_variances(axes: Axes, eta: Array, active: Array, weights: Array) -> Array:
+    """The diagonal (r, q) of V in Theorem 6(c), for the rows' information `weights` (n, r, r) on the linear predictor.
+
+    The first term is Gamma (Gamma' V^-1 Gamma)^-1 Gamma'. The pseudo-inverse suits classes whose effects sum to zero.
+    """
+    (n, r, _), d = weights.shape, len(eta)
+    whitening = axes.gamma / np.sqrt(axes.omega)
+    information = _information(np.column_stack([np.ones(n), active @ whitening]), weights)
+    covariance = np.linalg.pinv(information, JITTER, hermitian=True).reshape(r, d + 1, r, d + 1)[:, 1:, :, 1:]
+    within = np.einsum("ia,kakb,ib->ki", whitening, covariance, whitening)
+    # The intercept is estimated too, so the other scores count only as they depart from their weighted mean.
+    others, totals = active @ axes.gamma0, np.trace(weights, axis1=1, axis2=2)
+    signal = _information(others - totals @ others / totals.sum(), eta @ weights @ eta.T)
+    return within + _tilt_variances(axes, eta, signal)
+
+
+def _tilt_variances(axes: Axes, eta: Array, signal: Array) -> Array:
+    """The diagonal (r, q) of (eta' x Gamma0) T^-1 (eta x Gamma0'), given the response's part of T, (d m, d m)."""
+    d, m = len(eta), len(axes.omega0)
+    inverse = np.linalg.inv(signal + axes.tilt_information()).reshape(d, m, d, m)
+    return np.array([(axes.gamma0 @ np.einsum("a,aibj,b->ij", e, inverse, e) * axes.gamma0).sum(axis=1) for e in eta.T])
+
+
+def _information(design: Array, weights: Array) -> Array:
+    """The mean over rows of weights (n, k, k) x the outer product of design (n, m): (k m, k m)."""
+    pairs = range(weights.shape[1])
+    return np.block([[design.T * weights[:, a, b] @ design for b in pairs] for a in pairs]) / len(design)
+
+
+def _weights(predictor: Array, family: str, link: str) -> Array:
+    if family == "multinomial":
+        shares = special.softmax(predictor, axis=1)
+        return shares[:, :, None] * (np.eye(shares.shape[1]) - shares[:, None, :])
+    distribution, function = family_and_link(family, link)
+    return (function.slope(predictor) ** 2 / distribution.variance(function.mean(predictor)))[:, :, None]
