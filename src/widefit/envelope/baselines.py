@@ -61,7 +61,7 @@ class _Baseline(MultiOutputMixin, RegressorMixin, ComponentModel):
         X = inputs.read_predictors(X)
         y = inputs.read_responses(y, len(X))
         Y = y.reshape(len(X), -1)
-        group_codes(groups, len(X))
+        n_groups = int(group_codes(groups, len(X)).max()) + 1
         check_number("n_components", self.n_components, 0, X.shape[1], whole=True, auto=True)
         scaled, x_scale = inputs.scaled(X, self.scale)
         if is_auto(self.n_components) or len(settings) > 1:
@@ -80,7 +80,7 @@ class _Baseline(MultiOutputMixin, RegressorMixin, ComponentModel):
             for i, d in enumerate(sizes)
             for j, setting in enumerate(settings)
         )
-        self.converged_, self.n_iter_ = fit.converged, fit.n_iter
+        self.n_groups_, self.converged_, self.n_iter_ = n_groups, fit.converged, fit.n_iter
         if not fit.converged:
             warnings.warn(
                 f"A sparse direction did not converge in {pls.MAX_ITER} iterations, so the support is approximate. "

@@ -17,7 +17,7 @@ TOLERANCE = 1e-6
 MAX_SWEEPS = 200
 # Each column's lasso is solved to this share of the last sweep's largest move: more would be undone by the next.
 INNER_SHARE = 0.01
-MAX_PASSES = 1000
+MAX_PASSES = 2000
 
 
 class Estimate(NamedTuple):
@@ -97,7 +97,7 @@ def _passes(
         residual[a] = target[active[a]] - fitted[active[a]]
         for b in range(size):
             block[a, b] = W[active[a], active[b]]
-    for _ in range(MAX_PASSES):
+    for count in range(1, MAX_PASSES + 1):
         moved = 0.0
         for a in range(size):
             free = coef[active[a]] + residual[a]
@@ -110,4 +110,32 @@ def _passes(
                     residual[b] -= step * block[a, b]
         if moved <= tolerance:
             return True
+        # Passes crawl on collinear columns. Once they have cost as much as a Newton step, take one.
+        if count % (4 + size // 3) == 0:
+            _newton(block, active, penalty, coef, residual)
     return False
+
+
+@kernel
+def _newton(block: Array, active: Array, penalty: float, coef: Array, residual: Array) -> None:
+    """Move the non-zero entries to their minimum at fixed signs, dropping each that reaches zero on the way."""
+    while True:
+        free = np.flatnonzero(coef[active])
+        size = len(free)
+        hessian, slope = np.empty((size, size)), np.empty(size)
+        for a in range(size):
+            slope[a] = residual[free[a]] - penalty * np.sign(coef[active[free[a]]])
+            for b in range(size):
+                hessian[a, b] = block[free[a], free[b]]
+        step, length, dropped = np.linalg.solve(hessian, slope), 1.0, -1
+        for a in range(size):
+            old = coef[active[free[a]]]
+            if old * (old + length * step[a]) < 0:
+                length, dropped = -old / step[a], a
+        for a in range(size):
+            coef[active[free[a]]] += length * step[a]
+            for b in range(len(active)):
+                residual[b] -= length * step[a] * block[free[a], b]
+        if dropped < 0:
+            return
+        coef[active[free[dropped]]] = 0.0
