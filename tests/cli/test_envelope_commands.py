@@ -58,7 +58,8 @@ def test_several_responses_and_one_new_row_without_its_id(run, samples):
 
 def test_options_reach_the_estimator(run, samples):
     run(
-        f"{FIT} --scale --support c --support a --criterion bic --cv 3 --random-state 7 --n-jobs 1 --group sample --exponent 1 --covariance sample"
+        f"{FIT} --scale --support c --support a --criterion bic --cv 3 --random-state 7 "
+        "--n-jobs 1 --group sample --exponent 1 --covariance sample"
     )
     expected = {
         "exponent": 1,
@@ -74,7 +75,9 @@ def test_options_reach_the_estimator(run, samples):
 
 
 @pytest.mark.parametrize(
-    ("options", "model"), [("simpls", SIMPLS(2)), ("sparse-pls", SparsePLS(2))], ids=["simpls", "sparse-pls"]
+    ("options", "model"),
+    [("simpls", SIMPLS(2)), ("sparse-pls --eta 0.5", SparsePLS(2, 0.5))],
+    ids=["simpls", "sparse-pls"],
 )
 def test_baselines(run, samples, options, model):
     run(FIT.replace("--alpha 0", f"--model {options}"))

@@ -21,7 +21,7 @@ from widefit.io.tables import Table, read_table
 
 # The fitted attributes that the summary reports, where the model has them.
 FINDINGS = (
-    *("route", "n_components", "covariance", "ridge", "exponent", "separated"),
+    *("route", "n_components", "covariance", "ridge", "exponent", "eta", "separated"),
     *("rank", "penalty", "alpha", "classes", "correlation_params", "scale", "converged", "n_iter"),
 )
 MODELS = {"envelope": "EnvelopePLSRegressor", "simpls": "SIMPLS", "sparse-pls": "SparsePLS"}
@@ -58,7 +58,7 @@ def _table_model(options: EnvelopeOptions) -> Any:
         model = widefit.EnvelopePLSClassifier()
         del settings["family"]
     if unknown := [f"--{key.replace('_', '-')}" for key in settings if key not in model.get_params()]:
-        raise ValueError(f"--model {name} does not take {listing(unknown)}. Leave that out, or use --model envelope.")
+        raise ValueError(f"--model {name} does not take {listing(unknown)}. Leave that out, or choose another model.")
     return model.set_params(**settings)
 
 

@@ -42,6 +42,8 @@ class EnvelopeOptions(ModelOptions):
     "Estimator of the predictors' covariance: auto, sample, ridge or spice."
     exponent: float | Literal["auto"] | None = None
     "Power of the penalty's adaptive weights."
+    eta: float | Literal["auto"] | None = None
+    "Threshold of sparse-pls, from 0 to below 1."
     scale: bool | None = None
     "Give each predictor unit variance before fitting."
     support: list[str] | None = None

@@ -149,7 +149,7 @@ class ComponentModel(TransformerMixin, SavedModel):
         self.coef_ = (coef[0] if flat else coef) / x_scale
         self.intercept_ = float(intercept[0]) if flat else intercept
         self.components_, self.n_components_ = components, len(components)
-        self.support_ = components.any(axis=0)
+        self.support_ = np.asarray(components.any(axis=0))
         scores = self._scores(X)
         self.importance_ = importance(scores, components, coef)
         self.calibration_ = asdict(Calibration.from_data(X, scores, self.x_mean_, x_scale))

@@ -42,7 +42,7 @@ class Axes:
         if not (inactive.size and omega0.size):
             return cls(gamma, omega, gamma0, omega0, None)
         m = len(omega0)
-        root = np.linalg.inv(np.linalg.qr(np.hstack([inactive, active @ gamma0]), mode="r")[-m:, -m:])
+        root = np.linalg.inv(np.asarray(np.linalg.qr(np.hstack([inactive, active @ gamma0]), mode="r"))[-m:, -m:])
         return cls(gamma, omega, gamma0, omega0, len(active) * root @ root.T)
 
     def tilt_information(self) -> Array:
