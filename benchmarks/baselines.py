@@ -1,4 +1,7 @@
-"""SIMPLS beside the faster of ikpls's two algorithms, and the tuned baselines beside a grid search."""
+"""SIMPLS beside the faster of ikpls's two algorithms, and the tuned baselines beside a grid search.
+
+Also E-SPLS with SPICE on the designs of the supplement's Table 3.
+"""
 
 from functools import partial
 
@@ -10,9 +13,37 @@ from timing import peak_mb, timed
 
 from widefit import SIMPLS, SparsePLS
 from widefit.datasets import make_envelope
+from widefit.envelope import linear, spice
 
 # Rows, predictors, responses and components.
 SHAPES = {"narrow": (20_000, 100, 1, 10), "tall": (5000, 1000, 5, 10), "wide": (200, 20_000, 1, 10)}
+# Rows, predictors, responses, seeds, and what the paper found.
+SPICE_DESIGNS = [
+    (40, 60, 5, 40, " (paper: 89.5%)"),
+    (40, 60, 20, 40, " (paper: 77.5%)"),
+    (40, 60, 100, 40, " (paper: 31.5%, error 0.297)"),
+    (100, 500, 5, 3, ""),
+]
+
+
+def fit_spice(data):
+    return linear.fit_sparse(spice.spice_moments(data.data, data.target), 2, None, "bic")
+
+
+def spice_row(n, p, r, seeds, paper):
+    results = []
+    for seed in range(seeds):
+        data = make_envelope(n, p, r, 2, noise=1, random_state=seed)
+        seconds, fit = timed(partial(fit_spice, data), repeats=1)
+        exact = (fit.components.any(axis=0) == data.components.any(axis=0)).all()
+        results.append((seconds, exact, np.linalg.norm(fit.coef - data.coef) / np.linalg.norm(data.coef)))
+    times, exact, errors = np.transpose(results)
+    return {
+        "job": f"E-SPLS with SPICE: n={n}, p={p}, r={r}, d=2",
+        "seconds": np.median(times),
+        "accuracy": f"exact support {exact.mean():.1%}, relative error {errors.mean():.3f} over {seeds} seeds{paper}",
+        "peak_mb": peak_mb(partial(fit_spice, data)),
+    }
 
 
 def row(job, model, peer_name, peers, data):
@@ -41,6 +72,8 @@ def rows():
     for model in (SIMPLS(), SparsePLS()):
         job = f"{type(model).__name__} tuned: n=1000, p=200, r=5"
         yield row(job, model, "GridSearchCV(PLSRegression), 1 to 10 components", [search], data)
+    for design in SPICE_DESIGNS:
+        yield spice_row(*design)
 
 
 if __name__ == "__main__":

@@ -15,8 +15,8 @@ from widefit.envelope.objective import LARGEST_FIT, Objective
 
 # SPICE holds several q by q matrices, and its time grows with the cube of q.
 MOST_COLUMNS = 2000
-# The penalty is this times sqrt(log(q) / n), the rate at which SPICE is consistent. In simulations of design D.3, larger
-# ones hid the envelope's small variances in S_X|Y, and smaller ones cost far more time for a small gain.
+# The penalty is this times sqrt(log(q) / n), the rate at which SPICE is consistent. In simulations of design D.3,
+# larger ones hid the envelope's small variances in S_X|Y, and smaller ones cost far more time for a small gain.
 RATE = 1 / 3
 # The lasso keeps at most this many responses for each row, which leaves most degrees of freedom to the residuals.
 RESPONSES_PER_ROW = 0.25
@@ -33,6 +33,8 @@ class SpiceMoments(Moments):
     @cached_property
     def objective(self) -> Objective:
         """The objective on all q columns. Its starts come from the directions in which S_X|Y is least beside S_X."""
+        if not len(self.values):
+            return super().objective
         root = np.sqrt(self.values)[:, None]
         whitening, r = self.axes / root, len(self.signal)
         unexplained, directions = np.linalg.eigh(whitening @ self.conditional @ whitening.T)
