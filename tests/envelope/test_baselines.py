@@ -175,6 +175,12 @@ def test_errors_state_limits(model, message):
         model.fit(data.data, data.target)
 
 
+def test_progress_goes_to_standard_error(capsys):
+    data = make_envelope(20, 6)
+    SIMPLS(verbose=True).fit(data.data, data.target)
+    assert "Cross-validation" in capsys.readouterr().err
+
+
 def test_an_unfinished_direction_is_reported(monkeypatch):
     monkeypatch.setattr(pls, "MAX_ITER", 1)
     data = make_envelope(30, 8, 3)

@@ -104,8 +104,13 @@ class _Baseline(MultiOutputMixin, RegressorMixin, ComponentModel):
 
     def _errors(self, X: Array, Y: Array, folds: list[Fold], settings: list[Setting], d: int) -> Array:
         jobs = (delayed(_fold_errors)(X, Y, fold, self.scale, settings, d) for fold in folds)
-        squares = Parallel(self.n_jobs, prefer="threads", verbose=10 * bool(self.verbose))(jobs)
-        return np.sum(squares, axis=0) / (sum(len(test) for _, test in folds) * Y.shape[1])
+        squares = Parallel(self.n_jobs, prefer="threads", return_as="generator")(jobs)
+        if self.verbose:
+            from rich.console import Console
+            from rich.progress import track
+
+            squares = track(squares, "Cross-validation", total=len(folds), console=Console(stderr=True))
+        return np.sum(list(squares), axis=0) / (sum(len(test) for _, test in folds) * Y.shape[1])
 
 
 class SIMPLS(_Baseline):
