@@ -175,7 +175,9 @@ def test_errors_state_limits(model, message):
         model.fit(data.data, data.target)
 
 
-def test_progress_goes_to_standard_error(capsys):
+def test_progress_goes_to_standard_error(capsys, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
     data = make_envelope(20, 6)
     SIMPLS(verbose=True).fit(data.data, data.target)
     assert "Cross-validation" in capsys.readouterr().err

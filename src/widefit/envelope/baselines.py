@@ -7,12 +7,12 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 
 from widefit.core.checks import check_number, is_auto
 from widefit.core.folds import Fold, group_codes, make_folds
+from widefit.core.parallel import Workers
 from widefit.core.types import Array
 from widefit.envelope import inputs, pls
 from widefit.envelope.base import ComponentModel
@@ -103,14 +103,9 @@ class _Baseline(MultiOutputMixin, RegressorMixin, ComponentModel):
             d *= 2
 
     def _errors(self, X: Array, Y: Array, folds: list[Fold], settings: list[Setting], d: int) -> Array:
-        jobs = (delayed(_fold_errors)(X, Y, fold, self.scale, settings, d) for fold in folds)
-        squares = Parallel(self.n_jobs, prefer="threads", return_as="generator")(jobs)
-        if self.verbose:
-            from rich.console import Console
-            from rich.progress import track
-
-            squares = track(squares, "Cross-validation", total=len(folds), console=Console(stderr=True))
-        return np.sum(list(squares), axis=0) / (sum(len(test) for _, test in folds) * Y.shape[1])
+        work = partial(_fold_errors, X, Y, self.scale, settings, d)
+        squares = Workers(self.n_jobs, self.verbose).map(work, folds, "Cross-validation")
+        return np.sum(squares, axis=0) / (sum(len(test) for _, test in folds) * Y.shape[1])
 
 
 class SIMPLS(_Baseline):
@@ -174,7 +169,7 @@ class SparsePLS(_Baseline):
         return self
 
 
-def _fold_errors(X: Array, Y: Array, fold: Fold, scale: bool, settings: list[Setting], d: int) -> Array:
+def _fold_errors(X: Array, Y: Array, scale: bool, settings: list[Setting], d: int, fold: Fold) -> Array:
     """The sums of squared errors (d + 1, settings) in one fold, centred and scaled by its training rows alone."""
     train, test = fold
     known, x_scale = inputs.scaled(X[train], scale)
