@@ -1,6 +1,7 @@
-"""The linear predictor envelope from moments alone: dense, oracle and sparse (E-SPLS) fits, and their tuning.
+"""Dense, oracle and sparse envelopes of a linear or generalised linear model, tuned by an information criterion.
 
-`d=None` and `alpha=None` leave the choice to the criterion. Bases cover the q columns that vary; a `Fit` covers all p.
+None for `d`, `alpha` or `exponent` leaves the choice to the criterion. Bases cover the q columns that vary; a `Fit`
+covers all p.
 """
 
 from dataclasses import dataclass, replace
@@ -9,14 +10,26 @@ from typing import NamedTuple
 import numpy as np
 
 from widefit.core.types import Array
-from widefit.envelope import path, starts
+from widefit.envelope import path
 from widefit.envelope.criteria import Criterion
-from widefit.envelope.moments import Moments
+from widefit.envelope.glm import GLM
+from widefit.envelope.models import (
+    Model,
+    can_be_sparse,
+    dense_basis,
+    descend,
+    estimate,
+    largest_dimension,
+    moments_of,
+    search,
+)
 from widefit.envelope.objective import Objective
+from widefit.envelope.profile import Profile
 from widefit.envelope.starts import Envelope
 
 # The adaptive weights are the lengths of the dense fit's columns to minus this power.
 EXPONENT = 2.0
+EXPONENTS = (0.5, 1.0, 2.0, 4.0, 8.0)
 # The scan of dimensions ends after this many in a row have failed to improve the score.
 PATIENCE = 3
 # The share of the random starts that each dimension gets in the scan. The chosen one gets them all.
@@ -32,6 +45,7 @@ class Candidate(NamedTuple):
     n_kept: int
     objective: float
     score: float
+    exponent: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -39,7 +53,8 @@ class Fit:
     """`coef` (r, p), `intercept` (r,), orthonormal `components` (d, p), and f there, without the penalty.
 
     Predictor i is penalised by `alpha * weights[i]`. Weights are 0 at the pivots and in an unpenalised fit, and
-    infinite for the constant columns of a penalised one.
+    infinite for the constant columns of a penalised one. `separated` says that the likelihood has no maximum, so that
+    the coefficients were shrunk to keep them finite.
     """
 
     coef: Array
@@ -51,73 +66,84 @@ class Fit:
     n_iter: int
     converged: bool
     candidates: tuple[Candidate, ...]
+    exponent: float = EXPONENT
+    separated: bool = False
 
 
-def fit_dense(moments: Moments, d: int | None = None, criterion: str = "auto") -> Fit:
-    """The predictor envelope. A dimension above the rank of X is lowered to it, which gives least squares."""
+def fit_dense(model: Model, d: int | None = None, criterion: str = "auto") -> Fit:
+    """The predictor envelope. A dimension above the rank of X is lowered to it, which gives the full regression."""
     tried: list[Candidate] = []
-    return _finish(moments, _unpenalised(moments, None, d, _criterion(moments, criterion), tried), tried)
+    return finish(model, _unpenalised(model, None, d, _criterion(model, criterion), tried), tried)
 
 
-def fit_oracle(moments: Moments, support: Array, d: int | None = None, criterion: str = "auto") -> Fit:
+def fit_oracle(model: Model, support: Array, d: int | None = None, criterion: str = "auto") -> Fit:
     """The envelope among the predictors marked in `support` (p,), which still uses the others' covariance."""
     tried: list[Candidate] = []
-    found = _unpenalised(moments, support[moments.varying], d, _criterion(moments, criterion), tried)
-    return _finish(moments, found, tried)
+    found = _unpenalised(model, support[moments_of(model).varying], d, _criterion(model, criterion), tried)
+    return finish(model, found, tried)
 
 
 def fit_sparse(
-    moments: Moments,
+    model: Model,
     d: int | None = None,
     alpha: float | None = None,
     criterion: str = "auto",
-    exponent: float = EXPONENT,
+    exponent: float | None = EXPONENT,
 ) -> Fit:
-    """E-SPLS.
+    """E-SPLS, or E-SGPLS.
 
     The sparse fits' own scores reward any block of X that is independent of the rest, so they never choose d. It is
     chosen densely, then again by the oracle fits on the support found, which are free of the other columns' noise.
     """
-    judge = _criterion(moments, criterion)
+    judge = _criterion(model, criterion)
     tried: list[Candidate] = []
-    dense = _unpenalised(moments, None, d, judge, tried)
-    fit = _penalised(moments, dense, alpha, judge, exponent, tried)
+    dense = _unpenalised(model, None, d, judge, tried)
+    if d is not None and alpha is None and criterion == "auto":
+        dense = _without_noise(model, dense, judge)
+    fit = _penalised(model, dense, alpha, judge, exponent, tried)
     if d is None and fit.alpha > 0:
-        support = np.asarray(fit.components[:, moments.varying].any(axis=0))
-        again = len(_unpenalised(moments, support, None, judge, tried).basis)
+        support = np.asarray(fit.components[:, moments_of(model).varying].any(axis=0))
+        again = len(_unpenalised(model, support, None, judge, tried).basis)
         if again not in (0, len(dense.basis)):
-            dense = _unpenalised(moments, None, again, judge, tried)
-            fit = _penalised(moments, dense, alpha, judge, exponent, tried)
+            dense = _unpenalised(model, None, again, judge, tried)
+            fit = _penalised(model, dense, alpha, judge, exponent, tried)
     return replace(fit, candidates=tuple(tried))
 
 
-def _criterion(moments: Moments, name: str) -> Criterion:
+def dense_at(model: Model, d: int, smaller: Fit | None = None, effort: float = 1.0) -> Fit:
+    """One dense fit, with a start grown from a `smaller` one, and the share `effort` of the random starts."""
+    basis = None if smaller is None else smaller.components[:d, moments_of(model).varying]
+    return finish(model, dense_basis(model, d, basis, effort), [])
+
+
+def _criterion(model: Model, name: str) -> Criterion:
+    moments = moments_of(model)
     return Criterion(name, moments.n, moments.axes.shape[1], len(moments.signal))
 
 
 def _unpenalised(
-    moments: Moments, support: Array | None, d: int | None, judge: Criterion, tried: list[Candidate]
+    model: Model, support: Array | None, d: int | None, judge: Criterion, tried: list[Candidate]
 ) -> Envelope:
     """The dense fit, or the oracle fit on `support` (q,). Appends to `tried`."""
-    q = moments.axes.shape[1]
-    stage, columns = ("dense", np.arange(q)) if support is None else ("oracle", np.flatnonzero(support))
-    largest = min(len(columns), len(moments.values)) if judge.r else 0
+    stage, columns = ("dense", np.arange(judge.p)) if support is None else ("oracle", np.flatnonzero(support))
+    largest = min(len(columns), largest_dimension(model))
     if largest == 0:
-        tried.append(Candidate(stage, 0, 0.0, 0, 0.0, 0.0))
-        return Envelope(np.zeros((0, q)), 0.0)
-    objective = moments.objective if len(columns) == q else moments.full_objective.restricted(columns)
+        found = dense_basis(model, 0)
+        tried.append(Candidate(stage, 0, 0.0, 0, found.value, _dimension_score(found, judge)))
+        return found
+    objective = model.objective if len(columns) == judge.p else model.full_objective.restricted(columns)
     if d is None:
-        scanned = _scan(objective, largest, moments.objective.full_value, judge)
+        scanned = _scan(objective, largest, model.objective.full_value, judge)
         chosen = scanned[-1] if judge.name == "lrt" else min(scanned, key=lambda fit: _dimension_score(fit, judge))
         d = len(chosen.basis)
-        scanned[d] = found = starts.search(objective, d, chosen.basis)
+        scanned[d] = found = search(objective, d, chosen.basis)
     else:
-        found = starts.search(objective, min(d, largest))
+        found = search(objective, min(d, largest))
         scanned = [found]
     for fit in scanned:
         kept = len(columns) if len(fit.basis) else 0
         tried.append(Candidate(stage, len(fit.basis), 0.0, kept, fit.value, _dimension_score(fit, judge)))
-    basis = np.zeros((len(found.basis), q))
+    basis = np.zeros((len(found.basis), judge.p))
     basis[:, columns] = found.basis
     return replace(found, basis=basis)
 
@@ -126,60 +152,90 @@ def _dimension_score(fit: Envelope, judge: Criterion) -> float:
     return judge.dimension_score(fit.value, len(fit.basis))
 
 
-def _scan(objective: Objective, largest: int, floor: float, judge: Criterion) -> list[Envelope]:
+def _scan(objective: Objective | Profile, largest: int, floor: float, judge: Criterion) -> list[Envelope]:
     """Fits of dimension 0, 1, ..., until the test accepts one or no more are likely to win. No f is below `floor`."""
-    fits = [starts.search(objective, 0)]
+    fits = [search(objective, 0)]
     for d in range(1, largest + 1):
         scores = [_dimension_score(fit, judge) for fit in fits]
         beaten = judge.dimension_score(floor, d) >= min(scores) or d - np.argmin(scores) > PATIENCE
         if (beaten and judge.name != "lrt") or judge.accepts(fits[-1].value - objective.full_value, d - 1, largest):
             break
-        fits.append(starts.search(objective, d, fits[-1].basis, SCAN_EFFORT))
+        fits.append(search(objective, d, fits[-1].basis, SCAN_EFFORT))
     return fits
 
 
+def _without_noise(model: Model, dense: Envelope, judge: Criterion) -> Envelope:
+    """The dense fit from which to take pivots and weights, when d may be more than the responses need.
+
+    A spare dimension goes to whichever eigenvector fits the noise best, and would force its pivot into the support.
+    So if a smaller envelope suffices, take the local minimum at the d eigenvectors that lie closest to that one.
+    """
+    d, objective, largest = len(dense.basis), model.objective, largest_dimension(model)
+    if not judge.r < d < largest:
+        return dense
+    smaller = None
+    for size in range(judge.r, d):
+        smaller = search(objective, size, None if smaller is None else smaller.basis, SCAN_EFFORT)
+        # Each spare dimension is the best of many, so it is charged for the search as a kept predictor is.
+        if _dimension_score(smaller, judge) <= _dimension_score(dense, judge) + 2 * (d - size) * np.log(largest):
+            closeness = np.square(objective.axes @ np.linalg.qr(smaller.basis.T)[0]).sum(axis=1)
+            found = descend(objective, objective.axes[np.argsort(-closeness)[:d]])
+            return found if judge.n * (found.value - smaller.value) <= 1 else dense
+    return dense
+
+
 def _penalised(
-    moments: Moments, dense: Envelope, alpha: float | None, judge: Criterion, exponent: float, tried: list[Candidate]
+    model: Model, dense: Envelope, alpha: float | None, judge: Criterion, exponent: float | None, tried: list[Candidate]
 ) -> Fit:
-    """The sparse fit at the dimension of `dense`. Appends to `tried`."""
-    if alpha == 0 or len(dense.basis) in (0, len(moments.values)):
-        return _finish(moments, dense, tried)
-    objective, chart = moments.full_objective, path.Chart.around(dense.basis, exponent)
-    if alpha is None:
-        alpha, start = _choose_penalty(objective, chart, dense, judge, tried)
-        if alpha == 0:
-            return _finish(moments, dense, tried)
-        found = path.solve(objective, chart, alpha, start.basis)
-    else:
-        found = path.solve_afresh(objective, chart, alpha)
-        tried.append(_path_candidate(alpha, found, judge))
-    weights = np.full(len(moments.varying), np.inf)
-    weights[moments.varying] = chart.weights
-    return replace(_finish(moments, found, tried), alpha=alpha, weights=weights)
+    """The sparse fit at the dimension of `dense`: the best of the paths and of their far end. Appends to `tried`."""
+    if alpha == 0 or not can_be_sparse(model, dense):
+        return finish(model, dense, tried)
+
+    def scored(penalty: float, power: float, fit: Envelope) -> tuple[Candidate, Envelope]:
+        score = judge.support_score(fit.value, len(fit.basis), int(fit.basis.any(axis=0).sum()))
+        tried.append(path_candidate(penalty, power, fit, score))
+        return tried[-1], fit
+
+    objective, options = model.full_objective, [scored(0.0, 0.0, dense)] if alpha is None else []
+    for power in exponents(exponent):
+        chart = path.Chart.around(dense.basis, power)
+        if alpha is not None:
+            options.append(scored(alpha, power, path.solve_afresh(objective, chart, alpha)))
+            continue
+        for penalty, fit in path.path(objective, chart):
+            options.append(scored(penalty, power, fit))
+            # A support this large would lose even if it fitted as well as all the predictors do.
+            bound = judge.support_score(dense.value, len(fit.basis), tried[-1].n_kept)
+            if bound >= min(candidate.score for candidate, _ in options):
+                break
+    return finish_sparse(model, dense, *min(options, key=lambda option: option[0].score), tried)
 
 
-def _path_candidate(alpha: float, fit: Envelope, judge: Criterion) -> Candidate:
-    d, kept = len(fit.basis), int(fit.basis.any(axis=0).sum())
-    return Candidate("path", d, alpha, kept, fit.value, judge.support_score(fit.value, d, kept))
+def exponents(exponent: float | None) -> tuple[float, ...]:
+    """The exponents to try."""
+    return EXPONENTS if exponent is None else (exponent,)
 
 
-def _choose_penalty(
-    objective: Objective, chart: path.Chart, dense: Envelope, judge: Criterion, tried: list[Candidate]
-) -> tuple[float, Envelope]:
-    """The best of the path and of its far end, the dense fit."""
-    best, best_fit = _path_candidate(0.0, dense, judge), dense
-    tried.append(best)
-    for alpha, fit in path.path(objective, chart):
-        tried.append(candidate := _path_candidate(alpha, fit, judge))
-        if candidate.score < best.score:
-            best, best_fit = candidate, fit
-        # A support this large would lose even if it fitted as well as all the predictors do.
-        if judge.support_score(dense.value, candidate.n_components, candidate.n_kept) >= best.score:
-            break
-    return best.alpha, best_fit
+def path_candidate(alpha: float, exponent: float, fit: Envelope, score: float) -> Candidate:
+    """The record of a fit on a path."""
+    return Candidate("path", len(fit.basis), alpha, int(fit.basis.any(axis=0).sum()), fit.value, score, exponent)
 
 
-def _finish(moments: Moments, found: Envelope, tried: list[Candidate]) -> Fit:
-    coef, components = moments.regress(found.basis)
-    intercept, weights = moments.y_mean - coef @ moments.x_mean, np.zeros(len(moments.varying))
-    return Fit(coef, intercept, components, found.value, 0.0, weights, found.n_iter, found.converged, tuple(tried))
+def finish_sparse(model: Model, dense: Envelope, best: Candidate, start: Envelope, tried: list[Candidate]) -> Fit:
+    """The chosen candidate, solved closely from its fit on the path."""
+    if best.alpha == 0:
+        return finish(model, dense, tried)
+    chart, varying = path.Chart.around(dense.basis, best.exponent), moments_of(model).varying
+    found = path.solve(model.full_objective, chart, best.alpha, start.basis)
+    weights = np.full(len(varying), np.inf)
+    weights[varying] = chart.weights
+    return replace(finish(model, found, tried), alpha=best.alpha, weights=weights, exponent=best.exponent)
+
+
+def finish(model: Model, found: Envelope, tried: list[Candidate]) -> Fit:
+    """The regression on a basis, as an unpenalised fit."""
+    coef, intercept, components = estimate(model, found.basis)
+    fit = Fit(
+        coef, intercept, components, found.value, 0.0, np.zeros(coef.shape[1]), found.n_iter, found.converged, (*tried,)
+    )
+    return replace(fit, separated=isinstance(model, GLM) and model.separated)

@@ -7,8 +7,9 @@ import numpy as np
 from scipy import linalg
 
 from widefit.core.types import Array
-from widefit.envelope import sparse
+from widefit.envelope import scoring, sparse
 from widefit.envelope.objective import Objective
+from widefit.envelope.profile import Profile
 from widefit.envelope.starts import Envelope
 
 # The largest violation of the optimality conditions: loose along the path, tight for the fit that is returned.
@@ -39,17 +40,24 @@ class Chart:
         weights[pivots] = 0
         return cls(dense, weights)
 
+    @property
+    def pivots_alone(self) -> Array:
+        """The basis at which a path starts."""
+        return np.where(self.weights > 0, 0, self.dense)
+
     def penalty(self, basis: Array) -> float:
         """The weighted sum of the lengths of the columns of a basis in this chart."""
         return float(self.weights @ np.linalg.norm(basis, axis=0))
 
 
-def solve(objective: Objective, chart: Chart, alpha: float, start: Array, tolerance: float = TOLERANCE) -> Envelope:
+def solve(
+    objective: Objective | Profile, chart: Chart, alpha: float, start: Array, tolerance: float = TOLERANCE
+) -> Envelope:
     """The local minimum below `start` (d, p) at one penalty."""
     return _solve(objective, chart, alpha, start, tolerance)[0]
 
 
-def solve_afresh(objective: Objective, chart: Chart, alpha: float) -> Envelope:
+def solve_afresh(objective: Objective | Profile, chart: Chart, alpha: float) -> Envelope:
     """The lower of two local minima at one penalty: the one that the path leads to, and the one below the dense fit."""
     for penalty, fit in path(objective, chart):
         if penalty <= alpha or fit.basis.any(axis=0).all():
@@ -58,13 +66,13 @@ def solve_afresh(objective: Objective, chart: Chart, alpha: float) -> Envelope:
     return min(rivals, key=lambda rival: rival.value + alpha * chart.penalty(rival.basis))
 
 
-def path(objective: Objective, chart: Chart) -> Iterator[tuple[float, Envelope]]:
+def path(objective: Objective | Profile, chart: Chart) -> Iterator[tuple[float, Envelope]]:
     """Penalties and their fits, from the pivots alone towards the dense fit.
 
     While the support stands still, the penalty jumps to just above the value at which the next predictor enters. There
     the support's estimate has its least bias, so a criterion sees each support at its best.
     """
-    fit, entry = _solve(objective, chart, 1e100, np.where(chart.weights > 0, 0, chart.dense), PATH_TOLERANCE)
+    fit, entry = _solve(objective, chart, 1e100, chart.pivots_alone, PATH_TOLERANCE)
     alpha = first = 1.02 * entry
     yield alpha, fit
     while alpha > SMALLEST_PENALTY * first:
@@ -73,10 +81,15 @@ def path(objective: Objective, chart: Chart) -> Iterator[tuple[float, Envelope]]
         yield alpha, fit
 
 
-def _solve(objective: Objective, chart: Chart, alpha: float, start: Array, tolerance: float) -> tuple[Envelope, float]:
+def _solve(
+    objective: Objective | Profile, chart: Chart, alpha: float, start: Array, tolerance: float
+) -> tuple[Envelope, float]:
     """The fit, and the penalty below which a predictor that it leaves out would enter."""
-    basis, value, gradient, n_iter, converged = sparse.minimize(
-        objective.M, objective.N, np.ascontiguousarray(start), alpha * chart.weights, tolerance, MAX_ITER
+    task = np.ascontiguousarray(start), alpha * chart.weights, tolerance, MAX_ITER
+    basis, value, gradient, n_iter, converged = (
+        scoring.minimize(objective, *task)
+        if isinstance(objective, Profile)
+        else sparse.minimize(objective.M, objective.N, *task)
     )
     out = ~basis.any(axis=0)
     entry = np.max(np.linalg.norm(gradient[:, out], axis=0) / chart.weights[out], initial=0)

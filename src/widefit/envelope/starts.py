@@ -57,6 +57,11 @@ def search(objective: Objective, d: int, smaller: Array | None = None, effort: f
     return _in_predictors(objective, _descend(objective, best.basis, TOLERANCE))
 
 
+def grow(objective: Objective, basis: Array, d: int) -> Array:
+    """A start of d rows that holds `basis`, in the predictors' own coordinates."""
+    return _complete(objective, basis @ objective.axes.T, d) @ objective.axes
+
+
 def _value(envelope: Envelope) -> float:
     return envelope.value if np.isfinite(envelope.value) else np.inf
 
