@@ -1,0 +1,247 @@
+"""Which route to take: the one that the arguments name, or else the one that predicts held-out rows best.
+
+Cross-validation alone keeps too many columns, so a sparse fit chosen by its criterion wins unless it is clearly worse.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from widefit.core.folds import Fold, group_codes, make_folds
+from widefit.core.parallel import Workers
+from widefit.core.types import Array
+from widefit.envelope import linear, ridge, routes
+from widefit.envelope.glm import GLM
+from widefit.envelope.linear import Fit
+from widefit.envelope.models import Model, largest_dimension, moments_of
+from widefit.envelope.moments import varies
+from widefit.envelope.responses import Gaussian
+from widefit.envelope.ridge import Response, Setting
+from widefit.envelope.routes import Outcome, Request
+
+# One round of folds is erratic on small tables. Rounds are repeated until about this many rows were held out.
+HELD_OUT_ROWS = 600
+MOST_REPEATS = 3
+# Above this many cells, the lasso paths cost too much to repeat.
+MOST_REPEATED_CELLS = 3_000_000
+# Beyond this ratio of eigenvalues, as in spectra, many columns have no sparse reducing subspace to be found.
+COLLINEAR = 1e6
+FEW_COLUMNS = 30
+# A rival must lower the held-out loss by this share, and by this many standard errors, to be clearly better.
+CLEAR_GAIN = 0.05
+CLEAR_ERRORS = 1.0
+
+Route = Callable[[Array, Response], Outcome]
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The winning route's fit, its estimate of S_X with the kappa added, and a `table` of all that was tried."""
+
+    fit: Fit
+    route: str
+    covariance: str
+    ridge: float
+    table: pd.DataFrame
+
+
+def choose(X: Array, response: Response, request: Request) -> Choice:
+    """Fit X (n, p). Continuous responses are standardised meanwhile, so that each counts alike in held-out errors."""
+    n = len(X)
+    if request.d is not None and request.d >= max(n, 1) > 1:
+        raise ValueError(f"n_components={request.d} is more than {n} samples allow. Use at most {n - 1}, or 'auto'.")
+    spread = np.ones(response.Y.shape[1])
+    if isinstance(response, Gaussian):
+        spread = np.where(varies(response.Y), response.Y.std(axis=0), 1.0)
+        response = Gaussian(response.Y / spread)
+    repeats = 1 if X.size > MOST_REPEATED_CELLS else min(MOST_REPEATS, -(-HELD_OUT_ROWS // n))
+    folds = make_folds(request.cv, n, request.groups, request.classes, repeats, request.random_state)
+    contest = Contest(X, response, request, folds)
+    outcome = contest.winner()
+    fit = replace(outcome.fit, coef=outcome.fit.coef * spread[:, None], intercept=outcome.fit.intercept * spread)
+    return Choice(fit, outcome.route, outcome.covariance, outcome.ridge, contest.table(outcome))
+
+
+@dataclass
+class Contest:
+    """The routes on one data set and one list of folds. `rows` records each candidate tried."""
+
+    X: Array
+    response: Response
+    request: Request
+    folds: list[Fold]
+    rows: list[dict[str, Any]] = field(default_factory=list)
+
+    def winner(self) -> Outcome:
+        """The outcome that the arguments, or else the evidence, lead to."""
+        (n, p), request = self.X.shape, self.request
+        has_inverse = n > np.count_nonzero(varies(self.X)) + 1
+        if request.covariance == "sample" and not has_inverse:
+            raise ValueError(
+                f"covariance='sample' needs more than {p + 1} samples for {p} predictors, but X has {n}. "
+                "Use covariance='auto', 'ridge' or 'spice'."
+            )
+        names_the_paper = (
+            request.alpha is not None
+            or request.support is not None
+            or request.criterion in ("bic", "aic", "lrt")
+            or request.d == p
+        )
+        if request.d == 0 or not varies(self.response.Y).any() or not varies(self.X).any():
+            return self._noted(routes.stepwise(np.zeros((n, p)), self.response, Request(d=0)))
+        if request.covariance in ("sample", "spice") or (
+            request.covariance == "auto" and has_inverse and names_the_paper
+        ):
+            return self._noted(routes.paper(self.X, self.response, request, self.folds))
+        if request.support is not None:
+            narrow = replace(self, X=self.X[:, request.support], request=replace(request, support=None, alpha=0.0))
+            return routes.on_support(narrow._regularised(), request.support)
+        if request.covariance == "ridge" or request.alpha is not None:
+            return self._regularised()
+        return self._by_evidence()
+
+    def table(self, winner: Outcome) -> pd.DataFrame:
+        """A row for each candidate. The last is the model returned."""
+        final = self._row(winner, "final") | {"objective": winner.fit.objective}
+        columns = ["route", "stage", "n_components", "n_kept", "alpha", "exponent", "ridge", "objective", "score"]
+        rows = [*self.rows, final]
+        table = {name: [row.get(name, np.nan) for row in rows] for name in [*columns, "cv_loss"]}
+        return pd.DataFrame(table | {"chosen": np.arange(len(rows)) == len(self.rows)})
+
+    def _by_evidence(self) -> Outcome:
+        X, response, request = self.X, self.response, self.request
+        model = routes.paper_model(X, response, request) if len(X) >= 2 * X.shape[1] + 2 else None
+        if model is not None and _is_well_conditioned(model):
+            sparse = self._noted(routes.paper(X, response, request, self.folds, model))
+            if self._is_near_the_limit(sparse.fit, model):
+                return sparse
+            again = replace(request, d=len(sparse.fit.components))
+            if request.criterion == "cv":
+                again = replace(again, criterion="bic", alpha=sparse.fit.alpha, exponent=sparse.fit.exponent)
+            repeat: Route = partial(routes.paper, request=again, folds=[])
+        elif request.criterion == "cv" or (request.d or 0) > routes.STEPWISE_SHARE * len(X):
+            return self._regularised()
+        else:
+            sparse = self._noted(routes.stepwise(X, response, request))
+            repeat = partial(routes.stepwise, request=request)
+        losses = self._held_out(sparse, repeat)
+        if not self._clearly_better(self._ridge_losses[self._best_on_grid()], losses):
+            return sparse
+        rival, rival_losses = self._best_regularised()
+        return rival if self._clearly_better(rival_losses, losses) else sparse
+
+    def _is_near_the_limit(self, fit: Fit, model: Model) -> bool:
+        """Whether no route can be clearly better, since the fit's expected loss is near the full model's noise."""
+        n, kept = len(self.X), np.count_nonzero(fit.components.any(axis=0))
+        if isinstance(model, GLM):
+            if model.separated:
+                return False
+            least = model.objective.full.fit.loss
+        else:
+            least = self.response.Y.var(axis=0).sum() - (np.square(model.cross) / model.values).sum()
+        loss = self.response.deviance(self.X @ fit.coef.T + fit.intercept).mean()
+        return (1 - CLEAR_GAIN) * loss * (n + kept) / (n - 1 - kept) <= least * n / (n - 1 - largest_dimension(model))
+
+    def _regularised(self) -> Outcome:
+        return self._best_regularised()[0]
+
+    def _best_regularised(self) -> tuple[Outcome, Array]:
+        """The ridge or screened fit, and each row's held-out loss.
+
+        A given dimension may be too small to match ridge regression, so then the finalists are validated themselves.
+        """
+        losses, request = self._ridge_losses, self.request
+
+        def route(size: int, share: int) -> Route:
+            setting = Setting(self._grid.sizes[size], self._grid.shares[share])
+            return partial(
+                routes.regularised, request=request, setting=setting, held_out_loss=losses[size, share].mean()
+            )
+
+        best = self._best_on_grid()
+        if request.d is None:
+            return route(*best)(self.X, self.response), losses[best]
+        sizes = sorted({best[0], *range(len(losses) - 1, -1, -3)})
+        finalists = []
+        for size in sizes:
+            finalist = route(size, int(losses[size].mean(axis=-1).argmin()))
+            outcome = finalist(self.X, self.response)
+            finalists.append((outcome, self._held_out(outcome, finalist)))
+        return min(finalists, key=lambda finalist: finalist[1].mean())
+
+    @cached_property
+    def _grid(self) -> ridge.Grid:
+        request, rows = self.request, min(len(train) for train, _ in self.folds)
+        sizes = [] if request.alpha == 0 else ridge.screen_sizes(rows, self.X.shape[1], request.d or 1)
+        return ridge.Grid(self.X, self.response, [*sizes, None])
+
+    @cached_property
+    def _ridge_losses(self) -> Array:
+        """Each row's held-out loss (sizes, shares, rows) under ridge regression."""
+        losses = self._over_folds(self._grid.losses, "Ridge and screens")
+        for size, means in zip(self._grid.sizes, losses.mean(axis=-1), strict=True):
+            row = {"route": "screened" if size else "ridge", "stage": "grid", "n_kept": size or self.X.shape[1]}
+            self.rows += [row | {"ridge": s, "cv_loss": m} for s, m in zip(self._grid.shares, means, strict=True)]
+        return losses
+
+    def _best_on_grid(self) -> tuple[int, int]:
+        """The size and share of least loss. A screen is the simpler model, so all columns must be clearly better."""
+        losses = self._ridge_losses
+        means = losses.mean(axis=-1)
+        everything = len(means) - 1, int(means[-1].argmin())
+        if len(means) == 1:
+            return everything
+        size, share = np.unravel_index(means[:-1].argmin(), means[:-1].shape)
+        screen = int(size), int(share)
+        if self.request.alpha and self.X.shape[1] > ridge.LARGEST_SCREEN:
+            return screen
+        return everything if self._clearly_better(losses[everything], losses[screen]) else screen
+
+    def _held_out(self, outcome: Outcome, route: Route) -> Array:
+        """Each row's loss when the route is repeated without it."""
+
+        def losses(fold: Fold) -> Array:
+            train, test = fold
+            fit = route(self.X[train], self.response.take(train)).fit
+            return self.response.take(test).deviance(self.X[test] @ fit.coef.T + fit.intercept)
+
+        found = self._over_folds(losses, f"The {outcome.route} route")
+        self.rows.append(self._row(outcome, "validation") | {"cv_loss": found.mean()})
+        return found
+
+    def _over_folds(self, losses: Callable[[Fold], Array], label: str) -> Array:
+        """The mean over rounds of losses (..., test rows), for each row that is ever held out."""
+        found = Workers(self.request.n_jobs, self.request.verbose).map(losses, self.folds, label)
+        total = np.zeros((*found[0].shape[:-1], len(self.X)))
+        for (_, test), own in zip(self.folds, found, strict=True):
+            total[..., test] += own
+        return total[..., self._times_held_out > 0] / self._times_held_out[self._times_held_out > 0]
+
+    @cached_property
+    def _times_held_out(self) -> Array:
+        return np.bincount(np.concatenate([test for _, test in self.folds]), minlength=len(self.X))
+
+    def _clearly_better(self, rival: Array, simpler: Array) -> bool:
+        groups = group_codes(self.request.groups, len(self.X))[self._times_held_out > 0]
+        gain = simpler - rival
+        error = np.linalg.norm(np.bincount(groups, gain - gain.mean())) / len(gain)
+        return bool(gain.mean() > max(CLEAR_GAIN * simpler.mean(), CLEAR_ERRORS * error))
+
+    def _noted(self, outcome: Outcome) -> Outcome:
+        self.rows += [candidate._asdict() | {"route": outcome.route} for candidate in outcome.fit.candidates]
+        return outcome
+
+    @staticmethod
+    def _row(outcome: Outcome, stage: str) -> dict[str, Any]:
+        fit = outcome.fit
+        shape = {"n_components": len(fit.components), "n_kept": np.count_nonzero(fit.components.any(axis=0))}
+        return {"route": outcome.route, "stage": stage, "alpha": fit.alpha, "exponent": fit.exponent} | shape
+
+
+def _is_well_conditioned(model: Model) -> bool:
+    values = moments_of(model).values
+    return len(values) <= FEW_COLUMNS or values[0] < COLLINEAR * values[-1]
