@@ -26,7 +26,7 @@ class GLM:
     def from_data(
         cls, X: Array, likelihood: Likelihood, ridge: float = 0.0, covariance: tuple[Array, Array] | None = None
     ) -> "GLM":
-        """`covariance` holds eigenvalues (k,) and eigenvectors (k, q) to use in place of those of the varying columns."""
+        """`covariance` holds eigenvalues (k,) and eigenvectors (k, q) that replace those of the varying columns."""
         moments = Moments.from_data(X, likelihood.Y)
         if covariance is not None:
             turn = moments.axes @ covariance[1].T

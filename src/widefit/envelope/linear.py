@@ -168,7 +168,8 @@ def _without_noise(model: Model, dense: Envelope, judge: Criterion) -> Envelope:
     """The dense fit from which to take pivots and weights, when d may be more than the responses need.
 
     A spare dimension goes to whichever eigenvector fits the noise best, and would force its pivot into the support.
-    So if a smaller envelope suffices, take the local minimum at the d eigenvectors that lie closest to that one.
+    So if the likelihood-ratio test accepts a smaller envelope, take the local minimum at the d eigenvectors that lie
+    closest to that one, provided that it fits as well.
     """
     d, objective, largest = len(dense.basis), model.objective, largest_dimension(model)
     if not judge.r < d < largest:
@@ -176,8 +177,7 @@ def _without_noise(model: Model, dense: Envelope, judge: Criterion) -> Envelope:
     smaller = None
     for size in range(judge.r, d):
         smaller = search(objective, size, None if smaller is None else smaller.basis, SCAN_EFFORT)
-        # Each spare dimension is the best of many, so it is charged for the search as a kept predictor is.
-        if _dimension_score(smaller, judge) <= _dimension_score(dense, judge) + 2 * (d - size) * np.log(largest):
+        if replace(judge, name="lrt").accepts(smaller.value - objective.full_value, size, largest):
             closeness = np.square(objective.axes @ np.linalg.qr(smaller.basis.T)[0]).sum(axis=1)
             found = descend(objective, objective.axes[np.argsort(-closeness)[:d]])
             return found if judge.n * (found.value - smaller.value) <= 1 else dense

@@ -1,0 +1,218 @@
+"""E-SGPLS against statsmodels, the authors' fits, finite differences and simulation; tuning by cross-validation."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import special
+
+from widefit.datasets import make_envelope
+from widefit.envelope.likelihood import Likelihood, mean_of
+from widefit.envelope.linear import EXPONENTS, dense_at, fit_dense, fit_oracle, fit_sparse
+from widefit.envelope.moments import Moments
+from widefit.envelope.tuning import cross_validated
+
+KINDS = [("poisson", None), ("binomial", None), ("binomial", "probit"), ("binomial", "cloglog"), ("multinomial", None)]
+every_kind = pytest.mark.parametrize(("family", "link"), KINDS)
+
+
+def draw(family, link=None, n=200, p=7, collinear=False, seed=0, level=0.0):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, p)) * rng.uniform(0.5, 2, p)
+    if collinear:
+        X = 0.03 * X + rng.normal(size=(n, 2)) @ rng.normal(size=(2, p))
+    eta = X[:, :3] @ rng.normal(size=(3, 3 if family == "multinomial" else 1))
+    mu = mean_of(level + eta / eta.std(), family, link)
+    Y = (
+        rng.multinomial(1, mu)
+        if family == "multinomial"
+        else rng.poisson(mu)
+        if family == "poisson"
+        else rng.binomial(1, mu)
+    )
+    return X + 3, Likelihood(Y.astype(float), family, link)
+
+
+def objective(X, likelihood, basis, ridge=0.0):
+    """The definition, with every matrix formed."""
+    G = np.linalg.qr(basis.T)[0]
+    S = np.cov(X.T, bias=True) + ridge * np.eye(X.shape[1])
+    volume = np.linalg.slogdet(G.T @ S @ G)[1] + np.linalg.slogdet(G.T @ np.linalg.solve(S, G))[1]
+    return likelihood.fit((X - X.mean(axis=0)) @ G, ridge).loss + volume
+
+
+def gradient(X, likelihood, basis, ridge=0.0, step=1e-5):
+    """Central differences of the fourth order."""
+    moves = step * np.eye(basis.size).reshape(-1, *basis.shape)
+    values = [[objective(X, likelihood, basis + k * move, ridge) for k in (-2, -1, 1, 2)] for move in moves]
+    return (np.array(values) @ [1, -8, 8, -1]).reshape(basis.shape) / (12 * step)
+
+
+@every_kind
+@pytest.mark.parametrize("collinear", [False, True])
+def test_full_dimension_is_the_ordinary_regression(family, link, collinear):
+    X, likelihood = draw(family, link, collinear=collinear)
+    fit = fit_dense(likelihood.model(X), X.shape[1])
+    ours = np.column_stack([fit.intercept, fit.coef])
+    if family == "multinomial":
+        peer = sm.MNLogit(likelihood.Y.argmax(axis=1), sm.add_constant(X)).fit(disp=0).params.T
+        np.testing.assert_allclose(ours.sum(axis=0), 0, atol=1e-10)
+        ours = ours[1:] - ours[0]
+    else:
+        links = {
+            None: sm.families.links.Logit,
+            "probit": sm.families.links.Probit,
+            "cloglog": sm.families.links.CLogLog,
+        }
+        kind = sm.families.Poisson() if family == "poisson" else sm.families.Binomial(links[link]())
+        result = sm.GLM(likelihood.Y, sm.add_constant(X), kind).fit(tol=1e-13)
+        peer = result.params[None]
+        assert fit.objective == pytest.approx(result.deviance / len(X))
+    np.testing.assert_allclose(ours, peer, rtol=1e-6, atol=1e-6)
+    assert not fit.separated
+
+
+@every_kind
+@pytest.mark.parametrize(("n", "p", "ridge", "collinear"), [(200, 6, 0, False), (200, 6, 0, True), (14, 16, 0.2, True)])
+def test_dense_fit_is_stationary(family, link, n, p, ridge, collinear):
+    X, likelihood = draw(family, link, n, p, collinear)
+    fit = fit_dense(likelihood.model(X, ridge), 1 + (n > p))
+    assert fit.converged
+    assert fit.objective == pytest.approx(objective(X, likelihood, fit.components, ridge), abs=1e-9)
+    assert np.abs(gradient(X, likelihood, fit.components, ridge)).max() < 1e-5
+
+
+@pytest.mark.parametrize(("family", "link", "level"), [*((*kind, 0) for kind in KINDS), ("poisson", None, 6)])
+@pytest.mark.parametrize("collinear", [False, True])
+def test_sparse_fit_meets_the_optimality_conditions(family, link, level, collinear):
+    X, likelihood = draw(family, link, collinear=collinear, level=level)
+    fit = fit_sparse(likelihood.model(X), 2, 0.003)
+    free = fit.weights > 0
+    basis = np.linalg.solve(fit.components[:, ~free], fit.components)
+    slope, penalty = gradient(X, likelihood, basis)[:, free], fit.alpha * fit.weights[free]
+    lengths = np.linalg.norm(basis[:, free], axis=0)
+    gaps = np.linalg.norm(slope + penalty * basis[:, free] / np.where(lengths, lengths, 1), axis=0)
+    assert fit.converged
+    assert (gaps - penalty * (lengths == 0)).max() < 1e-6 * np.exp(level)
+
+
+def test_oracle_fit_is_stationary_on_its_support():
+    X, likelihood = draw("binomial")
+    support = np.arange(7) < 4
+    fit = fit_oracle(likelihood.model(X), support, 2)
+    assert not fit.coef[:, ~support].any()
+    assert fit.objective == pytest.approx(objective(X, likelihood, fit.components))
+    assert np.abs(gradient(X, likelihood, fit.components)[:, support]).max() < 1e-6
+
+
+@pytest.mark.parametrize("name", ["logit_horseshoecrab", "logit_logitS", "pois_horseshoecrab", "pois_poisS"])
+def test_objective_is_no_larger_than_the_authors(shared, name):
+    reference = json.loads((shared / f"envelope/reference/egpls_{name}.json").read_text())
+    table = pd.read_csv(shared / "envelope" / reference["input"])
+    X, Y = (table[reference[key]].to_numpy(float) for key in ("x_columns", "y_columns"))
+    poisson = name.startswith("pois")
+    model = Likelihood(Y, "poisson" if poisson else "binomial").model(X)
+    # Their objective holds the log-likelihood, and ours the deviance.
+    saturated = -2 * np.mean(special.xlogy(Y, Y) - Y - special.gammaln(Y + 1)) if poisson else 0
+    for peer in (fit for fit in reference["fits"] if "error" not in fit):
+        assert fit_dense(model, peer["d"]).objective + saturated <= peer["objective"]
+
+
+@given(st.integers(0, 1000), st.sampled_from(KINDS))
+def test_units_and_order_do_not_matter(seed, kind):
+    X, likelihood = draw(*kind, p=5, seed=seed)
+    fit, moved = (fit_dense(likelihood.model(table), 1) for table in (X, 1000 * X[:, ::-1]))
+    np.testing.assert_allclose(1000 * moved.coef[:, ::-1], fit.coef, atol=1e-5)
+
+
+@pytest.mark.parametrize(("family", "link"), KINDS[1:])
+def test_separated_classes_get_a_finite_fit_that_predicts(family, link):
+    X = np.random.default_rng(0).normal(size=(600, 6)) * [3, 1, 1, 1, 1, 1]
+    labels = np.digitize(X[:, 0], [-1, 1] if family == "multinomial" else [0])
+    likelihood = Likelihood(np.eye(3)[labels] if family == "multinomial" else 1.0 * labels[:, None], family, link)
+    fit = fit_sparse(likelihood.take(np.arange(100)).model(X[:100]))
+    assert fit.separated
+    assert fit.converged
+    assert likelihood.deviance(X @ fit.coef.T + fit.intercept)[100:].mean() < 0.4
+
+
+def test_an_absent_class_and_constant_data_stay_finite():
+    X, likelihood = draw("multinomial")
+    rows = likelihood.Y[:, 0] == 0
+    fit = likelihood.take(rows).fit(X[rows])
+    assert fit.converged
+    assert mean_of(X[rows] @ fit.coef.T + fit.intercept, "multinomial", None)[:, 0].max() < 1e-6
+    assert not fit_sparse(Likelihood(np.zeros((200, 1)), "poisson").model(X)).coef.any()
+    flat = fit_sparse(likelihood.model(np.ones_like(X)))
+    np.testing.assert_allclose(special.softmax(flat.intercept), likelihood.Y.mean(axis=0))
+
+
+@every_kind
+def test_ridge_path_is_close_to_separate_fits(family, link):
+    X, likelihood = draw(family, link, 40, 60)
+    left, singular, _ = np.linalg.svd(X - X.mean(axis=0), full_matrices=False)
+    scores, ridges = (left * singular)[:, :39], np.geomspace(10, 1e-3, 9)
+    for ridge, coef in zip(ridges, likelihood.ridge_path(scores, scores.var(axis=0), ridges)[1], strict=True):
+        exact = likelihood.fit(scores, ridge).coef
+        assert np.linalg.norm(coef - exact) < 0.02 * np.linalg.norm(exact)
+
+
+def test_a_given_covariance_replaces_that_of_x():
+    X, likelihood = draw("binomial")
+    values, vectors = np.linalg.eigh(np.cov(X.T, bias=True) + np.diag(np.arange(7)))
+    fit = dense_at(model := likelihood.model(X, covariance=(values, vectors.T)), 2, dense_at(model, 1))
+    G = fit.components @ vectors
+    volume = np.linalg.slogdet(G * values @ G.T)[1] + np.linalg.slogdet(G / values @ G.T)[1]
+    assert fit.objective == pytest.approx(likelihood.deviance(X @ fit.coef.T + fit.intercept).mean() + volume)
+
+
+def test_sparse_probit_finds_the_support():
+    exact = 0
+    for seed in range(20):
+        data = make_envelope(1000, 20, family="binomial", link="probit", random_state=seed)
+        fit = fit_sparse(Likelihood(data.target[:, None], "binomial", "probit").model(data.data), 2)
+        exact += np.array_equal(fit.coef[0] != 0, data.components.any(axis=0))
+    assert exact >= 17
+
+
+def test_the_criterion_chooses_the_best_exponent():
+    data = make_envelope(200, 12, 3)
+    moments = Moments.from_data(data.data, data.target)
+    scores = {
+        exponent: min(tried.score for tried in fit_sparse(moments, 2, exponent=exponent).candidates[1:])
+        for exponent in EXPONENTS
+    }
+    assert fit_sparse(moments, 2, exponent=None).exponent == min(scores, key=scores.get)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_cross_validation_scores_and_chooses_by_held_out_loss(family):
+    data = make_envelope(240, 10, family=family, random_state=1)
+    X, Y, fold = data.data, data.target[:, None], np.arange(240) % 3
+
+    def model(rows):
+        return (
+            Moments.from_data(X[rows], Y[rows]) if family == "gaussian" else Likelihood(Y[rows], family).model(X[rows])
+        )
+
+    def losses(i, coef, intercept):
+        return np.mean((Y - mean_of(X @ coef.T + intercept, family, None))[fold == i] ** 2)
+
+    models, whole = [model(fold != i) for i in range(3)], model(fold >= 0)
+    fit = cross_validated(models, losses, whole, None, None, None if family == "gaussian" else 2.0)
+    best = min((tried for tried in fit.candidates if tried.stage == "path"), key=lambda tried: tried.score)
+    assert fit.converged
+    assert np.count_nonzero(fit.coef) == best.n_kept
+    assert np.linalg.norm(fit.coef - data.coef) < 0.3 * np.linalg.norm(data.coef)
+
+    fixed = cross_validated(models, losses, whole, 1, 0.01, 2.0)
+    by_hand = [fit_sparse(each, 1, 0.01) for each in models]
+    assert fixed.candidates[-1].score == pytest.approx(
+        np.mean([losses(i, f.coef, f.intercept) for i, f in enumerate(by_hand)])
+    )
+    np.testing.assert_allclose(fixed.coef, fit_sparse(whole, 1, 0.01).coef, atol=1e-6)
+    assert len(cross_validated(models, lambda *_: 1.0, whole).components) == 0
