@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.model_selection import GroupKFold, cross_val_score
 
 from widefit import EnvelopePLSClassifier, EnvelopePLSRegressor
 from widefit.datasets import make_envelope
@@ -100,14 +99,14 @@ def test_errors_state_the_values_or_the_limit(model, values, message):
         model.fit(make_envelope(20, 6).data, np.resize(values, 20))
 
 
-@pytest.mark.parametrize("copies", [1, 3])
-def test_pure_noise_is_not_learnt(copies):
-    rng = np.random.default_rng(0)
-    groups = np.repeat(np.arange(30), copies)
-    X = rng.normal(size=(30, 100))[groups] + rng.normal(0, 0.01, (len(groups), 100))
-    y = rng.normal(size=30)[groups]
-    scores = cross_val_score(EnvelopePLSRegressor(), X, y, groups=groups, cv=GroupKFold(3), params={"groups": groups})
-    assert -1 < scores.mean() < 0.1
+def test_triplicates_of_pure_noise_earn_no_credit():
+    groups, explained = np.repeat(np.arange(40), 3), []
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(40, 30))[groups] + rng.normal(0, 0.01, (120, 30))
+        tried = EnvelopePLSRegressor().fit(X, rng.normal(size=40)[groups], groups).selection_
+        explained.append(1 - tried["cv_loss"].min())
+    assert np.mean(explained) < 0.1
 
 
 @pytest.mark.filterwarnings("ignore:The scores separate")

@@ -179,12 +179,12 @@ def test_distances_are_mahalanobis_and_least_squares_residuals():
     assert list(found.index) == list(range(7, 207))
 
 
-@pytest.mark.parametrize(("n", "p"), [(200, 10), (40, 1000)])
-@pytest.mark.parametrize("model", [EnvelopePLSRegressor(2), SIMPLS(8)], ids=["envelope", "simpls"])
+@pytest.mark.parametrize(("n", "p"), [(200, 10), (40, 1000), (50, 50)])
+@pytest.mark.parametrize("model", [EnvelopePLSRegressor(2, 0), SIMPLS(8)], ids=["envelope", "simpls"])
 def test_few_fresh_samples_are_outside(model, n, p):
     shares = []
     for seed in range(4):
         data = make_envelope(n + 500, p, random_state=seed)
         shares.append(model.fit(data.data[:n], data.target[:n]).distances(data.data[n:])["outside"].mean())
-        assert model.distances(data.data[n:] * 4)["outside"].mean() > 0.95
+        assert model.distances(data.data[n:] * 20)["outside"].mean() > 0.95
     assert np.mean(shares) < 0.03

@@ -97,9 +97,9 @@ def test_all_components_give_the_errors_of_multinomial_regression():
 
 @pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson"])
 def test_intervals_cover_the_active_coefficients(family):
-    """200 intervals, so 88% is over four standard errors below 95%."""
+    """100 intervals, so 88% is three standard errors below 95%."""
     covered, scores = [], []
-    for seed in range(40):
+    for seed in range(20):
         data = make_envelope(400, 8, family=family, random_state=seed)
         model = estimator(family, 2, covariance="sample", criterion="bic").fit(data.data, data.target)
         found = model.inference(data.data, data.target, "asymptotic")

@@ -42,8 +42,8 @@ class ComponentModel(TransformerMixin, SavedModel):
         """How far each row lies from the training data.
 
         `score_distance` is the Mahalanobis distance of its scores, and `residual_distance` the length of what the
-        scores do not rebuild. `outside` marks a row where either passes its limit in `calibration_`, as about 1% of
-        samples like the training ones do. Its prediction is an extrapolation.
+        scores do not rebuild. `outside` marks a row where either passes its limit in `calibration_`, as up to about 1%
+        of samples like the training ones do. Its prediction is an extrapolation.
         """
         values = self._read(X)
         found = Calibration(**self.calibration_).distances(values, self._scores(values), self.x_mean_, self.x_scale_)
@@ -152,7 +152,7 @@ class ComponentModel(TransformerMixin, SavedModel):
         self.support_ = np.asarray(components.any(axis=0))
         scores = self._scores(X)
         self.importance_ = importance(scores, components, coef)
-        self.calibration_ = asdict(Calibration.from_data(X, scores, self.x_mean_, x_scale))
+        self.calibration_ = asdict(Calibration.from_data(X, scores, components, self.x_mean_, x_scale))
 
     def _read(self, X: Any) -> Array:
         check_is_fitted(self)

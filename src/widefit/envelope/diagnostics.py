@@ -16,6 +16,8 @@ FALSE_ALARMS = 0.005
 NEGLIGIBLE = 1e-9
 # A row with a leverage this near to 1 is rebuilt from itself alone, and says nothing about new rows.
 SELF_FITTED = 1e-6
+# The allowance for larger scores in new rows stops here, so that a gross outlier is always outside.
+MOST_GROWTH = 25.0
 # Residuals are formed this many cells at a time, which stay in the cache.
 BLOCK = 2**16
 
@@ -30,7 +32,7 @@ class Calibration:
     residual_limit: float
 
     @classmethod
-    def from_data(cls, X: Array, scores: Array, mean: Array, scale: Array) -> "Calibration":
+    def from_data(cls, X: Array, scores: Array, components: Array, mean: Array, scale: Array) -> "Calibration":
         """Limits for new rows, from the distance of each training row to the model of the others."""
         n = len(X)
         left, spread, right = np.linalg.svd(scores, full_matrices=False)
@@ -43,7 +45,12 @@ class Calibration:
         residuals = _residual_lengths(X, scores, loadings, mean, scale)[usable] / free[usable]
         floor = NEGLIGIBLE * float(np.linalg.norm(spread) + np.linalg.norm(mean / scale))
         score_limit = _score_limit(n * leverage[usable] / free[usable], n, k)
-        return cls(loadings, inverse * np.sqrt(max(n - 1, 1)), score_limit, max(_residual_limit(residuals), floor))
+        whitening = inverse * np.sqrt(max(n - 1, 1))
+        growth = _growth(X, whitening.T @ components / scale)
+        # Larger scores carry more of the loadings' error into the residual.
+        carried = (n + growth * score_limit**2) / (n + score_limit**2)
+        residual_limit = max(_residual_limit(residuals) * carried**0.5, floor)
+        return cls(loadings, whitening, score_limit * growth**0.5, residual_limit)
 
     def distances(self, X: Array, scores: Array, mean: Array, scale: Array) -> dict[str, Array]:
         """Each row's Mahalanobis distance among the scores, the length of Z - T P, and whether either is too large."""
@@ -62,6 +69,20 @@ def importance(scores: Array, components: Array, coef: Array) -> Array:
     if not added.any():
         return np.zeros(components.shape[1])
     return np.sqrt(components.shape[1] * (added / added.sum()) @ components[: len(added)] ** 2)
+
+
+def _growth(X: Array, weights: Array) -> float:
+    """How many times larger a score's variance may be in new rows, for `weights` (k, p) that whiten the training rows.
+
+    A fit can pick a combination of columns that varies little by chance. Marchenko and Pastur's lower edge bounds that
+    luck, and none is needed to explain a variance that independent columns would give.
+    """
+    kept = weights.any(axis=0)
+    edge = (1 - np.sqrt((kept.sum() - len(weights)) / len(X))) ** 2
+    if edge >= 1:
+        return 1.0
+    independent = np.linalg.norm(weights[:, kept] * X[:, kept].std(axis=0), 2) ** 2
+    return float(np.clip(independent, 1, 1 / max(edge, 1 / MOST_GROWTH)))
 
 
 def _residual_lengths(X: Array, scores: Array, loadings: Array, mean: Array, scale: Array) -> Array:

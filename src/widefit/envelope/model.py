@@ -102,12 +102,12 @@ class EnvelopeModel(ComponentModel):
         return replica
 
     def _asymptotic_obstacle(self, X: Array) -> str | None:
+        if not self.n_components_:
+            return "the model has no components"
         if self.route_ != "paper":
             return f"the fit took the {self.route_} route, and the formula is for the sample covariance of all columns"
         if self.separated_:
             return "the training data are separated"
-        if not self.n_components_:
-            return "the model has no components"
         if len(X) <= self.n_components_ + 1 or inference.is_collinear(X):
             return "the columns of X are linearly dependent, or as many as the rows"
         return None
