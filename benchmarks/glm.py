@@ -1,4 +1,4 @@
-"""E-SGPLS with d given and the penalty by its criterion, beside R's cv.glmnet if that is installed."""
+"""E-SGPLS with d given and the penalty and exponent by its criterion, beside R's cv.glmnet if that is installed."""
 
 import shutil
 import subprocess
@@ -30,7 +30,7 @@ cat(seconds, as.numeric(coef(fit, s = "lambda.min"))[-1])
 
 
 def fit(data, family):
-    return fit_sparse(Likelihood(data.target[:, None], family).model(data.data), D)
+    return fit_sparse(Likelihood(data.target[:, None], family).model(data.data), D, exponent=None)
 
 
 def glmnet(data, family):

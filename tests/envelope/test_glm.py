@@ -174,7 +174,7 @@ def test_sparse_probit_finds_the_support():
     exact = 0
     for seed in range(20):
         data = make_envelope(1000, 20, family="binomial", link="probit", random_state=seed)
-        fit = fit_sparse(Likelihood(data.target[:, None], "binomial", "probit").model(data.data), 2)
+        fit = fit_sparse(Likelihood(data.target[:, None], "binomial", "probit").model(data.data), 2, exponent=None)
         exact += np.array_equal(fit.coef[0] != 0, data.components.any(axis=0))
     assert exact >= 17
 

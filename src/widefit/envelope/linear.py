@@ -23,13 +23,14 @@ from widefit.envelope.models import (
     moments_of,
     search,
 )
+from widefit.envelope.moments import Moments
 from widefit.envelope.objective import Objective
 from widefit.envelope.profile import Profile
 from widefit.envelope.starts import Envelope
 
 # The adaptive weights are the lengths of the dense fit's columns to minus this power.
 EXPONENT = 2.0
-EXPONENTS = (0.5, 1.0, 2.0, 4.0, 8.0)
+EXPONENTS = (8.0, 4.0, 2.0, 1.0, 0.5)
 # The scan of dimensions ends after this many in a row have failed to improve the score.
 PATIENCE = 3
 # The share of the random starts that each dimension gets in the scan. The chosen one gets them all.
@@ -178,10 +179,18 @@ def _without_noise(model: Model, dense: Envelope, judge: Criterion) -> Envelope:
     for size in range(judge.r, d):
         smaller = search(objective, size, None if smaller is None else smaller.basis, SCAN_EFFORT)
         if replace(judge, name="lrt").accepts(smaller.value - objective.full_value, size, largest):
-            closeness = np.square(objective.axes @ np.linalg.qr(smaller.basis.T)[0]).sum(axis=1)
+            closeness = _closeness(moments_of(model), smaller.basis)
             found = descend(objective, objective.axes[np.argsort(-closeness)[:d]])
             return found if judge.n * (found.value - smaller.value) <= 1 else dense
     return dense
+
+
+def _closeness(moments: Moments, basis: Array) -> Array:
+    """Each eigenvector's share (k,) in an envelope, over the gap between their variances, which is what f charges."""
+    inside = np.linalg.qr(moments.axes @ basis.T)[0]
+    variances, turn = np.linalg.eigh(inside.T * moments.values @ inside)
+    ratio = moments.values[:, None] / np.abs(variances)
+    return np.asarray((np.square(inside @ turn) / (ratio + 1 / ratio - 2 + 1 / moments.n)).sum(axis=1))
 
 
 def _penalised(
@@ -197,8 +206,9 @@ def _penalised(
         return tried[-1], fit
 
     objective, options = model.full_objective, [scored(0.0, 0.0, dense)] if alpha is None else []
+    agreed = None
     for power in exponents(exponent):
-        chart = path.Chart.around(dense.basis, power)
+        chart, first = path.Chart.around(dense.basis, power), len(options)
         if alpha is not None:
             options.append(scored(alpha, power, path.solve_afresh(objective, chart, alpha)))
             continue
@@ -208,6 +218,11 @@ def _penalised(
             bound = judge.support_score(dense.value, len(fit.basis), tried[-1].n_kept)
             if bound >= min(candidate.score for candidate, _ in options):
                 break
+        # Once two exponents agree on the support, the smaller ones would only shrink it more.
+        support = min(options[first:], key=lambda option: option[0].score)[1].basis.any(axis=0)
+        if agreed is not None and np.array_equal(support, agreed):
+            break
+        agreed = support
     return finish_sparse(model, dense, *min(options, key=lambda option: option[0].score), tried)
 
 
