@@ -170,20 +170,13 @@ def test_a_given_covariance_replaces_that_of_x():
     assert fit.objective == pytest.approx(likelihood.deviance(X @ fit.coef.T + fit.intercept).mean() + volume)
 
 
-def test_sparse_probit_finds_the_support():
-    """One response cannot tell a predictor with a coefficient near zero from an inactive one, so those may go."""
-    right = 0
-    for seed in range(20):
-        data = make_envelope(1000, 20, family="binomial", link="probit", random_state=seed)
-        kept = (
-            fit_sparse(Likelihood(data.target[:, None], "binomial", "probit").model(data.data), 2, exponent=None).coef[
-                0
-            ]
-            != 0
-        )
-        clear = np.abs(data.coef) > 0.15 * np.linalg.norm(data.coef)
-        right += kept[clear].all() and not kept[data.coef == 0].any()
-    assert right >= 19
+def test_sparse_probit_finds_the_exact_support():
+    """Selection is consistent for loadings bounded away from 0, so draws with one below 0.25 are passed over."""
+    draws = (make_envelope(1000, 20, family="binomial", link="probit", random_state=seed) for seed in range(40))
+    clear = [data for data in draws if np.linalg.norm(data.components[:, :5], axis=0).min() > 0.25][:20]
+    models = (Likelihood(data.target[:, None], "binomial", "probit").model(data.data) for data in clear)
+    supports = [np.flatnonzero(fit_sparse(model, 2, exponent=None).coef).tolist() for model in models]
+    assert supports.count([0, 1, 2, 3, 4]) >= 19
 
 
 def test_the_criterion_chooses_the_best_exponent():

@@ -4,6 +4,7 @@ from envelope import truth
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.cross_decomposition import PLSRegression
 from sklearn.exceptions import ConvergenceWarning
 
 from widefit import EnvelopePLSRegressor
@@ -43,7 +44,8 @@ def test_spectra_converge(d):
     data = load_tecator()
     model = EnvelopePLSRegressor(d).fit(data.data, data.target["fat"])
     assert model.converged_
-    assert model.score(data.data, data.target["fat"]) > 0.8
+    peer = PLSRegression(model.n_components_ if d != "auto" else 10, scale=False).fit(data.data, data.target["fat"])
+    assert model.score(data.data, data.target["fat"]) > peer.score(data.data, data.target["fat"]) - 0.02
 
 
 def test_newton_system_matches_finite_differences():

@@ -3,15 +3,15 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed, parallel_config
 from sklearn.exceptions import ConvergenceWarning
-from threadpoolctl import threadpool_limits
 
 from widefit.core.checks import check_number
+from widefit.core.parallel import Workers
 from widefit.core.types import Array
 
 
@@ -61,12 +61,10 @@ def bootstrap(
     groups: Array,
     classes: Array | None,
     n_boot: int,
-    *,
     random_state: Any,
-    n_jobs: int | None,
-    verbose: bool,
+    workers: Workers,
 ) -> Array:
-    """The estimates (n_boot, ...) from resamples of whole groups, which are the same for any `n_jobs`.
+    """The estimates (n_boot, ...) from resamples of whole groups, which are the same for any `workers`.
 
     `groups` and `classes` (n,) are numbered from 0. `refit` takes the row numbers of one resample, drawn group after
     group, and returns its estimate and whether it converged.
@@ -81,14 +79,8 @@ def bootstrap(
     def resample() -> Array:
         return np.concatenate([members[group] for stratum in strata for group in rng.choice(stratum, len(stratum))])
 
-    with threadpool_limits(1), parallel_config("loky", inner_max_num_threads=1):
-        results = Parallel(n_jobs, return_as="generator")(delayed(_quietly)(refit, resample()) for _ in range(n_boot))
-        if verbose:
-            from rich.console import Console
-            from rich.progress import track
-
-            results = track(results, "Bootstrap", total=n_boot, console=Console(stderr=True))
-        estimates, converged = zip(*results, strict=True)
+    results = workers.map(partial(_quietly, refit), [resample() for _ in range(n_boot)], "Bootstrap", "processes")
+    estimates, converged = zip(*results, strict=True)
     if not all(converged):
         warnings.warn(
             f"{converged.count(False)} of {n_boot} bootstrap fits did not converge, so the intervals are approximate.",

@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from widefit.core.checks import check_choice
 from widefit.core.folds import group_codes
 from widefit.core.inference import Inference, Uncertainty, bootstrap, check_level, percentiles
+from widefit.core.parallel import Workers
 from widefit.core.saving import SavedModel
 from widefit.core.types import Array
 from widefit.envelope import inputs
@@ -77,8 +78,7 @@ class ComponentModel(TransformerMixin, SavedModel):
             if method == "asymptotic":
                 raise ValueError(f"method='asymptotic' does not hold here: {obstacle}. Use method='bootstrap'.")
         refit = partial(_refit, self._replica(), values, y, codes)
-        settings = {"random_state": self.random_state, "n_jobs": self.n_jobs, "verbose": self.verbose}
-        draws = bootstrap(refit, codes, classes, n_boot, **settings)
+        draws = bootstrap(refit, codes, classes, n_boot, self.random_state, Workers(self.n_jobs, self.verbose))
         return self._report(percentiles(draws, level), "bootstrap", level, draws.any(axis=1).mean(axis=0))
 
     def _read_target(self, y: Any, rows: int) -> tuple[Array, Array, Array | None]:
@@ -105,7 +105,7 @@ class ComponentModel(TransformerMixin, SavedModel):
             size = np.maximum(table.max(axis=0), -table.min(axis=0))
             if table.shape[1] != len(mean) or (np.abs(table.mean(axis=0) - mean) > SAME_MEAN * size).any():
                 raise ValueError(f"{name} does not have the means of the training data. {remedy}")
-        if groups.max() + 1 > getattr(self, "n_groups_", len(X)):
+        if groups.max() + 1 > self.n_groups_:
             raise ValueError(f"The model was fitted on {self.n_groups_} groups of rows. Give inference those groups.")
 
     def _replica(self) -> Any:

@@ -3,19 +3,23 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
 from scipy import special
 
-CRITERIA = ("auto", "bic", "aic", "lrt")
+from widefit.core.types import Array
+
 # The level of each likelihood-ratio test.
 LEVEL = 0.01
+# A column's variance moves the cost of each of its parameters by at most this much.
+MOST_SHIFT = 5.0
 
 
 @dataclass(frozen=True)
 class Criterion:
-    """One of `CRITERIA`, for n rows, p predictors and r independent responses. Lower scores are better.
+    """One of "auto", "bic", "aic" and "lrt", for n rows, p predictors and r independent responses. Lower scores are better.
 
     "bic" is the paper's. It keeps too much as r nears n, so "auto" has n - 1 - r in place of n and charges a further
-    log p for each kept predictor. Among many predictors BIC also takes directions of noise for dimensions, so "auto"
+    2 log p for each kept predictor. Among many predictors BIC also takes directions of noise for dimensions, so "auto"
     looks no further than the first dimension that a likelihood-ratio test accepts. "lrt" takes that dimension, and
     scores as "bic".
     """
@@ -24,15 +28,28 @@ class Criterion:
     n: int
     p: int
     r: int
+    searched: int = 0
 
     def dimension_score(self, value: float, d: int) -> float:
         """The score of an unpenalised fit, whose parameters grow by r with each dimension."""
         return self._score(value, d * self.r)
 
-    def support_score(self, value: float, d: int, kept: int) -> float:
-        """The score of a sparse fit. It compares fits of one dimension only."""
-        search_cost = math.log(self.p) if self.name == "auto" else 0.0
-        return self._score(value, (kept - d) * d) + (kept - d) * search_cost
+    def support_score(self, value: float, costs: Array) -> float:
+        """The score of a sparse fit whose kept predictors have these `costs`. It compares fits of one dimension only."""
+        return self._score(value, 0) + float(costs.sum())
+
+    def costs(self, d: int, variances: Array, is_pivot: Array) -> Array:
+        """What keeping each predictor (q,) adds to the score.
+
+        A loading is estimated the more precisely, the more its column varies. So a column that varies widely can be
+        significant with a loading too small to matter, and "auto" asks more of it, and less of one that varies little.
+        """
+        costs = np.full(len(variances), self._score(0, d))
+        if self.name == "auto":
+            precision = 2 * np.log(variances / np.median(variances[~is_pivot]))
+            search = 2 * math.log(max(self.p, self.searched))
+            costs = np.maximum(d, costs + search + d * np.clip(precision, -MOST_SHIFT, MOST_SHIFT))
+        return np.where(is_pivot, 0, costs)
 
     def accepts(self, excess: float, d: int, largest: int) -> bool:
         """Whether the test accepts dimension d, where f is `excess` above its value at the `largest` dimension.

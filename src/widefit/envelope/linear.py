@@ -35,6 +35,7 @@ EXPONENTS = (8.0, 4.0, 2.0, 1.0, 0.5)
 PATIENCE = 3
 # The share of the random starts that each dimension gets in the scan. The chosen one gets them all.
 SCAN_EFFORT = 0.1
+TIE_BREAK = 1e-3
 
 
 class Candidate(NamedTuple):
@@ -70,6 +71,11 @@ class Fit:
     exponent: float = EXPONENT
     separated: bool = False
 
+    @property
+    def n_kept(self) -> int:
+        """The number of predictors in the model."""
+        return int(np.count_nonzero(self.components.any(axis=0)))
+
 
 def fit_dense(model: Model, d: int | None = None, criterion: str = "auto") -> Fit:
     """The predictor envelope. A dimension above the rank of X is lowered to it, which gives the full regression."""
@@ -90,13 +96,14 @@ def fit_sparse(
     alpha: float | None = None,
     criterion: str = "auto",
     exponent: float | None = EXPONENT,
+    searched: int = 0,
 ) -> Fit:
-    """E-SPLS, or E-SGPLS.
+    """E-SPLS, or E-SGPLS. `searched` counts the columns from which the model's were picked, if they were.
 
     The sparse fits' own scores reward any block of X that is independent of the rest, so they never choose d. It is
     chosen densely, then again by the oracle fits on the support found, which are free of the other columns' noise.
     """
-    judge = _criterion(model, criterion)
+    judge = _criterion(model, criterion, searched)
     tried: list[Candidate] = []
     dense = _unpenalised(model, None, d, judge, tried)
     if d is not None and alpha is None and criterion == "auto":
@@ -111,15 +118,21 @@ def fit_sparse(
     return replace(fit, candidates=tuple(tried))
 
 
+def sparse_like(model: Model, like: Fit, criterion: str) -> Fit:
+    """For folds: a quick sparse fit with the dimension and exponent of `like`. "cv" keeps its penalty too."""
+    dense, alpha = dense_basis(model, len(like.components), effort=0), like.alpha if criterion == "cv" else None
+    return _penalised(model, dense, alpha, _criterion(model, criterion), like.exponent, [])
+
+
 def dense_at(model: Model, d: int, smaller: Fit | None = None, effort: float = 1.0) -> Fit:
     """One dense fit, with a start grown from a `smaller` one, and the share `effort` of the random starts."""
     basis = None if smaller is None else smaller.components[:d, moments_of(model).varying]
     return finish(model, dense_basis(model, d, basis, effort), [])
 
 
-def _criterion(model: Model, name: str) -> Criterion:
+def _criterion(model: Model, name: str, searched: int = 0) -> Criterion:
     moments = moments_of(model)
-    return Criterion(name, moments.n, moments.axes.shape[1], len(moments.signal))
+    return Criterion(name, moments.n, moments.axes.shape[1], len(moments.signal), searched)
 
 
 def _unpenalised(
@@ -200,12 +213,22 @@ def _penalised(
     if alpha == 0 or not can_be_sparse(model, dense):
         return finish(model, dense, tried)
 
+    objective, moments, d = model.full_objective, moments_of(model), len(dense.basis)
+    is_pivot = path.Chart.around(dense.basis, 1).weights == 0
+    costs = judge.costs(d, moments.values @ np.square(moments.axes), is_pivot)
+    refitted = {np.ones(judge.p, bool).tobytes(): dense.value}
+
     def scored(penalty: float, power: float, fit: Envelope) -> tuple[Candidate, Envelope]:
-        score = judge.support_score(fit.value, len(fit.basis), int(fit.basis.any(axis=0).sum()))
-        tried.append(path_candidate(penalty, power, fit, score))
+        kept, value = fit.basis.any(axis=0), fit.value
+        if judge.name == "auto":
+            # A support is judged without the penalty's bias, which only breaks ties among the fits that share it.
+            if kept.tobytes() not in refitted:
+                refitted[kept.tobytes()] = path.relaxed(objective, fit.basis, is_pivot)
+            value = refitted[kept.tobytes()] + TIE_BREAK * (value - refitted[kept.tobytes()])
+        tried.append(path_candidate(penalty, power, fit, judge.support_score(value, costs[kept])))
         return tried[-1], fit
 
-    objective, options = model.full_objective, [scored(0.0, 0.0, dense)] if alpha is None else []
+    options = [scored(0.0, 0.0, dense)] if alpha is None else []
     agreed = None
     for power in exponents(exponent):
         chart, first = path.Chart.around(dense.basis, power), len(options)
@@ -215,7 +238,7 @@ def _penalised(
         for penalty, fit in path.path(objective, chart):
             options.append(scored(penalty, power, fit))
             # A support this large would lose even if it fitted as well as all the predictors do.
-            bound = judge.support_score(dense.value, len(fit.basis), tried[-1].n_kept)
+            bound = judge.support_score(dense.value, costs[fit.basis.any(axis=0)])
             if bound >= min(candidate.score for candidate, _ in options):
                 break
         # Once two exponents agree on the support, the smaller ones would only shrink it more.

@@ -15,6 +15,7 @@ from widefit.envelope.starts import Envelope
 # The largest violation of the optimality conditions: loose along the path, tight for the fit that is returned.
 PATH_TOLERANCE = 1e-5
 TOLERANCE = 1e-8
+RELAXED_TOLERANCE = 1e-3
 MAX_ITER = 2000
 # Each penalty is at most this share of the one before.
 STEP = 0.7
@@ -64,6 +65,12 @@ def solve_afresh(objective: Objective | Profile, chart: Chart, alpha: float) -> 
             break
     rivals = [solve(objective, chart, alpha, start) for start in (fit.basis, chart.dense)]
     return min(rivals, key=lambda rival: rival.value + alpha * chart.penalty(rival.basis))
+
+
+def relaxed(objective: Objective | Profile, basis: Array, is_pivot: Array) -> float:
+    """The least f near a sparse basis among those with its support."""
+    weights = np.where(is_pivot, 0, np.where(basis.any(axis=0), 1e-100, 1e100))
+    return solve(objective, Chart(basis, weights), 1.0, basis, RELAXED_TOLERANCE).value
 
 
 def path(objective: Objective | Profile, chart: Chart) -> Iterator[tuple[float, Envelope]]:

@@ -9,7 +9,7 @@ from widefit.core.folds import Fold
 from widefit.core.types import Array
 from widefit.envelope import linear, ridge, screens, tuning
 from widefit.envelope.linear import Fit
-from widefit.envelope.models import Model
+from widefit.envelope.models import Model, moments_of
 from widefit.envelope.moments import varies, whitened
 from widefit.envelope.responses import Gaussian
 from widefit.envelope.ridge import Response, Setting
@@ -18,6 +18,8 @@ from widefit.envelope.ridge import Response, Setting
 COMPONENTS_SHARE = 1 / 4
 # Stepwise selection keeps at most this share of n columns, so that their sample covariance is of some use.
 STEPWISE_SHARE = 1 / 3
+# Beyond this ratio of eigenvalues, the kept columns predict by their differences, which an envelope would shrink.
+COLLINEAR = 1e3
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,9 @@ def paper(X: Array, response: Response, request: Request, folds: list[Fold], mod
     if request.support is not None:
         criterion = "auto" if request.criterion == "cv" else request.criterion
         return Outcome(route, linear.fit_oracle(model, request.support, request.d, criterion))
-    if request.criterion != "cv":
+    # SPICE's objective is no likelihood, so it cannot compare dimensions.
+    d_by_folds = route == "spice" and request.d is None and request.criterion != "cv"
+    if request.criterion != "cv" and not d_by_folds:
         return Outcome(route, _by_criterion(model, request, X.shape[1]))
 
     def losses(i: int, coef: Array, intercept: Array) -> float:
@@ -67,7 +71,22 @@ def paper(X: Array, response: Response, request: Request, folds: list[Fold], mod
         return float(response.take(test).deviance(X[test] @ coef.T + intercept).mean())
 
     models = [paper_model(X[train], response.take(train), request) for train, _ in folds]
+    if d_by_folds:
+        dense = tuning.cross_validated(models, losses, model, alpha=0)
+        fit = _by_criterion(model, replace(request, d=len(dense.components)), X.shape[1])
+        return Outcome(route, replace(fit, candidates=dense.candidates + fit.candidates))
     return Outcome(route, tuning.cross_validated(models, losses, model, request.d, request.alpha, request.exponent))
+
+
+def paper_roughly(X: Array, response: Response, request: Request, like: Fit) -> Outcome:
+    """For folds: the paper's estimator at the dimension of `like`, from few starts."""
+    return Outcome("paper", linear.sparse_like(paper_model(X, response, request), like, request.criterion))
+
+
+def mean_alone(X: Array, response: Response) -> Outcome:
+    """The envelope of dimension 0, which needs no covariance."""
+    fit = linear.fit_dense(response.model(X[:, :0]), 0)
+    return Outcome("paper", _widened(fit, np.zeros(0, int), X.shape[1]))
 
 
 def paper_model(X: Array, response: Response, request: Request) -> Model:
@@ -87,11 +106,29 @@ def paper_model(X: Array, response: Response, request: Request) -> Model:
 
 
 def stepwise(X: Array, response: Response, request: Request) -> Outcome:
-    """The paper's estimator on the columns that stepwise tests keep."""
-    n, p = X.shape
-    Y = whitened(response.working())[:, : max(1, int(COMPONENTS_SHARE * n))]
-    kept = screens.stepwise(screens.unit_columns(X), Y, int(STEPWISE_SHARE * n), request.d or 0)
-    return Outcome("stepwise", _widened(_by_criterion(paper_model(X[:, kept], response, request), request, p), kept, p))
+    """The paper's estimator on the columns that stepwise tests keep, or plain regression if they are collinear."""
+    kept, model = _stepwise_model(X, response, request)
+    values = moments_of(model).values
+    if len(kept) and values[0] > COLLINEAR * values[-1]:
+        fit = linear.dense_at(model, request.d or len(kept), effort=0)
+    else:
+        fit = _by_criterion(model, request, X.shape[1])
+    return Outcome("stepwise", _widened(fit, kept, X.shape[1]))
+
+
+def stepwise_roughly(X: Array, response: Response, request: Request, like: Fit) -> Outcome:
+    """For folds: the same tests, and then a dense fit whose rank is reduced only if that of `like` is."""
+    kept, model = _stepwise_model(X, response, request)
+    d = len(like.components)
+    is_reduced = 0 < d < min(len(like.coef), like.n_kept)
+    fit = linear.dense_at(model, request.d or (d if is_reduced else len(kept)), effort=0)
+    return Outcome("stepwise", _widened(fit, kept, X.shape[1]))
+
+
+def _stepwise_model(X: Array, response: Response, request: Request) -> tuple[Array, Model]:
+    Y = whitened(response.working())[:, : max(1, int(COMPONENTS_SHARE * len(X)))]
+    kept = screens.stepwise(screens.unit_columns(X), Y, int(STEPWISE_SHARE * len(X)), request.d or 0)
+    return kept, paper_model(X[:, kept], response, request)
 
 
 def regularised(X: Array, response: Response, request: Request, setting: Setting, held_out_loss: float) -> Outcome:
@@ -115,8 +152,9 @@ def on_support(outcome: Outcome, support: Array) -> Outcome:
 
 
 def _by_criterion(model: Model, request: Request, searched: int) -> Fit:
-    exponent = linear.EXPONENT if request.exponent is None else request.exponent
-    return linear.fit_sparse(model, request.d, request.alpha, request.criterion, exponent)
+    # A given penalty means little beside weights that change, so it fixes the exponent too.
+    exponent = linear.EXPONENT if request.exponent is None and request.alpha else request.exponent
+    return linear.fit_sparse(model, request.d, request.alpha, request.criterion, exponent, searched)
 
 
 def _widened(fit: Fit, kept: Array, p: int) -> Fit:

@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import ndimage
 
 from widefit.core.folds import Fold, group_codes, make_folds
 from widefit.core.parallel import Workers
 from widefit.core.types import Array
-from widefit.envelope import linear, ridge, routes
+from widefit.envelope import ridge, routes
 from widefit.envelope.glm import GLM
 from widefit.envelope.linear import Fit
 from widefit.envelope.models import Model, largest_dimension, moments_of
@@ -34,6 +35,8 @@ FEW_COLUMNS = 30
 # A rival must lower the held-out loss by this share, and by this many standard errors, to be clearly better.
 CLEAR_GAIN = 0.05
 CLEAR_ERRORS = 1.0
+# A class label says little, so a few columns often fit by luck. A smaller screen must win by this many errors.
+CLASS_ERRORS = 2.0
 
 Route = Callable[[Array, Response], Outcome]
 
@@ -92,7 +95,7 @@ class Contest:
             or request.d == p
         )
         if request.d == 0 or not varies(self.response.Y).any() or not varies(self.X).any():
-            return self._noted(routes.stepwise(np.zeros((n, p)), self.response, Request(d=0)))
+            return self._noted(routes.mean_alone(self.X, self.response))
         if request.covariance in ("sample", "spice") or (
             request.covariance == "auto" and has_inverse and names_the_paper
         ):
@@ -119,15 +122,12 @@ class Contest:
             sparse = self._noted(routes.paper(X, response, request, self.folds, model))
             if self._is_near_the_limit(sparse.fit, model):
                 return sparse
-            again = replace(request, d=len(sparse.fit.components))
-            if request.criterion == "cv":
-                again = replace(again, criterion="bic", alpha=sparse.fit.alpha, exponent=sparse.fit.exponent)
-            repeat: Route = partial(routes.paper, request=again, folds=[])
+            repeat: Route = partial(routes.paper_roughly, request=request, like=sparse.fit)
         elif request.criterion == "cv" or (request.d or 0) > routes.STEPWISE_SHARE * len(X):
             return self._regularised()
         else:
             sparse = self._noted(routes.stepwise(X, response, request))
-            repeat = partial(routes.stepwise, request=request)
+            repeat = partial(routes.stepwise_roughly, request=request, like=sparse.fit)
         losses = self._held_out(sparse, repeat)
         if not self._clearly_better(self._ridge_losses[self._best_on_grid()], losses):
             return sparse
@@ -136,7 +136,7 @@ class Contest:
 
     def _is_near_the_limit(self, fit: Fit, model: Model) -> bool:
         """Whether no route can be clearly better, since the fit's expected loss is near the full model's noise."""
-        n, kept = len(self.X), np.count_nonzero(fit.components.any(axis=0))
+        n, kept = len(self.X), fit.n_kept
         if isinstance(model, GLM):
             if model.separated:
                 return False
@@ -191,15 +191,23 @@ class Contest:
     def _best_on_grid(self) -> tuple[int, int]:
         """The size and share of least loss. A screen is the simpler model, so all columns must be clearly better."""
         losses = self._ridge_losses
-        means = losses.mean(axis=-1)
-        everything = len(means) - 1, int(means[-1].argmin())
-        if len(means) == 1:
-            return everything
-        size, share = np.unravel_index(means[:-1].argmin(), means[:-1].shape)
-        screen = int(size), int(share)
-        if self.request.alpha and self.X.shape[1] > ridge.LARGEST_SCREEN:
-            return screen
-        return everything if self._clearly_better(losses[everything], losses[screen]) else screen
+        shares = losses.mean(axis=-1).argmin(axis=1)
+        best = losses[np.arange(len(losses)), shares]
+        size = len(best) - 1
+        if size:
+            screen = self._best_screen(best[:-1])
+            too_wide_to_penalise = self.request.alpha and self.X.shape[1] > ridge.LARGEST_SCREEN
+            if too_wide_to_penalise or not self._clearly_better(best[-1], best[screen]):
+                size = screen
+        return size, int(shares[size])
+
+    def _best_screen(self, losses: Array) -> int:
+        """Which screen to take, given their losses (sizes, rows). Neighbouring sizes steady each other's."""
+        logs = np.log(losses.mean(axis=1) + np.finfo(float).tiny)
+        if self.request.classes is None:
+            return int(ndimage.gaussian_filter1d(logs, 1.0, mode="nearest").argmin())
+        least = losses[logs.argmin()]
+        return max(i for i, own in enumerate(losses) if not self._clearly_better(least, own, CLASS_ERRORS))
 
     def _held_out(self, outcome: Outcome, route: Route) -> Array:
         """Each row's loss when the route is repeated without it."""
@@ -225,11 +233,11 @@ class Contest:
     def _times_held_out(self) -> Array:
         return np.bincount(np.concatenate([test for _, test in self.folds]), minlength=len(self.X))
 
-    def _clearly_better(self, rival: Array, simpler: Array) -> bool:
+    def _clearly_better(self, rival: Array, simpler: Array, errors: float = CLEAR_ERRORS) -> bool:
         groups = group_codes(self.request.groups, len(self.X))[self._times_held_out > 0]
         gain = simpler - rival
         error = np.linalg.norm(np.bincount(groups, gain - gain.mean())) / len(gain)
-        return bool(gain.mean() > max(CLEAR_GAIN * simpler.mean(), CLEAR_ERRORS * error))
+        return bool(gain.mean() > max(CLEAR_GAIN * simpler.mean(), errors * error))
 
     def _noted(self, outcome: Outcome) -> Outcome:
         self.rows += [candidate._asdict() | {"route": outcome.route} for candidate in outcome.fit.candidates]
@@ -238,7 +246,7 @@ class Contest:
     @staticmethod
     def _row(outcome: Outcome, stage: str) -> dict[str, Any]:
         fit = outcome.fit
-        shape = {"n_components": len(fit.components), "n_kept": np.count_nonzero(fit.components.any(axis=0))}
+        shape = {"n_components": len(fit.components), "n_kept": fit.n_kept}
         return {"route": outcome.route, "stage": stage, "alpha": fit.alpha, "exponent": fit.exponent} | shape
 
 
