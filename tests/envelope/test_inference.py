@@ -10,12 +10,12 @@ from sklearn.exceptions import ConvergenceWarning
 
 from widefit import SIMPLS, EnvelopePLSClassifier, EnvelopePLSRegressor
 from widefit.core.inference import bootstrap, percentiles
+from widefit.core.parallel import Workers
 from widefit.datasets import make_envelope
 from widefit.envelope.inference import standard_errors
 
 DATA = make_envelope(200, 8, 2, random_state=1)
 X, Y = DATA.data, DATA.target
-QUIET = {"random_state": 0, "n_jobs": None, "verbose": False}
 
 
 def estimator(family, *arguments, **settings):
@@ -129,7 +129,7 @@ def test_replicates_add_no_precision():
 
 def test_resamples_keep_groups_whole_and_every_class():
     groups, classes = np.repeat(np.arange(10), 2), np.r_[2, 0, 1, 1, np.zeros(16, int)]
-    counts = bootstrap(lambda rows: (np.bincount(rows, minlength=20), True), groups, classes, 50, **QUIET)
+    counts = bootstrap(lambda rows: (np.bincount(rows, minlength=20), True), groups, classes, 50, 0, Workers())
     assert_array_equal(counts[:, ::2], counts[:, 1::2])
     assert counts[:, :4].all()
     assert counts[:, 4:].std(axis=0).all()
@@ -137,7 +137,7 @@ def test_resamples_keep_groups_whole_and_every_class():
 
 def test_refits_that_do_not_converge_are_counted(capsys):
     with pytest.warns(ConvergenceWarning, match="3 of 3"):
-        bootstrap(lambda rows: (rows, False), np.arange(5), None, 3, **QUIET | {"verbose": True})
+        bootstrap(lambda rows: (rows, False), np.arange(5), None, 3, 0, Workers(verbose=True))
     assert "Bootstrap" in capsys.readouterr().err
 
 

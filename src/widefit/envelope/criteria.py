@@ -16,7 +16,7 @@ MOST_SHIFT = 5.0
 
 @dataclass(frozen=True)
 class Criterion:
-    """One of "auto", "bic", "aic" and "lrt", for n rows, p predictors and r independent responses. Lower scores are better.
+    """One of "auto", "bic", "aic" or "lrt", for n rows, p predictors and r independent responses. Lower is better.
 
     "bic" is the paper's. It keeps too much as r nears n, so "auto" has n - 1 - r in place of n and charges a further
     2 log p for each kept predictor. Among many predictors BIC also takes directions of noise for dimensions, so "auto"
@@ -35,7 +35,7 @@ class Criterion:
         return self._score(value, d * self.r)
 
     def support_score(self, value: float, costs: Array) -> float:
-        """The score of a sparse fit whose kept predictors have these `costs`. It compares fits of one dimension only."""
+        """The score of a sparse fit whose kept predictors have these `costs`. It compares fits of one d only."""
         return self._score(value, 0) + float(costs.sum())
 
     def costs(self, d: int, variances: Array, is_pivot: Array) -> Array:

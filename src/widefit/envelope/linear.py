@@ -5,6 +5,7 @@ covers all p.
 """
 
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -239,7 +240,8 @@ def _penalised(
             options.append(scored(penalty, power, fit))
             # A support this large would lose even if it fitted as well as all the predictors do.
             bound = judge.support_score(dense.value, costs[fit.basis.any(axis=0)])
-            if bound >= min(candidate.score for candidate, _ in options):
+            best, own = min((candidate for candidate, _ in options), key=attrgetter("score")), tried[-1]
+            if bound >= best.score or (own.n_kept > best.n_kept + 1 and _adds_little(own, best, costs)):
                 break
         # Once two exponents agree on the support, the smaller ones would only shrink it more.
         support = min(options[first:], key=lambda option: option[0].score)[1].basis.any(axis=0)
@@ -247,6 +249,11 @@ def _penalised(
             break
         agreed = support
     return finish_sparse(model, dense, *min(options, key=lambda option: option[0].score), tried)
+
+
+def _adds_little(larger: Candidate, best: Candidate, costs: Array) -> bool:
+    """Whether the predictors beyond the best support have earned less than half their cost, as noise does."""
+    return larger.score - best.score > (larger.n_kept - best.n_kept) * float(np.median(costs)) / 2 > 0
 
 
 def exponents(exponent: float | None) -> tuple[float, ...]:

@@ -57,7 +57,7 @@ class Grid:
 
     @cached_property
     def _rotated(self) -> Array:
-        """Columns (n, at most n) with the same distances between rows as X, which ridge regression cannot tell apart."""
+        """Columns (n, at most n) with the distances between rows of X, and so with the same ridge regression."""
         centred = self.X - self.X.mean(axis=0)
         if len(centred) >= centred.shape[1]:
             return centred

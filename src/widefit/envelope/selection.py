@@ -144,7 +144,9 @@ class Contest:
         else:
             least = self.response.Y.var(axis=0).sum() - (np.square(model.cross) / model.values).sum()
         loss = self.response.deviance(self.X @ fit.coef.T + fit.intercept).mean()
-        return (1 - CLEAR_GAIN) * loss * (n + kept) / (n - 1 - kept) <= least * n / (n - 1 - largest_dimension(model))
+        rank = largest_dimension(model)
+        chance = 2 * np.sqrt(2 * max(rank - kept, 0)) / (n - 1 - rank)  # Two standard errors of the losses' ratio.
+        return loss * (n + kept) / (n - 1 - kept) <= (1 + CLEAR_GAIN + chance) * least * n / (n - 1 - rank)
 
     def _regularised(self) -> Outcome:
         return self._best_regularised()[0]
