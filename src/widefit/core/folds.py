@@ -1,5 +1,6 @@
 """Folds for cross-validation: shuffled, stratified for classes, and with every group kept whole."""
 
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, TypeAlias
 
@@ -11,6 +12,9 @@ from widefit.core.types import Array
 
 # The row numbers to train on, and those to test on.
 Fold: TypeAlias = tuple[Array, Array]
+# A rival must lower the held-out loss by this share, and by this many standard errors, to be clearly better.
+CLEAR_GAIN = 0.05
+CLEAR_ERRORS = 1.0
 
 
 def group_codes(groups: Any, rows: int) -> Array:
@@ -52,3 +56,31 @@ def make_folds(
         fold_of[np.lexsort((rng.permutation(units), strata))] = np.arange(units) % cv
         folds += [(np.flatnonzero(fold_of[codes] != k), np.flatnonzero(fold_of[codes] == k)) for k in range(cv)]
     return folds
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """The `folds`, the number of `times` (rows,) that each row is held out, and the `groups` of those that ever are."""
+
+    folds: list[Fold]
+    times: Array
+    groups: Array
+
+    @classmethod
+    def of(cls, folds: list[Fold], groups: Any, rows: int) -> "HeldOut":
+        """`groups` are labels, or None."""
+        times = np.bincount(np.concatenate([test for _, test in folds]), minlength=rows)
+        return cls(folds, times, group_codes(groups, rows)[times > 0])
+
+    def by_row(self, losses: list[Array]) -> Array:
+        """From each fold's losses (..., test rows), the mean over the rounds for each row that is ever held out."""
+        total = np.zeros((*losses[0].shape[:-1], len(self.times)))
+        for (_, test), own in zip(self.folds, losses, strict=True):
+            total[..., test] += own
+        return total[..., self.times > 0] / self.times[self.times > 0]
+
+    def clearly_better(self, rival: Array, simpler: Array, errors: float = CLEAR_ERRORS) -> bool:
+        """Compare two results of `by_row`. The standard error of their difference is that among groups."""
+        gain = simpler - rival
+        error = np.linalg.norm(np.bincount(self.groups, gain - gain.mean())) / len(gain)
+        return bool(gain.mean() > max(CLEAR_GAIN * simpler.mean(), errors * error))

@@ -34,4 +34,4 @@ class Workers:
         from rich.console import Console
         from rich.progress import track
 
-        return list(track(results, label, total, console=Console(stderr=True), transient=True))
+        return list(track(results, label, total, console=Console(stderr=True)))

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy import ndimage
 
-from widefit.core.folds import Fold, group_codes, make_folds
+from widefit.core.folds import CLEAR_GAIN, Fold, HeldOut, make_folds
 from widefit.core.parallel import Workers
 from widefit.core.types import Array
 from widefit.envelope import ridge, routes
@@ -32,9 +32,6 @@ MOST_REPEATED_CELLS = 3_000_000
 # Beyond this ratio of eigenvalues, as in spectra, many columns have no sparse reducing subspace to be found.
 COLLINEAR = 1e6
 FEW_COLUMNS = 30
-# A rival must lower the held-out loss by this share, and by this many standard errors, to be clearly better.
-CLEAR_GAIN = 0.05
-CLEAR_ERRORS = 1.0
 # A class label says little, so a few columns often fit by luck. A smaller screen must win by this many errors.
 CLASS_ERRORS = 2.0
 
@@ -129,10 +126,10 @@ class Contest:
             sparse = self._noted(routes.stepwise(X, response, request))
             repeat = partial(routes.stepwise_roughly, request=request, like=sparse.fit)
         losses = self._held_out(sparse, repeat)
-        if not self._clearly_better(self._ridge_losses[self._best_on_grid()], losses):
+        if not self._judge.clearly_better(self._ridge_losses[self._best_on_grid()], losses):
             return sparse
         rival, rival_losses = self._best_regularised()
-        return rival if self._clearly_better(rival_losses, losses) else sparse
+        return rival if self._judge.clearly_better(rival_losses, losses) else sparse
 
     def _is_near_the_limit(self, fit: Fit, model: Model) -> bool:
         """Whether no route can be clearly better, since the fit's expected loss is near the full model's noise."""
@@ -199,7 +196,7 @@ class Contest:
         if size:
             screen = self._best_screen(best[:-1])
             too_wide_to_penalise = self.request.alpha and self.X.shape[1] > ridge.LARGEST_SCREEN
-            if too_wide_to_penalise or not self._clearly_better(best[-1], best[screen]):
+            if too_wide_to_penalise or not self._judge.clearly_better(best[-1], best[screen]):
                 size = screen
         return size, int(shares[size])
 
@@ -209,7 +206,7 @@ class Contest:
         if self.request.classes is None:
             return int(ndimage.gaussian_filter1d(logs, 1.0, mode="nearest").argmin())
         least = losses[logs.argmin()]
-        return max(i for i, own in enumerate(losses) if not self._clearly_better(least, own, CLASS_ERRORS))
+        return max(i for i, own in enumerate(losses) if not self._judge.clearly_better(least, own, CLASS_ERRORS))
 
     def _held_out(self, outcome: Outcome, route: Route) -> Array:
         """Each row's loss when the route is repeated without it."""
@@ -224,22 +221,11 @@ class Contest:
         return found
 
     def _over_folds(self, losses: Callable[[Fold], Array], label: str) -> Array:
-        """The mean over rounds of losses (..., test rows), for each row that is ever held out."""
-        found = Workers(self.request.n_jobs, self.request.verbose).map(losses, self.folds, label)
-        total = np.zeros((*found[0].shape[:-1], len(self.X)))
-        for (_, test), own in zip(self.folds, found, strict=True):
-            total[..., test] += own
-        return total[..., self._times_held_out > 0] / self._times_held_out[self._times_held_out > 0]
+        return self._judge.by_row(Workers(self.request.n_jobs, self.request.verbose).map(losses, self.folds, label))
 
     @cached_property
-    def _times_held_out(self) -> Array:
-        return np.bincount(np.concatenate([test for _, test in self.folds]), minlength=len(self.X))
-
-    def _clearly_better(self, rival: Array, simpler: Array, errors: float = CLEAR_ERRORS) -> bool:
-        groups = group_codes(self.request.groups, len(self.X))[self._times_held_out > 0]
-        gain = simpler - rival
-        error = np.linalg.norm(np.bincount(groups, gain - gain.mean())) / len(gain)
-        return bool(gain.mean() > max(CLEAR_GAIN * simpler.mean(), errors * error))
+    def _judge(self) -> HeldOut:
+        return HeldOut.of(self.folds, self.request.groups, len(self.X))
 
     def _noted(self, outcome: Outcome) -> Outcome:
         self.rows += [candidate._asdict() | {"route": outcome.route} for candidate in outcome.fit.candidates]

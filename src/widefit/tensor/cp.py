@@ -88,16 +88,26 @@ class CP:
         first, *rest = self.directions
         return ((first.T * self.weights) @ khatri_rao([np.ones((self.rank, 1)), *rest])).reshape(self.shape)
 
+    def take(self, kept: Array) -> "CP":
+        """Some of the components."""
+        return CP(self.weights[kept], tuple(mode[kept] for mode in self.directions))
+
+    def orthogonal(self) -> "CP":
+        """A matrix by its singular vectors. Other images have no such freedom."""
+        if len(self.shape) != 2 or self.rank < 2:
+            return self
+        left, values, right = np.linalg.svd(self.image(), full_matrices=False)
+        return CP.of([left.T[: self.rank], right[: self.rank]], values[: self.rank])
+
     def joined(self, other: "CP") -> "CP":
         modes = tuple(np.vstack(pair) for pair in zip(self.directions, other.directions, strict=True))
         return CP(np.concatenate([self.weights, other.weights]), modes)
 
-    def moved(self, step: Array, zeros: Array | None = None) -> "CP":
-        """After a step (P,) that lengthens all profiles of a component alike, with the entries `zeros` set to 0."""
+    def moved(self, step: Array) -> "CP":
+        """After a step (P,) that lengthens all profiles of a component alike."""
         lengths = self.weights + (self.radial @ step).mean(axis=0)
         lengths[lengths == 0] = 1
-        profiles = self.profiles + step if zeros is None else np.where(zeros, 0, self.profiles + step)
-        return CP.of([mode / lengths[:, None] for mode in self.split(profiles)], lengths)
+        return CP.of([mode / lengths[:, None] for mode in self.split(self.profiles + step)], lengths)
 
     def curvature(self, gradient: Array) -> Array:
         """(P, P): the second derivative of <gradient, B> along `moved`."""

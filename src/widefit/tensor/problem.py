@@ -105,6 +105,10 @@ class Problem:
         deviation = np.sqrt(self.family.variance(mu))
         return (self.y - mu) / deviation, self.link.slope(eta) / deviation
 
+    def deviances(self, eta: Array) -> Array:
+        """Each row's deviance."""
+        return np.maximum(self.family.deviance(self.y, self.link.mean(eta)), 0)
+
     def score(self, eta: Array, correlation: Independence) -> Array:
         """s (rows,), such that the estimating equations are design' s = 0."""
         residuals, slopes = self.pearson(eta)

@@ -5,7 +5,9 @@ no objective, so a step is judged by the integral of the score along it, which f
 weighted sum of squares.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy import linalg
@@ -15,7 +17,7 @@ from widefit.tensor import passes
 from widefit.tensor.correlation import Independence
 from widefit.tensor.cp import CP, free_parameters
 from widefit.tensor.problem import Point, Problem
-from widefit.tensor.system import System
+from widefit.tensor.system import Penalty, Step, System
 
 # A fit has converged when a full step is this short, in standard errors, and the correlation moves as little.
 # Where passes are dear, a hundredth of a standard error is enough: the free last step leaves a tenth of that.
@@ -28,85 +30,110 @@ SLOW = 0.25
 # Further from the solution than this, in standard errors, the linearised residuals are a poor guide.
 FAR = 30.0
 FIRST_DAMPING, MOST_DAMPING = 1e-3, 1e8
+SLACK = 1e-3
 
 
 @dataclass(frozen=True)
 class Fit:
-    """A solution or a start. `df` counts the effective parameters and `scale` is phi."""
+    """A solution or a start. `df` counts the effective parameters, `scale` is phi, and `errors` are `System.errors`."""
 
     point: Point
     correlation: Independence
+    penalty: Penalty = field(default_factory=Penalty)
     scale: float = np.nan
     df: float = np.nan
+    errors: Array | None = None
     n_iter: int = 0
     converged: bool = False
     last_step: Array | None = None
 
     def coefficients(self) -> tuple[Array, CP]:
         """The covariates' and the image's, after the last step, which was too short to need a pass."""
-        point, k = self.point, len(self.point.fixed)
-        if self.last_step is None:
-            return point.fixed, point.cp
-        return point.fixed + self.last_step[:k], point.cp.moved(self.last_step[k:])
+        fixed, cp, sparsity = self.point.fixed, self.point.cp, self.penalty.sparsity
+        if self.last_step is not None:
+            fixed, cp = fixed + self.last_step[: len(fixed)], cp.moved(self.last_step[len(fixed) :])
+        return fixed, sparsity.snapped(cp) if sparsity and cp.rank else cp
 
 
 def solve(
     problem: Problem,
     start: Fit,
-    ridge: float = 0.0,
     corrected: bool = True,
     tolerance: float | None = None,
     max_iter: int = MAX_ITER,
+    retune: Callable[[Penalty], Penalty] | None = None,
 ) -> Fit:
-    """Iterate from `start`. `corrected` adds the fit's own covariance back to the residuals' products."""
-    tolerance = tolerance or (TOLERANCE if len(problem.y) * problem.images.voxels < LARGE else LARGE_TOLERANCE)
-    fit, moved, damping, earlier, curved = start, start, 0.0, np.inf, False
+    """Iterate from `start`. `corrected` adds the fit's own covariance back to the residuals' products.
+
+    With `retune`, each step also renews the penalty's nuisances, and `retune` may amend the result.
+    """
+    is_exact = len(problem.y) * problem.images.voxels < LARGE and not start.penalty.sparsity
+    tolerance = tolerance or (TOLERANCE if is_exact else LARGE_TOLERANCE)
+    fit = moved = replace(start, last_step=None, converged=False)
+    damping, earlier, curved = 0.0, np.inf, False
     for iteration in range(1, max_iter + 1):
         point = fit.point
         # Where a pass costs more than the algebra, the correlation settles further before the next one.
-        for _ in range(np.clip(6 * problem.images.voxels // len(point.theta) ** 2, 1, 5)):
+        for _ in range(1 if fit.penalty else np.clip(6 * problem.images.voxels // len(point.theta) ** 2, 1, 5)):
             fit = replace(fit, correlation=moved.correlation)
-            system = System.at(problem, point, fit.correlation, ridge)
-            step, fall = system.step()
-            moved = _moments(problem, fit, system, step, corrected)
-            length = np.sqrt(max(2 * fall, 0) / moved.scale)
+            system = System.at(problem, point, fit.correlation, fit.penalty)
+            step = _sound_step(system)
+            moved = _moments(problem, fit, system, step, corrected, retune)
+            length = np.sqrt(max(step.squared, 0) / _noise(problem, moved.scale))
             drift = np.abs(moved.correlation.params - fit.correlation.params).max(initial=0)
             if drift < 1e-4 * length or length > FAR:
                 break
-        settled = problem.is_linear or _reach(problem, point, step) < min(100 * tolerance, 0.1)
-        if length < tolerance and drift < tolerance / 5 and settled:
-            return replace(moved, last_step=step, n_iter=iteration, converged=True)
+        settled = problem.is_linear or _reach(problem, point, step.change) < min(100 * tolerance, 0.1)
+        if length < tolerance and drift < tolerance / 5 and settled and (iteration > 1 or not retune):
+            return replace(moved, penalty=fit.penalty, last_step=step.change, n_iter=iteration, converged=True)
         curved = point.cp.rank > 0 and len(point.cp.shape) > 1 and (curved or SLOW * earlier < length < 3)
-        if curved:
-            gradient = passes.survey(problem.images, system.row_scores).gradient
-            system = system.curved(point.cp.curvature(gradient))
-        point, damping = _advance(problem, fit, system, damping, None if curved or damping else (step, fall))
-        fit, earlier = Fit(point, moved.correlation, moved.scale, moved.df, iteration), length
-        if damping > MOST_DAMPING or _is_separated(problem, point):
+        if curved := curved and not retune:
+            gradient = passes.survey(problem.images, system.row_scores).gradient - fit.penalty.quadratic.pull(point.cp)
+            system = replace(system, curvature=point.cp.curvature(gradient))
+        point, damping = _advance(problem, fit, system, damping, None if curved or damping else step)
+        fit, earlier = replace(moved, point=point, n_iter=iteration), length
+        if damping > MOST_DAMPING or (not fit.penalty and _is_separated(problem, point)):
             break
     return fit
 
 
-def _advance(
-    problem: Problem, fit: Fit, system: System, damping: float, known: tuple[Array, float] | None
-) -> tuple[Point, float]:
+def _sound_step(system: System) -> Step:
+    """The full step, or where rounding has left H indefinite, the least damped one."""
+    for damping in (0.0, 1e-8, 1e-5):
+        with suppress(linalg.LinAlgError):
+            return system.step(damping)
+    return system.step(1.0)
+
+
+def _noise(problem: Problem, scale: float) -> float:
+    """A binary response has no free scale, and its estimate falls to 0 as the classes separate."""
+    return 1.0 if problem.family.name == "binomial" else scale
+
+
+def _advance(problem: Problem, fit: Fit, system: System, damping: float, known: Step | None) -> tuple[Point, float]:
     """The point after a step that gains a fair share of what it promises, and the damping for the next step."""
-    point = fit.point
+    point, penalty, k = fit.point, system.penalty, len(fit.point.fixed)
+    before = penalty.value(point.cp)
     while damping <= MOST_DAMPING:
-        try:
-            step, fall = known or system.step(damping)
-        except linalg.LinAlgError:
+        step, known = known, None
+        with suppress(linalg.LinAlgError):
+            step = step or system.step(damping)
+        # A sparse step that was cut short can lose a little within the rounded kinks, which is of no account.
+        slack = SLACK * penalty.sparsity.scale if penalty.sparsity else 0.0
+        if step is None or step.fall < -slack - 1e-13 * before:
             damping = max(4 * damping, FIRST_DAMPING)
             continue
-        known = None
-        share = 1.0 if problem.is_linear else min(1.0, LONGEST_STEP / max(_reach(problem, point, step), 1e-300))
-        k = len(point.fixed)
-        trial = problem.point(point.fixed + share * step[:k], point.cp.moved(share * step[k:]))
+        reach = 0.0 if problem.is_linear else _reach(problem, point, step.change)
+        share = LONGEST_STEP / max(reach, LONGEST_STEP)
+        cp = point.cp.moved(share * step.change[k:])
+        trial = problem.point(
+            point.fixed + share * step.change[:k], penalty.sparsity.surviving(cp) if penalty.sparsity else cp
+        )
         if problem.allows(trial.eta):
             scores = system.row_scores + problem.score(trial.eta, fit.correlation)
-            gain = scores @ (trial.eta - point.eta) / 2 + system.penalty(point.cp) - system.penalty(trial.cp)
-            rounding = 1e-13 * (np.abs(scores) @ np.abs(point.eta) + system.penalty(point.cp))
-            ratio = (gain + rounding) / (share * (2 - share) * fall + 1e-300)
+            gain = scores @ (trial.eta - point.eta) / 2 + before - penalty.value(trial.cp)
+            rounding = 1e-13 * (np.abs(scores) @ np.abs(point.eta) + before) + 2 * slack
+            ratio = (gain + rounding) / (share * (2 - share) * abs(step.fall) + 1e-300)
             if ratio > 0.01:
                 if ratio > 0.6:
                     return trial, damping / 5 if damping > 1e-7 else 0.0
@@ -115,27 +142,42 @@ def _advance(
     return point, damping
 
 
-def _moments(problem: Problem, fit: Fit, system: System, step: Array, corrected: bool) -> Fit:
-    """The scale and the correlation, from the residuals that the step would leave."""
+def _moments(
+    problem: Problem, fit: Fit, system: System, step: Step, corrected: bool, retune: Callable[[Penalty], Penalty] | None
+) -> Fit:
+    """The scale, the correlation and the penalty's nuisances, from the residuals that the step would leave."""
     point, correlation, rows = fit.point, fit.correlation, len(problem.y)
-    residuals = system.residuals - system.design @ step
-    df = system.df() if system.ridge else problem.fixed_rank + free_parameters(point.cp.shape, point.cp.rank)
+    residuals = system.residuals - system.design @ step.change
+    df: float = problem.fixed_rank + free_parameters(point.cp.shape, point.cp.rank)
+    if system.penalty:
+        inverse = system.inverse(step)
+        df = min(df, float(np.vdot(inverse, system.hessian)))
     # An exact fit leaves rounding error alone, whose pattern means nothing.
-    floor = 1e-18 * np.var(system.design @ point.theta) + 1e-28 * point.eta[0] ** 2
-    floor = max(floor, 1e-300)
-    squares = np.square(correlation.whiten(residuals[:, None]) if corrected else residuals).sum()
-    scale = squares / (max(rows - df, 1) if corrected else rows)
+    floor = max(1e-18 * np.var(system.design @ point.theta) + 1e-28 * point.eta[0] ** 2, 1e-300)
+    unbiased = max(np.square(correlation.whiten(residuals[:, None])).sum() / max(rows - df, 1), floor)
+    scale = unbiased if corrected else max(residuals @ residuals / rows, floor)
     if correlation.params.size and scale > floor and df < rows:
-        residuals = residuals / np.sqrt(scale)
-        if corrected:
-            change = correlation.estimate_corrected(residuals, system.design, system.spread) - correlation.params
-        else:
-            change = correlation.estimate(residuals[:, None]) - correlation.params
-        # The corrected update is an EM step, which covers only the share of the way that the residuals inform.
-        boost = min(rows / (rows - df), 1.9) if corrected else 1
-        near = np.abs(change).max() < 0.1 * (1 - np.abs(correlation.params).max())
-        correlation = correlation.at(correlation.params + change * (boost if near else 1))
-    return replace(fit, correlation=correlation, scale=max(scale, floor), df=df)
+        correlation = _updated(correlation, residuals / np.sqrt(scale), system, step, df if corrected else None)
+    noise = _noise(problem, unbiased)
+    penalty = retune(system.retuned(step, inverse, noise)) if retune and system.penalty else fit.penalty
+    errors = system.errors(noise) if point.cp.rank else None
+    return replace(fit, correlation=correlation, penalty=penalty, scale=scale, df=df, errors=errors)
+
+
+def _updated(correlation: Independence, residuals: Array, system: System, step: Step, df: float | None) -> Independence:
+    """The next correlation from standardised residuals: plain, or corrected for a fit with `df` parameters."""
+    if df is None:
+        return correlation.at(correlation.estimate(residuals[:, None]))
+
+    def spread(design: Array) -> Array:
+        return linalg.solve_triangular(step.factor, design.T, lower=True, check_finite=False).T
+
+    change = correlation.estimate_corrected(residuals, system.design, spread) - correlation.params
+    # The corrected update is an EM step, which covers only the share of the way that the residuals inform.
+    near = np.abs(change).max() < 0.1 * (1 - np.abs(correlation.params).max())
+    return correlation.at(
+        correlation.params + change * (min(len(residuals) / (len(residuals) - df), 1.9) if near else 1)
+    )
 
 
 def _reach(problem: Problem, point: Point, step: Array) -> float:

@@ -17,7 +17,9 @@ from widefit.tensor import passes
 from widefit.tensor.correlation import Independence
 from widefit.tensor.cp import CP, approximate, free_parameters
 from widefit.tensor.problem import Point, Problem
+from widefit.tensor.quadratic import Quadratic
 from widefit.tensor.solver import Fit, solve
+from widefit.tensor.system import Penalty
 
 # A coarse copy has at most this share of the voxels, and at most this many in all its rows.
 COARSE_SHARE, COARSE_NUMBERS = 1 / 24, 2**24
@@ -90,9 +92,9 @@ class Level:
 
     def settle(self, point: Point) -> Point:
         """After a few steps, with a light ridge that grows as the parameters outnumber the rows."""
-        ridge = 0.1 * self.survey.variance * len(point.theta)
-        start = Fit(point, Independence(self.problem.visits))
-        return solve(self.problem, start, ridge, False, RACE_TOLERANCE, RACE_STEPS).point
+        penalty = Penalty(Quadratic(0.1 * self.survey.variance * len(point.theta)))
+        start = Fit(point, Independence(self.problem.visits), penalty)
+        return solve(self.problem, start, False, RACE_TOLERANCE, RACE_STEPS).point
 
     def loss(self, point: Point) -> float:
         return float(np.square(self.problem.y - point.eta).sum())
@@ -114,15 +116,14 @@ def largest_rank(shape: tuple[int, ...]) -> int:
 
 
 def lift(problem: Problem, base: Point, start: Point) -> Point:
-    """A start for the working response, added to the fit on covariates alone, and shrunk until its means are sound."""
+    """A start for the working response of `base`, added to it, and shrunk until its means are sound."""
     share = 1.0 if problem.is_linear else 0.5
+    both = problem.point(base.fixed, base.cp.joined(start.cp)) if base.cp.rank else start
+    limit = problem.deviances(base.eta).sum()
     for _ in range(60):
-        point = problem.reweighted(start, base.fixed + share * start.fixed, share * start.cp.weights)
-        if problem.is_linear or (problem.allows(point.eta) and _deviance(problem, point) <= _deviance(problem, base)):
+        weights = np.concatenate([base.cp.weights, share * start.cp.weights])
+        point = problem.reweighted(both, base.fixed + share * start.fixed, weights)
+        if problem.is_linear or (problem.allows(point.eta) and problem.deviances(point.eta).sum() <= limit):
             break
         share /= 2
     return point
-
-
-def _deviance(problem: Problem, point: Point) -> Array:
-    return problem.family.deviance(problem.y, problem.link.mean(point.eta)).sum()

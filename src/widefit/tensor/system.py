@@ -1,7 +1,9 @@
-"""The estimating equations, linearised at a point."""
+"""The penalised estimating equations, linearised at a point."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import permutations
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -10,14 +12,47 @@ from widefit.core.types import Array
 from widefit.tensor.correlation import Independence
 from widefit.tensor.cp import CP
 from widefit.tensor.problem import Point, Problem
+from widefit.tensor.quadratic import Quadratic
+from widefit.tensor.sparsity import Sparsity
 
 # Added to a unit diagonal, so that directions which do not change the fit get no step.
 JITTER = 1e-11
+# A sparse step is known well enough once a Newton round changes it by less than this share.
+INNER_TOLERANCE = 0.05
+# A sparse penalty may mix a matrix's components by about the share alpha / this in a step.
+MIXING = 30.0
+
+
+@dataclass(frozen=True)
+class Penalty:
+    """A quadratic part and a sparse part, either of which may be absent."""
+
+    quadratic: Quadratic = field(default_factory=Quadratic)
+    sparsity: Sparsity | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.quadratic or self.sparsity)
+
+    def value(self, cp: CP) -> float:
+        """In the units of half a weighted sum of squares."""
+        return self.quadratic.value(cp) + (self.sparsity.value(cp) if self.sparsity else 0.0)
+
+
+class Step(NamedTuple):
+    """A change of all coefficients, the `fall` that it promises, its squared length, and the factor that gave it."""
+
+    change: Array
+    fall: float
+    squared: float
+    factor: Array
 
 
 @dataclass(frozen=True)
 class System:
-    """H = D' V^-1 D and the score D' V^-1 (y - mu), both times phi, with the Pearson residuals and design."""
+    """H = D' V^-1 D and the score D' V^-1 (y - mu), both times phi, with the Pearson residuals and design.
+
+    `row_scores` (rows,) are the score's weights on the rows of the design. `curvature` is taken from the profiles' H.
+    """
 
     point: Point
     residuals: Array
@@ -25,59 +60,127 @@ class System:
     row_scores: Array
     hessian: Array
     score: Array
-    ridge: float
+    penalty: Penalty
+    curvature: Array | None = None
 
     @classmethod
-    def at(cls, problem: Problem, point: Point, correlation: Independence, ridge: float) -> "System":
+    def at(cls, problem: Problem, point: Point, correlation: Independence, penalty: Penalty) -> "System":
+        """A point of rank 0 has nothing to penalise."""
         residuals, slopes = problem.pearson(point.eta)
         design = point.design if problem.is_linear else slopes[:, None] * point.design
         whitened = correlation.whiten(design)
         row_scores = slopes * correlation.solve(residuals)
-        return cls(point, residuals, design, row_scores, whitened.T @ whitened, row_scores @ point.design, ridge)
+        sums = whitened.T @ whitened, row_scores @ point.design
+        return cls(point, residuals, design, row_scores, *sums, penalty if point.cp.rank else Penalty())
 
-    def curved(self, curvature: Array) -> "System":
-        k, hessian = len(self.point.fixed), self.hessian.copy()
-        hessian[k:, k:] -= curvature
-        return replace(self, hessian=hessian)
+    def step(self, damping: float = 0.0) -> Step:
+        """The minimum of the quadratic model, with `damping` times its diagonal added. Raises LinAlgError if none."""
+        k, cp, sparsity = len(self.point.fixed), self.point.cp, self.penalty.sparsity
+        descent, matrix = self._model
+        extra = (JITTER + damping) * self._sizes
+        factors = []
 
-    def penalty(self, cp: CP) -> float:
-        return self.ridge * float(cp.weights @ cp.weights) / 2
+        def solve(right: Array, diagonal: Array | float = 0.0, above: Array | None = None) -> Array:
+            full = matrix.copy()
+            entries = full.ravel()[:: len(full) + 1]
+            entries += extra
+            entries[k:] += diagonal
+            if above is not None:
+                full.ravel()[1 :: len(full) + 1][k:] += above
+            factors[:] = [linalg.cholesky(full.T, lower=True, overwrite_a=True, check_finite=False)]
+            if sparsity is None or len(cp.shape) == 1:
+                return linalg.cho_solve((factors[0], True), right, check_finite=False)
+            # A sparse penalty would gain by making a component's profiles unequal, so that is ruled out exactly.
+            free, *rest = linalg.cho_solve(
+                (factors[0], True), np.vstack([right, self._unequal]).T, check_finite=False
+            ).T
+            return free - np.linalg.solve(rest @ self._unequal.T, self._unequal @ free) @ rest
 
-    def step(self, damping: float = 0.0) -> tuple[Array, float]:
-        k = len(self.point.fixed)
-        score = self.score.copy()
-        score[k:] -= self.ridge * self.point.cp.profiles / len(self.point.cp.shape)
-        factor = self._factor(damping) if damping else self.factor
-        step = linalg.cho_solve((factor, True), score, check_finite=False)
-        return step, float(step @ score + damping * (self._sizes * step) @ step) / 2
+        if sparsity is None:
+            change = solve(descent)
+            gain = 0.0
+        else:
+            steps = [np.zeros(len(descent))]
+
+            def on_profiles(right: Array, diagonal: Array, above: Array) -> Array:
+                steps[0] = solve(np.concatenate([descent[:k], right]), diagonal, above)
+                return steps[0][k:]
+
+            def enough(step: Array, change: Array) -> bool:
+                return self._sizes[k:] @ change**2 <= INNER_TOLERANCE**2 * self._sizes[k:] @ step**2
+
+            sparsity.minimize(cp, descent[k:], on_profiles, enough)
+            change = steps[0]
+            gain = sparsity.value(cp) - sparsity.value(cp, change[k:])
+        squared = float(change @ matrix @ change)
+        return Step(change, float(change @ descent) - squared / 2 + gain, squared, factors[0])
+
+    def inverse(self, step: Step) -> Array:
+        """The inverse of the penalised H behind a step."""
+        lower = linalg.lapack.dpotri(step.factor, lower=True)[0]
+        return lower + np.tril(lower, -1).T
+
+    def retuned(self, step: Step, inverse: Array, scale: float) -> Penalty:
+        """The penalty with its nuisances renewed: a sparse one's standard errors, or else the quadratic's weights."""
+        k, cp, penalty = len(self.point.fixed), self.point.cp, self.penalty
+        if penalty.sparsity:
+            return replace(penalty, sparsity=replace(penalty.sparsity, errors=self.errors(scale), scale=scale))
+        posterior = cp.profiles + step.change[k:], inverse[k:, k:], self._quadratic[1]
+        return Penalty(penalty.quadratic.learnt(cp, *posterior, float(self._sizes[k:].mean()), scale))
+
+    def errors(self, scale: float) -> Array:
+        """(D,): the standard error of a typical entry of each mode's profiles, were all else known."""
+        return np.sqrt([scale / mode.mean() for mode in self.point.cp.split(self._sizes[len(self.point.fixed) :])])
 
     @cached_property
-    def factor(self) -> Array:
-        return self._factor(0.0)
+    def _quadratic(self) -> tuple[Array, Array]:
+        return self.penalty.quadratic.expansion(self.point.cp)
 
-    def spread(self, design: Array) -> Array:
-        return linalg.solve_triangular(self.factor, design.T, lower=True, check_finite=False).T
+    @cached_property
+    def _model(self) -> tuple[Array, Array]:
+        """Minus the gradient, and the Hessian, of all but the sparse penalty's own terms."""
+        k, cp, sparsity = len(self.point.fixed), self.point.cp, self.penalty.sparsity
+        descent, matrix = self.score.copy(), self.hessian.copy()
+        if self.penalty.quadratic:
+            descent[k:] -= self._quadratic[0]
+            matrix[k:, k:] += self._quadratic[1]
+        if self.curvature is not None:
+            matrix[k:, k:] -= self.curvature
+        if not cp.rank or len(cp.shape) == 1:
+            return descent, matrix
+        # These directions leave B unchanged. Curvature along them changes no solution.
+        size = self._sizes[k:].mean() + self.penalty.quadratic.ridge
+        mixing = min(1.0, MIXING * sparsity.errors.mean() / cp.weights.min()) if sparsity else 1.0
+        idle = np.vstack([self._unequal[:, k:], np.sqrt(mixing) * _mixtures(cp)])
+        matrix[k:, k:] += size * idle.T @ idle
+        if sparsity:
+            stiffness, radial = sparsity.stiffness(cp), cp.radial.reshape(-1, len(cp.profiles))
+            matrix[k:, k:] += np.diag(cp.spread(stiffness)) - radial.T * stiffness.ravel() @ radial
+        return descent, matrix
 
-    def df(self) -> float:
-        return float(np.trace(linalg.cho_solve((self.factor, True), self.hessian)))
+    @cached_property
+    def _unequal(self) -> Array:
+        """Rows along which a component's profiles would get different lengths."""
+        radial = self.point.cp.radial
+        return np.pad((radial[1:] - radial[:1]).reshape(-1, radial.shape[2]), ((0, 0), (len(self.point.fixed), 0)))
 
     @cached_property
     def _sizes(self) -> Array:
+        """The diagonal of H, averaged within each profile."""
         diagonal = np.abs(np.diag(self.hessian))
         k, cp = len(self.point.fixed), self.point.cp
-        if len(cp.shape) > 1:
+        if len(cp.shape) > 1 and cp.rank:
             diagonal[k:] = cp.spread(np.array([mode.mean(axis=1) for mode in cp.split(diagonal[k:])]))
-        return np.where(diagonal > 0, diagonal, 1)
+        return np.where(diagonal > 0, diagonal, diagonal[k:].max(initial=0) or 1)
 
-    def _factor(self, damping: float) -> Array:
-        k, cp = len(self.point.fixed), self.point.cp
-        matrix = self.hessian.copy()
-        diagonal = (JITTER + damping) * self._sizes
-        diagonal[k:] += self.ridge
-        matrix.flat[:: len(matrix) + 1] += diagonal
-        gauge = (cp.radial[1:] - cp.radial[:1]).reshape(-1, len(cp.profiles)) if cp.rank else np.zeros((0, 0))
-        radial = cp.radial.reshape(-1, len(cp.profiles)) if cp.rank else gauge
-        matrix[k:, k:] += gauge.T @ gauge * self._sizes[k:].max(initial=0) - radial.T @ radial * (
-            self.ridge * (1 - 1 / len(cp.shape))
-        )
-        return linalg.cholesky(matrix.T, lower=True, overwrite_a=True, check_finite=False)
+
+def _mixtures(cp: CP) -> Array:
+    """Rows (R (R - 1), P) along which a matrix's components mix and its product does not change."""
+    pairs = list(permutations(range(cp.rank), 2)) if len(cp.shape) == 2 else []
+    rows = np.zeros((len(pairs), len(cp.profiles)))
+    for row, (r, s) in zip(rows, pairs, strict=True):
+        left, right = cp.split(row)
+        left[r], right[s] = cp.directions[0][s], -cp.directions[1][r]
+        # In these coordinates a step along one profile of two counts half, so it is made along both.
+        row += (cp.radial @ row)[::-1].ravel() @ cp.radial.reshape(-1, len(row))
+    return rows

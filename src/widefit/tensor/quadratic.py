@@ -1,0 +1,127 @@
+"""Ridge and roughness penalties on the coefficient image itself, so that no choice of factors can change them."""
+
+from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import combinations
+
+import numpy as np
+from scipy import fft
+
+from widefit.core.types import Array
+from widefit.tensor.cp import CP
+
+# The precisions that the marginal likelihood chooses among, as shares of the data's mean precision for an entry.
+RIDGES = np.logspace(-7, 1.5, 18)
+ROUGHNESSES = np.logspace(-6, 3, 19)
+# An axis is smoothed only if that lowers -2 log likelihood by this much. One without order then nearly never is.
+EVIDENCE = 6.0
+SHORTEST_SMOOTH_AXIS = 5
+# Components of three or more axes can grow without bound while they cancel. This share of the ridge stops that.
+ON_WEIGHTS = 0.1
+
+
+@dataclass(frozen=True)
+class Quadratic:
+    """Half of: `ridge` |B|^2, plus for each axis `roughness` (D,) times the squared differences of B along it."""
+
+    ridge: float = 0.0
+    roughness: Array | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.ridge > 0)
+
+    def value(self, cp: CP) -> float:
+        """In the units of half a weighted sum of squares."""
+        if not (self and cp.rank):
+            return 0.0
+        return float(cp.weights @ (self._forms(cp, ())[1] + self._on_weights(cp) * np.eye(cp.rank)) @ cp.weights) / 2
+
+    def pull(self, cp: CP) -> Array:
+        """The gradient by B, as an image."""
+        image = cp.image()
+        bends = (weight * _bend(image, axis) for axis, weight in enumerate(self._roughness(cp)) if weight)
+        return sum(bends, self.ridge * image)
+
+    def expansion(self, cp: CP) -> tuple[Array, Array]:
+        """The gradient (P,) by the profiles, and the Gauss-Newton Hessian (P, P)."""
+        sizes, units, modes = cp.shape, cp.directions, range(len(cp.shape))
+        spans = [slice(places[0, 0], places[-1, -1] + 1) for places in cp.split(np.arange(len(cp.profiles)))]
+        bent = [weight * _bend(mode, 1) for weight, mode in zip(self._roughness(cp), units, strict=True)]
+        matrix = np.zeros((len(cp.profiles),) * 2)
+        for d in modes:
+            plain, weighted = self._forms(cp, (d,))
+            matrix[spans[d], spans[d]] = np.kron(weighted, np.eye(sizes[d]))
+            if self._roughness(cp)[d]:
+                matrix[spans[d], spans[d]] += np.kron(plain, self._roughness(cp)[d] * _bend(np.eye(sizes[d]), 0))
+        for d, e in combinations(modes, 2):
+            plain, weighted = (form[:, None] for form in self._forms(cp, (d, e)))
+            block = (weighted * units[d].T + plain * bent[d].T)[..., None] * units[e][:, None, None]
+            block += (plain * units[d].T)[..., None] * bent[e][:, None, None]
+            matrix[spans[d], spans[e]] = block = block.reshape(cp.rank * sizes[d], -1)
+            matrix[spans[e], spans[d]] = block.T
+        # As in the design, a step along a profile lengthens the component once, not once for each mode.
+        first, shared = cp.radial[0], cp.radial.sum(axis=0) * (1 - 1 / len(sizes))
+        cross = first @ matrix - (first @ matrix @ first.T) @ shared / 2
+        matrix -= np.vstack([shared, cross]).T @ np.vstack([cross, shared])
+        gradient, own = matrix @ cp.profiles, self._on_weights(cp)
+        if own:
+            radial = cp.radial.reshape(-1, len(matrix))
+            matrix += own * (np.eye(len(matrix)) - (1 - 1 / len(sizes)) * radial.T @ radial)
+        return gradient + own / len(sizes) * cp.profiles, matrix
+
+    def learnt(
+        self, cp: CP, mean: Array, covariance: Array, prior: Array, precision: float, scale: float
+    ) -> "Quadratic":
+        """The weights of highest marginal likelihood, given the profiles' posterior under this penalty.
+
+        The posterior has `mean` (P,) and `scale` times `covariance`; `prior` (P, P) is the penalty's Hessian, and
+        `precision` the data's for a typical entry. Cosines make the penalty diagonal, so each frequency, once its own
+        prior is divided out, is taken as one noisy observation.
+        """
+        losses, ridges = [], precision * RIDGES[:, None, None]
+        roughnesses = precision * np.concatenate([[0], ROUGHNESSES])
+        for places, size in zip(cp.split(np.arange(len(mean))), cp.shape, strict=True):
+            cosines = fft.dct(np.eye(size), axis=0, norm="ortho")
+            variances, priors = (
+                ((cosines @ matrix[places[:, :, None], places[:, None]]) * cosines).sum(axis=2).ravel()
+                for matrix in (covariance, prior)
+            )
+            data = np.maximum(1 / variances - priors, 0)
+            squares = np.square((mean[places] @ cosines.T).ravel() / variances) / scale
+            bends = np.tile(2 - 2 * np.cos(np.pi * np.arange(size) / size), cp.rank)
+            tried = ridges + roughnesses[: None if size >= SHORTEST_SMOOTH_AXIS else 1, None] * bends
+            loss = (np.log1p(data / tried) - squares / (data + tried)).sum(axis=2)
+            loss[:, 1:] += EVIDENCE
+            losses.append(loss)
+        best = int(np.argmin(sum(loss.min(axis=1) for loss in losses)))
+        roughness = roughnesses[[loss[best].argmin() for loss in losses]]
+        # One axis's roughness already shrinks the other axes' profiles as a ridge would.
+        others = sum(
+            weight * np.square(np.diff(mode)).sum() for weight, mode in zip(roughness, cp.directions, strict=True)
+        )
+        ridge = ridges[best].item()
+        return replace(
+            self, ridge=max(ridge - others / cp.rank * (1 - 1 / len(cp.shape)), ridge / 10), roughness=roughness
+        )
+
+    def _roughness(self, cp: CP) -> Array:
+        return np.zeros(len(cp.shape)) if self.roughness is None else self.roughness
+
+    def _on_weights(self, cp: CP) -> float:
+        return ON_WEIGHTS * self.ridge if len(cp.shape) > 2 else 0.0
+
+    def _forms(self, cp: CP, without: tuple[int, ...]) -> tuple[Array, Array]:
+        """The components' inner products (R, R) over the modes not in `without`: plain, and under the penalty."""
+
+        def multiply(forms: tuple[Array, Array], d: int) -> tuple[Array, Array]:
+            mode, steps = cp.directions[d], np.diff(cp.directions[d])
+            gram = mode @ mode.T
+            return forms[0] * gram, forms[1] * gram + forms[0] * self._roughness(cp)[d] * (steps @ steps.T)
+
+        ones = np.ones((cp.rank, cp.rank))
+        return reduce(multiply, (d for d in range(len(cp.shape)) if d not in without), (ones, self.ridge * ones))
+
+
+def _bend(array: Array, axis: int) -> Array:
+    """D'D times the array along one axis, where D takes first differences."""
+    return -np.diff(np.diff(array, axis=axis), axis=axis, prepend=0, append=0)
