@@ -2,17 +2,20 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import InitVar, dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
+from scipy import special
 from sklearn.exceptions import ConvergenceWarning
 
 from widefit.core.checks import check_number
 from widefit.core.parallel import Workers
 from widefit.core.types import Array
+
+Estimate = TypeVar("Estimate")
 
 
 class Uncertainty(NamedTuple):
@@ -29,7 +32,8 @@ class Inference:
     """Standard errors, confidence limits and p-values, each shaped like `coef_`, and a `table` of the main terms.
 
     `method` is the one that was used. After a bootstrap, `selection_frequency` is the share of the refits that kept
-    each predictor.
+    each predictor. `q_value` is the p-value adjusted for false discoveries (Benjamini and Hochberg, 1995) among the
+    coefficients `in_use`, by default all. A `conditional` result takes a selection made on the same data as known.
     """
 
     std_error: Array
@@ -40,6 +44,29 @@ class Inference:
     method: str
     level: float
     selection_frequency: Array | None = None
+    conditional: bool = False
+    q_value: Array = field(init=False)
+    in_use: InitVar[Array | None] = None
+
+    def __post_init__(self, in_use: Array | None) -> None:
+        tested = np.ones(self.p_value.shape, bool) if in_use is None else in_use
+        q_value = np.ones(self.p_value.shape)
+        q_value[tested] = _false_discovery_rates(self.p_value[tested])
+        object.__setattr__(self, "q_value", q_value)
+
+
+@dataclass(frozen=True)
+class RegionTest:
+    """The mean of `coef_` over a region, with a two-sided test that it is zero. The rest is as in `Inference`."""
+
+    estimate: float
+    std_error: float
+    ci_low: float
+    ci_high: float
+    p_value: float
+    method: str
+    level: float
+    conditional: bool
 
 
 def check_level(level: Any) -> None:
@@ -47,6 +74,13 @@ def check_level(level: Any) -> None:
     check_number("level", level, 0, 1)
     if level in (0, 1):
         raise ValueError(f"level={level!r} is not possible. Use a number between 0 and 1, such as 0.95.")
+
+
+def wald(centre: Array, std_error: Array, level: float, df: Array | float = np.inf) -> Uncertainty:
+    """Student's intervals round `centre`, which are the normal ones for infinite degrees of freedom `df`."""
+    ratio = np.divide(np.abs(centre), std_error, out=np.where(centre == 0, 0.0, np.inf), where=std_error > 0)
+    half = special.stdtrit(df, (1 + level) / 2) * std_error
+    return Uncertainty(std_error, centre - half, centre + half, 2 * special.stdtr(df, -ratio))
 
 
 def percentiles(draws: Array, level: float) -> Uncertainty:
@@ -64,7 +98,19 @@ def bootstrap(
     random_state: Any,
     workers: Workers,
 ) -> Array:
-    """The estimates (n_boot, ...) from resamples of whole groups, which are the same for any `workers`.
+    """`refits` whose estimates are arrays of one shape, as one array (n_boot, ...)."""
+    return np.array(refits(refit, groups, classes, n_boot, random_state, workers))
+
+
+def refits(
+    refit: Callable[[Array], tuple[Estimate, bool]],
+    groups: Array,
+    classes: Array | None,
+    n_boot: int,
+    random_state: Any,
+    workers: Workers,
+) -> list[Estimate]:
+    """The estimates from `n_boot` resamples of whole groups, which are the same for any `workers`.
 
     `groups` and `classes` (n,) are numbered from 0. `refit` takes the row numbers of one resample, drawn group after
     group, and returns its estimate and whether it converged.
@@ -85,9 +131,16 @@ def bootstrap(
         warnings.warn(
             f"{converged.count(False)} of {n_boot} bootstrap fits did not converge, so the intervals are approximate.",
             ConvergenceWarning,
-            stacklevel=3,
+            stacklevel=4,
         )
-    return np.array(estimates)
+    return list(estimates)
+
+
+def _false_discovery_rates(p_values: Array) -> Array:
+    """For each p-value, the least rate at which the step-up rule rejects it."""
+    order, rates = np.argsort(p_values)[::-1], np.empty(len(p_values))
+    rates[order] = np.minimum.accumulate(p_values[order] * len(order) / np.arange(len(order), 0, -1))
+    return rates
 
 
 def _strata(groups: Array, classes: Array | None) -> list[Array]:
@@ -98,7 +151,7 @@ def _strata(groups: Array, classes: Array | None) -> list[Array]:
     return [np.flatnonzero(sort == k) for k in range(sort.max() + 1)]
 
 
-def _quietly(refit: Callable[[Array], tuple[Array, bool]], rows: Array) -> tuple[Array, bool]:
+def _quietly(refit: Callable[[Array], tuple[Estimate, bool]], rows: Array) -> tuple[Estimate, bool]:
     """One refit. Its advice is meant for a user's own fit, and failures to converge are counted instead."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)

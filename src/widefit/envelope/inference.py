@@ -11,7 +11,6 @@ import numpy as np
 from scipy import linalg, special
 
 from widefit.core.families import family_and_link
-from widefit.core.inference import Uncertainty
 from widefit.core.types import Array
 from widefit.envelope.moments import varies
 
@@ -76,15 +75,6 @@ def standard_errors(
     else:
         variances[:, kept] = _glm_variances(axes, eta, active, _weights(predictor, family, link))
     return np.sqrt(variances / len(X))
-
-
-def wald(centre: Array, std_error: Array, level: float, n: int, df: int | None) -> Uncertainty:
-    """Intervals round `centre`. A variance estimated with divisor n and `df` degrees of freedom gives Student's."""
-    spread = std_error if df is None else std_error * np.sqrt(n / df)
-    ratio = np.divide(np.abs(centre), spread, out=np.where(centre == 0, 0.0, np.inf), where=spread > 0)
-    freedom = np.inf if df is None else df
-    half = special.stdtrit(freedom, (1 + level) / 2) * spread
-    return Uncertainty(std_error, centre - half, centre + half, 2 * special.stdtr(freedom, -ratio))
 
 
 def _principal(X: Array, basis: Array) -> tuple[Array, Array]:

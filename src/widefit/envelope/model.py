@@ -8,7 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from widefit.core.checks import check_choice, check_number, is_auto
 from widefit.core.folds import group_codes
-from widefit.core.inference import Uncertainty
+from widefit.core.inference import Uncertainty, wald
 from widefit.core.types import Array
 from widefit.envelope import inference, inputs
 from widefit.envelope.base import ComponentModel
@@ -136,5 +136,8 @@ class EnvelopeModel(ComponentModel):
         errors = inference.standard_errors(
             X / scale, Y, coef * scale, np.atleast_1d(self.intercept_), self.components_, self.family_, self.link_
         )
-        df = len(X) - self.n_components_ - 1 if self.family_ == "gaussian" else None
-        return inference.wald(coef, errors / scale, level, len(X), df)
+        if self.family_ != "gaussian":
+            return wald(coef, errors / scale, level)
+        # The variance was estimated with the divisor n, and Student's intervals need the degrees of freedom.
+        df = len(X) - self.n_components_ - 1
+        return wald(coef, errors / scale * np.sqrt(len(X) / df), level, df)._replace(std_error=errors / scale)
