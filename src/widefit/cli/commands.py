@@ -79,6 +79,7 @@ def tensor(
     covariate: list[str] | None = None,
     mask: Path | None = None,
     id: str | None = None,
+    inference: Literal["auto", "sandwich", "kauermann-carroll", "mancl-derouen", "model", "bootstrap"] | None = None,
     overwrite: bool = False,
     no_validate: Hidden = False,
     options: TensorOptions | None = None,
@@ -105,13 +106,15 @@ def tensor(
         Image that is not zero at the voxels to use.
     id
         Column that names the visits.
+    inference
+        Also write the covariates' intervals, and maps of standard errors, p-values and q-values, by this method.
     overwrite
         Replace an earlier result.
     """
     from widefit.cli.fit import fit_tensor
 
     layout = Layout(responses=[response], id=id, subject=subject, time=time, image=image, covariates=covariate or [])
-    fit_tensor(visits, layout, mask, options or TensorOptions(), out, overwrite)
+    fit_tensor(visits, layout, mask, options or TensorOptions(), out, overwrite, inference)
 
 
 @app.command
@@ -125,6 +128,7 @@ def predict(
     image: str | None = None,
     covariate: list[str] | None = None,
     ignore: list[str] | None = None,
+    history: Path | None = None,
     overwrite: bool = False,
 ) -> None:
     """Predict each row of a CSV table from a saved model.
@@ -148,14 +152,15 @@ def predict(
         Column of a tensor model's covariate. Repeat for each, in the model's order.
     ignore
         Column that is not a predictor, for an envelope model fitted without column names. Repeat for several.
+    history
+        CSV file of earlier visits with their responses, from which a tensor model forecasts each subject.
     overwrite
         Replace an earlier result.
     """
     from widefit.cli.predict import predict_table
 
-    predict_table(
-        model, table, Layout(id=id, image=image, covariates=covariate or [], ignored=ignore or []), out, overwrite
-    )
+    given = Layout(id=id, image=image, covariates=covariate or [], ignored=ignore or [])
+    predict_table(model, table, given, out, overwrite, history)
 
 
 @app.command

@@ -22,7 +22,8 @@ from widefit.io.tables import Table, read_table
 # The fitted attributes that the summary reports, where the model has them.
 FINDINGS = (
     *("route", "n_components", "covariance", "ridge", "exponent", "eta", "separated"),
-    *("rank", "penalty", "alpha", "classes", "correlation_params", "scale", "converged", "n_iter"),
+    *("rank", "penalty", "alpha", "classes", "correlation", "correlation_params", "correlation_repaired"),
+    *("df", "scale", "converged", "n_iter"),
 )
 MODELS = {"envelope": "EnvelopePLSRegressor", "simpls": "SIMPLS", "sparse-pls": "SparsePLS"}
 
@@ -78,7 +79,13 @@ def _response(rows: Table, names: list[str], family: str | None) -> Array:
 
 
 def fit_tensor(
-    path: Path, layout: Layout, mask: Path | None, options: TensorOptions, out: Path, overwrite: bool
+    path: Path,
+    layout: Layout,
+    mask: Path | None,
+    options: TensorOptions,
+    out: Path,
+    overwrite: bool,
+    inference: str | None = None,
 ) -> None:
     """Fit tensor GEE. Columns that have no part in `layout` are ignored."""
     table = read_table(path)
@@ -87,13 +94,17 @@ def fit_tensor(
     settings = options.given()
     if options.penalty and options.penalty.lower() == "none":
         settings["penalty"] = None
+    if options.downsample and len(options.downsample) == 1:
+        settings["downsample"] = options.downsample[0]
     if binary := options.family == "binomial":
         del settings["family"]
 
-    def fit(rows: Table) -> tuple[Any, None]:
+    def fit(rows: Table) -> tuple[Any, Inference | None]:
         y = rows.classes(layout.responses[0]) if binary else rows.numbers(layout.responses)[:, 0]
         estimator = widefit.TensorGEEClassifier if binary else widefit.TensorGEERegressor
-        return estimator().set_params(**settings).fit(read_scans(rows, layout, mask), y), None
+        scans = read_scans(rows, layout, mask)
+        model = estimator().set_params(**settings).fit(scans, y)
+        return model, model.inference(scans, y, inference) if inference else None
 
     _fit_and_write(table, layout, fit, out, overwrite)
 
@@ -103,7 +114,7 @@ def _fit_and_write(table: Table, layout: Layout, fit: Callable[[Table], Any], ou
     layout.check()
     with staged(out, RESULT_FILES, overwrite) as draft, shown_warnings() as warnings:
         _say_layout(table, layout)
-        rows, left_out = _rows_with_response(table, layout)
+        rows, left_out = rows_with_response(table, layout)
         model, inference = fit(rows)
         model.table_layout_ = asdict(layout)
         findings = _findings(model, layout)
@@ -120,7 +131,7 @@ def _fit_and_write(table: Table, layout: Layout, fit: Callable[[Table], Any], ou
         }
         write_results(draft, model, layout.predictors or layout.covariates, layout.responses, summary)
         if inference:
-            write_inference(draft, inference.table, layout.responses)
+            write_inference(draft, model, inference, layout.responses)
             say("Inference", inference.method)
     _say_findings(findings)
     say("Wrote", f"{', '.join(name for name in sorted(RESULT_FILES) if (out / name).exists())} in {out}")
@@ -134,7 +145,7 @@ def _say_layout(table: Table, layout: Layout) -> None:
         say(part.capitalize(), abridged(names))
 
 
-def _rows_with_response(table: Table, layout: Layout) -> tuple[Table, list[dict[str, Any]]]:
+def rows_with_response(table: Table, layout: Layout) -> tuple[Table, list[dict[str, Any]]]:
     """The rows that have every response, and the line and identifiers of each other row."""
     missing = np.asarray(table.missing(layout.responses).any(axis=1))
     if missing.all():
@@ -162,6 +173,9 @@ def _findings(model: Any, layout: Layout) -> dict[str, Any]:
 def _say_findings(findings: dict[str, Any]) -> None:
     numbers = [f"{name} {findings[name]:.4g}" for name in ("n_components", "rank", "alpha") if name in findings]
     say("Fitted", ", ".join([*numbers, "converged" if findings.get("converged", True) else "NOT converged"]))
+    if "penalty" in findings:
+        say("Penalty", findings["penalty"] or "none")
+        say("Correlation", findings["correlation"])
     if "route" in findings:
         say("Route", findings["route"])
     if "kept" in findings:

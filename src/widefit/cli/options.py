@@ -14,7 +14,7 @@ class ModelOptions:
     link: str | None = None
     "Link function, if not the family's usual one."
     criterion: str | None = None
-    "How candidate models are compared, such as cv, bic or aic."
+    "How candidate models are compared: auto, cv or bic; also aic or lrt (envelope), paper-bic or qic (tensor)."
     cv: int | None = None
     "Number of cross-validation folds."
     n_jobs: int | None = None
@@ -57,8 +57,10 @@ class TensorOptions(ModelOptions):
     family: Literal["gaussian", "poisson", "gamma", "binomial"] | None = None
     "Distribution of the response; binomial takes two classes, as numbers or text."
     correlation: str | None = None
-    "Working correlation of a subject's visits: independence, exchangeable, ar1 or unstructured."
+    "Working correlation of a subject's visits: independence, exchangeable, ar1, unstructured or auto."
     penalty: str | None = None
-    "Kind of penalty, or none."
+    "Kind of penalty: auto, none, ridge, lasso, scad, smooth or fused."
     moments: str | None = None
     "Estimator of the scale and correlation: corrected or plain."
+    downsample: list[int] | None = None
+    "Fit on averages over blocks of this many voxels along each axis. Give it once, or once for each axis."

@@ -1,148 +1,189 @@
-"""The tensor GEE estimators: they validate, call the solver, and store the answer in the units of the raw data."""
+"""The tensor GEE estimators: their arguments, their responses and their predictions."""
 
-import warnings
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils import Tags
+from sklearn.utils.multiclass import type_of_target
+from sklearn.utils.validation import column_or_1d
 
-from widefit.core.checks import check_choice, check_finite, check_length, check_number, listing
-from widefit.core.families import LINKS, family_and_link
-from widefit.core.saving import SavedModel
+from widefit.core.checks import check_choice, check_finite, listing
+from widefit.core.families import Family, Link, family_and_link
 from widefit.core.types import Array
-from widefit.tensor.blocks import Blocks
-from widefit.tensor.correlation import CORRELATIONS, Visits, working_correlation
-from widefit.tensor.scans import as_scans
+from widefit.tensor.model import TensorModel
+from widefit.tensor.scans import Scans
 
 
-class _TensorGEE(SavedModel):
-    def _fit(self, X: Any, y: Array, groups: Any, family_name: str) -> Self:
-        from widefit.tensor.problem import Problem
-        from widefit.tensor.solver import Fit, solve
-        from widefit.tensor.starts import Level, largest_rank, lift
+class TensorGEERegressor(RegressorMixin, TensorModel):
+    """Regression on images taken at repeated visits, with a coefficient image of low CP rank.
 
-        scans = as_scans(X, groups)
-        check_length("y", len(y), len(scans))
-        family, link = family_and_link(family_name, self.link)
-        family.check(y)
-        check_choice("correlation", self.correlation, list(CORRELATIONS))
-        check_choice("moments", self.moments, ["corrected", "plain"])
-        check_choice("penalty", self.penalty, [None])
-        images = Blocks(scans.images, scans.rows, scans.mask)
-        check_number("rank", self.rank, 0, largest_rank(images.shape), whole=True)
-        visits = Visits.of(scans.subjects, scans.times)
-        if self.correlation in ("ar1", "unstructured") and (visits.gaps == 0).any():
-            first, second = (rows[visits.gaps == 0][0] for rows in visits.pairs(1))
-            raise ValueError(
-                f"Rows {first} and {second}, counting from 0, are both subject {scans.subjects[first]} at time "
-                f"{visits.times[first]:g}. Correct one, or use correlation='exchangeable'."
-            )
-        centre, spread = scans.covariates.mean(axis=0), np.ptp(scans.covariates, axis=0)
-        spread[spread == 0] = np.inf
-        covariates = np.column_stack([np.ones(len(y)), (scans.covariates - centre) / spread])
-        problem = Problem(images, covariates, y, visits, family, link)
-        correlation = working_correlation(self.correlation, visits)
-        base = solve(
-            problem, Fit(problem.intercept_only(), working_correlation("independence", visits)), tolerance=0.01
-        ).point
-        level = Level.of(problem, base)
-        start = lift(problem, base, level.start(self.rank)) if self.rank else base
-        fit = solve(problem, Fit(start, correlation), corrected=self.moments == "corrected")
-        fixed, cp = fit.coefficients()
-        coef = np.where(level.survey.varies, cp.image(), 0)
-        self.coef_ = coef.reshape(scans.image_shape)
-        self.covariate_coef_ = fixed[1:] / spread
-        self.intercept_ = float(fixed[0] - self.covariate_coef_ @ centre - np.vdot(coef, level.survey.mean))
-        modes = iter(mode.T * cp.weights ** (1 / len(cp.shape)) for mode in cp.directions)
-        self.factors_ = [next(modes) if size > 1 else np.ones((1, cp.rank)) for size in scans.image_shape]
-        self.factors_[0] = next(modes, self.factors_[0])
-        self.rank_ = cp.rank
-        params = fit.correlation.params
-        self.correlation_params_ = (
-            np.sign(params) * np.abs(params) ** (1 / visits.step) if self.correlation == "ar1" else params
-        )
-        self.scale_, self.n_iter_, self.converged_ = fit.scale, fit.n_iter, bool(fit.converged and fit.df < len(y))
-        self.penalty_, self.alpha_, self.link_ = None, 0.0, link.name
-        self.affine_, self.mask_, self.covariate_names_ = scans.affine, scans.mask, scans.covariate_names
-        if not self.converged_:
-            warnings.warn("The fit did not converge. Use a lower rank or a penalty.", ConvergenceWarning, stacklevel=3)
-        return self
+    The mean is given by link(mu) = intercept_ + covariates @ covariate_coef_ + sum(coef_ * image).
 
-    @property
-    def coef_img_(self) -> Any:
-        import nibabel
+    Parameters
+    ----------
+    rank : the number of components of the coefficient image, or "auto", which may choose 0.
+    correlation : of a subject's visits: "independence", "exchangeable", "ar1", "unstructured" or "auto".
+    penalty : None, "ridge", "lasso", "scad", "smooth", "fused" or "auto".
+    alpha : the penalty's strength, or "auto". It is in standard errors for lasso, scad, smooth and fused, and in mean
+        voxel variances for ridge, so the units of the data do not matter. It has no effect with `penalty=None`.
+    family : "gaussian", "poisson" or "gamma".
+    link : "identity", "log" or "inverse". None is the identity for "gaussian", and otherwise the log.
+    moments : how the scale and correlation are estimated: "corrected" for the fit's leverage, or "plain" as in geepack.
+    criterion : "bic" (corrected for small samples), "paper-bic", "qic", "cv", or "auto": the corrected BIC, checked by
+        cross-validation where the images explain little.
+    cv : the number of folds, which keep subjects whole, or a scikit-learn splitter.
+    downsample : fit on averages over blocks of at most this length: a whole number, or one for each axis. Where it
+        does not divide an axis, the blocks are nearly equal. `coef_` stays on the original grid.
+    n_jobs, random_state, verbose : the number of workers, the seed, and whether to show a progress bar.
 
-        if self.affine_ is None:
-            raise AttributeError("coef_img_ exists only for a model fitted on NIfTI images.")
-        return nibabel.Nifti1Image(self.coef_, self.affine_)
+    Attributes
+    ----------
+    coef_ : (p1, ..., pD), in units of the linear predictor for each unit of the raw images; zero outside the mask.
+    coef_img_ : the same as a NIfTI image, where NIfTI went in.
+    intercept_, covariate_coef_ : a number and (k,), in raw units.
+    factors_ : for each axis (p_d, rank_), on the grid of blocks if downsampled. The largest component comes first,
+        and a column's largest entry is positive on all axes but the first. Their CP product is the coefficient image
+        wherever the images vary.
+    rank_, penalty_, alpha_, correlation_, family_, link_ : those that were used.
+    correlation_params_ : none, the exchangeable correlation, the AR(1) correlation over one unit of time, or the
+        unstructured correlations of `times_` in the order (1, 2), (1, 3), ..., (2, 3), ...
+    working_params_ : the same, but with AR(1) over `time_step_`, the usual gap between visits.
+    correlation_repaired_ : whether an unstructured matrix had to be made positive definite.
+    times_ : the distinct times of an unstructured correlation, or None.
+    scale_, df_ : the dispersion, and the effective number of parameters.
+    selection_ : a DataFrame with a row for each candidate tried.
+    converged_, n_iter_ : whether the final fit converged, and in how many iterations.
+    mean_image_ : float32 (p1, ..., pD), the mean of the training images.
+    n_samples_, n_subjects_, n_features_in_ : the numbers of rows and subjects, and p1.
+    mask_, affine_, covariate_names_, has_times_ : as in the training scans.
+    """
 
-    def _mean(self, X: Any) -> Array:
-        check_is_fitted(self)
-        scans = as_scans(X).on_grid(self.affine_, self.coef_.shape)
-        if scans.covariates.shape[1] != len(self.covariate_coef_):
-            raise ValueError(f"X has {scans.covariates.shape[1]} covariates, not {len(self.covariate_coef_)}.")
-        eta = Blocks(scans.images, scans.rows, self.mask_).dot(self.coef_)
-        return LINKS[self.link_].mean(eta + scans.covariates @ self.covariate_coef_ + self.intercept_)
-
-
-class TensorGEERegressor(RegressorMixin, _TensorGEE):
     def __init__(
         self,
-        rank: int = 1,
+        rank: int | str = "auto",
         *,
         correlation: str = "exchangeable",
-        penalty: str | None = None,
+        penalty: str | None = "auto",
         alpha: float | str = "auto",
         family: str = "gaussian",
         link: str | None = None,
         moments: str = "corrected",
+        criterion: str = "auto",
+        cv: Any = 5,
+        downsample: int | Sequence[int] = 1,
         n_jobs: int | None = None,
         random_state: int = 0,
         verbose: bool = False,
     ) -> None:
         self.rank, self.correlation, self.penalty, self.alpha = rank, correlation, penalty, alpha
         self.family, self.link, self.moments = family, link, moments
+        self.criterion, self.cv, self.downsample = criterion, cv, downsample
         self.n_jobs, self.random_state, self.verbose = n_jobs, random_state, verbose
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        check_choice("family", self.family, ["gaussian", "poisson", "gamma"])
-        y = column_or_1d(y, dtype=float, warn=True)
-        check_finite("y", y)
-        return self._fit(X, y, groups, self.family)
+        """Fit to Scans, or to an array (rows, p1, ..., pD) whose subjects are `groups`, and responses (rows,)."""
+        return self._fit(X, y, groups)
 
     def predict(self, X: Any) -> Array:
+        """The population mean (rows,). Covariates are matched by name where both sides have names."""
         return self._mean(X)
 
+    def forecast(self, scans: Scans, history: Scans, y_history: Any) -> Array:
+        """The mean (rows,) plus the best linear prediction from each subject's residuals in `history`.
 
-class TensorGEEClassifier(ClassifierMixin, _TensorGEE):
+        With times, only visits before a row's own are used. Without, `scans` follow `history` in the order of their
+        rows. A subject with no history gets `predict`. The result stays in the family's range.
+        """
+        return self._forecast(scans, history, y_history)
+
+    def _family_and_link(self) -> tuple[Family, Link]:
+        check_choice("family", self.family, ["gaussian", "poisson", "gamma"])
+        return family_and_link(self.family, self.link)
+
+    def _read_target(self, y: Any) -> Array:
+        values: Array = column_or_1d(y, dtype=float, warn=True)
+        check_finite("y", values)
+        return values
+
+
+class TensorGEEClassifier(ClassifierMixin, TensorModel):
+    """Tensor GEE for two classes, as numbers or text. The coefficients describe `classes_[1]`.
+
+    `link` is "logit", "probit" or "cloglog". The other parameters, and the attributes besides `classes_` (2,), are
+    those of `TensorGEERegressor`.
+    """
+
     def __init__(
         self,
-        rank: int = 1,
+        rank: int | str = "auto",
         *,
         correlation: str = "exchangeable",
-        penalty: str | None = None,
+        penalty: str | None = "auto",
         alpha: float | str = "auto",
         link: str = "logit",
         moments: str = "corrected",
+        criterion: str = "auto",
+        cv: Any = 5,
+        downsample: int | Sequence[int] = 1,
         n_jobs: int | None = None,
         random_state: int = 0,
         verbose: bool = False,
     ) -> None:
         self.rank, self.correlation, self.penalty, self.alpha = rank, correlation, penalty, alpha
         self.link, self.moments = link, moments
+        self.criterion, self.cv, self.downsample = criterion, cv, downsample
         self.n_jobs, self.random_state, self.verbose = n_jobs, random_state, verbose
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        self.classes_, codes = np.unique(column_or_1d(y, warn=True), return_inverse=True)
-        if len(self.classes_) != 2:
-            raise ValueError(f"y holds the classes {listing(self.classes_)}. Give exactly two classes.")
-        return self._fit(X, codes.astype(float), groups, "binomial")
+        """Fit to Scans, or to an array (rows, p1, ..., pD) whose subjects are `groups`, and labels (rows,)."""
+        return self._fit(X, y, groups)
 
     def predict_proba(self, X: Any) -> Array:
+        """The population's probabilities (rows, 2), in the order of `classes_`."""
         mu = self._mean(X)
         return np.column_stack([1 - mu, mu])
 
     def predict(self, X: Any) -> Array:
-        return self.classes_[(self._mean(X) > 0.5).astype(int)]
+        """The more probable class (rows,)."""
+        chosen = self.predict_proba(X).argmax(axis=1)
+        return np.asarray(self.classes_[chosen])
+
+    def forecast(self, scans: Scans, history: Scans, y_history: Any) -> Array:
+        """Probabilities (rows, 2) that also use each subject's earlier labels; see `TensorGEERegressor.forecast`."""
+        mu = self._forecast(scans, history, y_history)
+        return np.column_stack([1 - mu, mu])
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+    def _family_and_link(self) -> tuple[Family, Link]:
+        return family_and_link("binomial", self.link)
+
+    def _learn_target(self, y: Any) -> Array:
+        labels = column_or_1d(y, warn=True)
+        if labels.dtype.kind == "f":
+            check_finite("y", labels)
+        if (missing := np.flatnonzero(pd.isna(labels))).size:
+            raise ValueError(f"y is missing in rows {listing(missing)}, counting from 0. Remove those rows.")
+        classes = np.unique(labels)
+        if len(classes) == 1:
+            raise ValueError(f"y holds one class, {classes[0]}. Give two classes.")
+        if len(classes) > 2:
+            raise ValueError(
+                f"Only binary classification is supported. y is {type_of_target(labels, raise_unknown=True)} and "
+                f"holds {listing(classes)}. Give two classes, or use TensorGEERegressor."
+            )
+        self.classes_ = classes
+        return self._read_target(labels)
+
+    def _read_target(self, y: Any) -> Array:
+        labels = column_or_1d(y, warn=True)
+        codes = pd.Index(self.classes_.astype(object)).get_indexer(labels.astype(object))
+        if (codes < 0).any():
+            raise ValueError(f"y holds {listing(pd.unique(labels[codes < 0]))}. Use only {listing(self.classes_)}.")
+        return np.asarray(codes, float)
