@@ -48,7 +48,7 @@ class Linearised:
         errors = np.sqrt(sandwich.voxel_variances(cp, self.root[fixed:]))
         errors = np.where(in_use, np.where(sandwich.identified_voxels(cp, self.bread), errors, np.inf), 0)
         probes, freedom = np.flatnonzero((errors > 0) & np.isfinite(errors)), np.ones(cp.shape)
-        exact = len(probes) <= PROBES or len(cp.shape) == 1
+        exact = len(probes) <= PROBES
         if not exact:
             # A regular stride could stay within one row or column.
             probes = np.random.default_rng(0).choice(probes, PROBES, replace=False)

@@ -1,9 +1,9 @@
 """Covariances of the solution of estimating equations, and their passage from the CP profiles to the voxels.
 
 Everything here is whitened by the working correlation: `design` J (rows, K) holds the derivatives of the standardised
-means and `residuals` r (rows,) the Pearson residuals, so that H = J'J and subject i's score is J_i' r_i. With J = Q S V'
-at the rank m of H, a subject's leverage is Q_i Q_i'. `subjects` lists, for each number of visits, the rows of the
-subjects with that many, (subjects, visits).
+means and `residuals` r (rows,) the Pearson residuals, so that H = J'J and subject i's score is J_i' r_i. With
+J = Q S V' at the rank m of H, a subject's leverage is Q_i Q_i'. `subjects` lists, for each number of visits, the rows
+of the subjects with that many, (subjects, visits).
 """
 
 from collections.abc import Sequence
@@ -55,7 +55,7 @@ class Bread:
 
 @dataclass(frozen=True)
 class Leverage:
-    """The eigenvectors (subjects, visits, any) of Q_i Q_i' for subjects of one size, and the rows of Q in that basis."""
+    """For subjects of one size: Q_i Q_i' = `vectors` diag(`values`) `vectors`', and `turned` = `vectors`' Q_i."""
 
     rows: Array
     vectors: Array

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from widefit.core.types import Array
 from widefit.tensor import sandwich
 from widefit.tensor.cp import CP, free_parameters
 from widefit.tensor.linearised import Linearised
-from widefit.tensor.scans import Scans, as_scans
+from widefit.tensor.scans import Scans
 
 if TYPE_CHECKING:
     from widefit.tensor.problem import Problem
@@ -52,10 +53,9 @@ class Training:
         """Raises ValueError where it can tell that these are not the training data."""
         from widefit.tensor.passes import survey
 
-        scans, y = as_scans(X, groups).on_grid(model.affine_, model.coef_.shape), model._read_target(y)
+        scans, y = model._conform(X, groups), model._read_target(y)
         check_length("y", len(y), len(scans))
         _check_count("rows", len(scans), model.n_samples_)
-        _check_count("covariates", scans.covariates.shape[1], len(model.covariate_coef_))
         problem, centre, width = model._problem(scans, y)
         _check_count("subjects", len(problem.visits.sizes), model.n_subjects_)
         if model.n_subjects_ < 2:
@@ -105,6 +105,9 @@ class Training:
         model, problem = self.model, self.problem
         classes = problem.y.astype(int) if problem.family.name == "binomial" else None
         replica = clone(model).set_params(n_jobs=None, verbose=False)
+        if not isinstance(model.cv, Integral):
+            # A splitter's folds would part the copies of a subject.
+            replica.set_params(cv=type(model)().cv)
         refit = partial(_refit, replica, self.scans, problem.y, problem.visits.subjects, keep)
         workers = Workers(model.n_jobs, model.verbose)
         return refits(refit, problem.visits.subjects, classes, n_boot, model.random_state, workers)
@@ -135,8 +138,8 @@ class Training:
         return whiten(design * slopes[:, None]), whiten(residuals[:, None])[:, 0]
 
     def _check_images(self, deviation: float) -> None:
-        stored = self.model.mean_image_.reshape(self.mean.shape)
-        if (np.abs(self.mean - stored) > SAME_MEAN * (np.abs(stored) + deviation)).any():
+        stored = self.gather(self.model.mean_image_)
+        if (np.abs(self.mean - stored) > SAME_MEAN * (np.abs(stored) + deviation))[self.varies].any():
             raise ValueError(f"X does not have the mean image of the training data. {REMEDY}")
 
     def _check_solution(self) -> None:
