@@ -96,3 +96,22 @@ def test_a_bad_cell_is_named(refused, study, column, value):
     table.loc[4, column] = value
     table.to_csv("study/visits.csv", index=False)
     assert f"line 6, column {column!r}" in refused(FIT)
+
+
+def test_tuning_options_and_history(run, study):
+    options = "--penalty ridge --alpha 0.1 --correlation auto --criterion qic --cv 3 --downsample 2"
+    run(FIT.replace("--penalty none", options))
+    run(f"{PREDICT} --history study/visits.csv")
+    model = TensorGEERegressor(1, penalty="ridge", alpha=0.1, correlation="auto", criterion="qic", downsample=2)
+    scans = scans_of(study)
+    expected = model.fit(scans, study.y).forecast(scans, scans, study.y)
+    assert_allclose(pd.read_csv("predicted.csv")["score"], expected, atol=1e-3)
+
+
+def test_inference_maps(run, study):
+    run(f"{FIT} --inference sandwich")
+    scans = scans_of(study)
+    expected = TensorGEERegressor(1, penalty=None).fit(scans, study.y).inference(scans, study.y, "sandwich")
+    for name in ("std_error", "p_value", "q_value"):
+        assert_allclose(nib.load(f"result/{name}.nii.gz").get_fdata(), getattr(expected, name), atol=1e-3)
+    assert_allclose(pd.read_csv("result/inference.csv")["std_error"], expected.table["std_error"], atol=1e-4)

@@ -18,6 +18,7 @@ from widefit.tensor.blocks import Blocks
 from widefit.tensor.correlation import CORRELATIONS, Independence, Visits
 from widefit.tensor.cp import CP
 from widefit.tensor.forecast import TIMED, FittedCorrelation, check_distinct_times, expected_residuals
+from widefit.tensor.inference import InferenceMixin
 from widefit.tensor.reduction import Reduction
 from widefit.tensor.scans import Scans, as_scans
 
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from widefit.tensor.selection import Choice, Request
 
 
-class TensorModel(SavedModel):
+class TensorModel(InferenceMixin, SavedModel):
     """A tensor GEE. Prediction compiles nothing, so the solver is imported only to fit."""
 
     def _family_and_link(self) -> tuple[Family, Link]:
@@ -112,7 +113,8 @@ class TensorModel(SavedModel):
         self.family_, self.link_ = problem.family.name, problem.link.name
         self.n_samples_, self.n_subjects_ = len(scans), len(problem.visits.sizes)
         self.n_features_in_ = scans.image_shape[0]
-        self.has_times_, self.time_step_ = scans.times is not None, problem.visits.step
+        self.has_times_ = scans.times is not None
+        self.time_step_ = problem.visits.step if problem.visits.gaps.all() else 1.0
         self.affine_, self.mask_, self.covariate_names_ = scans.affine, scans.mask, scans.covariate_names
 
     def _store_choice(self, choice: "Choice", visits: Visits) -> None:
