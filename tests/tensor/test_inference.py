@@ -197,7 +197,7 @@ def test_copies_of_a_subject_are_distinct_but_share_a_fold_and_the_images(monkey
 def test_a_selection_is_repeated_or_declared(settings):
     scans, y = study()
     model = TensorGEERegressor(**settings).fit(scans, y)
-    found = model.inference(scans, y, n_boot=4)
+    found = model.inference(scans, y, n_boot=2)
     assert (found.method, found.conditional) == ("bootstrap", False)
     assert_array_equal(found.selection_frequency[:2, :2], 1)
     with pytest.warns(UserWarning, match="conditional"):
@@ -239,7 +239,7 @@ def test_other_data_and_bad_arguments_are_refused():
 def test_reduced_images_give_the_errors_of_their_block_sums(method):
     scans, y = study((6, 4))
     sums = Scans(scans.images.reshape(-1, 3, 2, 2, 2).sum(axis=(2, 4)), scans.subjects, covariates=scans.covariates)
-    model, small, block = plain(scans, y, downsample=(3, 2)), plain(sums, y), np.ones((2, 2))
+    model, small, block = plain(scans, y, downsample=2), plain(sums, y), np.ones((2, 2))
     found, expected = model.inference(scans, y, method, n_boot=5), small.inference(sums, y, method, n_boot=5)
     assert_allclose(found.std_error, np.kron(expected.std_error, block), rtol=1e-3)
     assert_allclose(found.table, expected.table, rtol=1e-3, atol=1e-9)

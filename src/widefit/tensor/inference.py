@@ -80,10 +80,10 @@ class InferenceMixin:
         method, conditional = _resolve(self, method, level)
         try:
             inside = read_mask(np.zeros(0) if region is None else region, self.affine_, self.coef_.shape)
-        except ValueError as error:
-            raise ValueError(f"region cannot be read as a mask. {error}") from error
+        except ValueError as fault:
+            raise ValueError(f"region cannot be read as a mask. {fault}") from fault
         data = Training.of(self, X, y, groups)
-        inside = inside & (data.weights > 0)
+        inside = np.asarray(inside) & (data.weights > 0)
         if not inside.any():
             raise ValueError("region holds only constant or masked voxels. Give a region where the images vary.")
         estimate = np.array([_mean_over(inside, self)])

@@ -93,7 +93,7 @@ def robust_root(bread: Bread, batches: Sequence[Leverage], residuals: Array, pow
         scores.append(np.einsum("sk,skm->sm", corrected, batch.turned))
         if power:
             scores.append(np.sqrt(scale) * batch.turned[batch.self_fitted])
-    return bread.root @ np.linalg.qr(np.vstack(scores), mode="r").T
+    return bread.root @ np.asarray(np.linalg.qr(np.vstack(scores), mode="r")).T
 
 
 def satterthwaite(bread: Bread, batches: Sequence[Leverage], contrasts: Array) -> Array:
