@@ -1,5 +1,8 @@
 """Forecasts against the conditional mean of a normal vector, found from its precision matrix."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -74,3 +77,12 @@ def test_probabilities_follow_the_earlier_labels():
 def test_a_time_that_an_unstructured_fit_never_saw():
     with pytest.raises(ValueError, match=r"times holds 9"):
         fitted("unstructured").forecast(Scans(STUDY.images[:1], [0], [9]), SCANS, STUDY.y)
+
+
+def test_predictions_do_not_load_the_compiler(tmp_path):
+    fitted("ar1", downsample=2).save(tmp_path / "model.npz")
+    code = (
+        "import sys, numpy as np, widefit; scans = widefit.Scans(np.ones((2, 4, 5)), [0, 0], [0, 1]);"
+        "widefit.load(sys.argv[1]).forecast(scans, scans, [1, 2]); print('numba' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code, tmp_path / "model.npz"], text=True) == "False\n"
