@@ -11,6 +11,8 @@ from widefit.tensor.solver import Fit
 from widefit.tensor.starts import Level
 from widefit.tensor.system import System
 
+# What a kept entry, and a jump with its position, cost in degrees of freedom.
+ENTRY_DF, JUMP_DF = 1.3, 2.5
 FLIPS = 400
 # The test reads images of at most this many numbers in all. Larger ones are tested on a coarse copy.
 MOST_TESTED = 2**22
@@ -22,7 +24,7 @@ def score(name: str, problem: Problem, fit: Fit) -> float:
     "bic" has the working correlation in its likelihood, a correction for small samples, and a charge for the search
     among sparse patterns. The others work under independence, as their sources do.
     """
-    rows, subjects, cp = len(problem.y), len(problem.visits.sizes), fit.point.cp
+    rows, subjects, cp = len(problem.y), len(problem.visits.sizes), fit.coefficients()[1]
     if name == "paper-bic":
         return misfit(problem, fit, Independence(problem.visits)) + math.log(subjects) * fit.df
     if name == "qic":
@@ -35,10 +37,17 @@ def score(name: str, problem: Problem, fit: Fit) -> float:
     return misfit(problem, fit, fit.correlation) + charge + search
 
 
+def prediction_error(problem: Problem, fit: Fit) -> float:
+    """A corrected AIC, in which a parameter that was picked from the data counts for more than one."""
+    sparsity, rows = fit.penalty.sparsity, len(problem.y)
+    df = fit.df * ((JUMP_DF if any(sparsity.fused) else ENTRY_DF) if sparsity else 1)
+    return misfit(problem, fit, fit.correlation) + 2 * df * rows / max(rows - df, 1)
+
+
 def misfit(problem: Problem, fit: Fit, correlation: Independence) -> float:
     """-2 log likelihood, taking the deviance residuals as normal with this correlation. Binary data have no scale."""
-    deviances = problem.deviances(fit.point.eta)
-    residuals = np.sign(problem.y - problem.link.mean(fit.point.eta)) * np.sqrt(deviances)
+    deviances = problem.deviances(fit.eta)
+    residuals = np.sign(problem.y - problem.link.mean(fit.eta)) * np.sqrt(deviances)
     # Below this, a fit is exact but for rounding, and a larger model gains nothing.
     floor = max(1e-14 * float(problem.deviances(problem.intercept_only().eta).sum()), 1e-300)
     squares = max(float(np.square(correlation.whiten(residuals[:, None])).sum()), floor)

@@ -19,7 +19,7 @@ from widefit.tensor.starts import Level, lift
 from widefit.tensor.system import Penalty
 
 # During a search a fit ends at a step of this many standard errors, or after this many steps.
-TOLERANCE, STEPS = 1.0, 8
+TOLERANCE, STEPS = 1.5, 6
 UNPENALISED_STEPS = 30
 # A concave penalty starts from this many steps under the lasso, which has no false minima to keep.
 LASSO_STEPS = 2
@@ -97,10 +97,10 @@ class Explorer:
         start = self._nearer_the_first(candidate)
         if name == "ridge":
             penalty = Penalty(Quadratic(alpha * self._variance))
-            return solve(self.problem, replace(start or soft, penalty=penalty), self.corrected, TOLERANCE / 3, STEPS)
+            return solve(self.problem, replace(start or soft, penalty=penalty), self.corrected, TOLERANCE / 3, 2 * STEPS)
         if start is None or not start.penalty.sparsity or start.point.cp.rank < soft.point.cp.rank:
             start = self._sparse_start(soft, name, min(alpha, 1.0))
-        return self._tuned(_with_sparsity(start, alpha=alpha, concave=name != "lasso"), STEPS)
+        return self._tuned(_with_sparsity(start, alpha=alpha, concave=name != "lasso"), TOLERANCE)
 
     def _nearer_the_first(self, candidate: Candidate) -> Fit | None:
         """The fit at the next alpha towards the first, if this one is on the ladder of `alpha_at`."""
@@ -125,7 +125,7 @@ class Explorer:
         if len(point.cp.shape) == 2 and point.cp.rank > 1:
             point = self.problem.point(point.fixed, point.cp.orthogonal())
         light = Penalty(Quadratic(0.3 * self._variance * len(point.theta)))
-        return self._tuned(Fit(point, smaller.correlation, smaller.penalty or light), STEPS)
+        return self._tuned(Fit(point, smaller.correlation, smaller.penalty or light), 2 * TOLERANCE)
 
     def _sparse_start(self, soft: Fit, name: str, alpha: float) -> Fit:
         assert soft.errors is not None
@@ -142,8 +142,8 @@ class Explorer:
         cp = fit.penalty.sparsity.sparsest(fit.point.cp)
         return fit if cp is fit.point.cp else replace(fit, point=self.problem.point(fit.point.fixed, cp))
 
-    def _tuned(self, start: Fit, steps: int) -> Fit:
-        return solve(self.problem, start, self.corrected, TOLERANCE, steps, self._kept_finite)
+    def _tuned(self, start: Fit, tolerance: float) -> Fit:
+        return solve(self.problem, start, self.corrected, tolerance, STEPS, self._kept_finite)
 
     def _kept_finite(self, penalty: Penalty) -> Penalty:
         """Classes that separate would drive the ridge to 0, and the coefficients to infinity."""

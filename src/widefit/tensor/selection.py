@@ -4,9 +4,10 @@ By default the corrected BIC chooses. Where the images explain most of the respo
 model is never true and shrinkage matters most, so folds of subjects compare that choice with ridge fits and with B = 0.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -26,18 +27,34 @@ from widefit.tensor.starts import largest_rank
 
 LARGEST_RANK = 8
 # The places on the ladder of alpha that a search may reach.
-PLACES = {"ridge": range(-12, 9)}
-SPARSE_PLACES = range(-5, 9)
-# A fit that leaves less than this share of the deviance, with at most this share of the rows as parameters, is strong.
-STRONG_DEVIANCE, STRONG_DF = 0.15, 0.5
-# A higher rank must lower the held-out loss by this share.
-RANK_GAIN = 0.01
+RIDGE_PLACES, SPARSE_PLACES = range(-12, 9), range(-2, 8)
+# From this rank on, the true image is probably not of low rank, so the aim is the best approximation.
+HIGH_RANK = 4
+# Folds check a fit that leaves more than this share of the deviance: the first where they are cheap, else the second.
+STRONG, WEAK = 0.1, 0.5
+# Folds are cheap below this many multiplications for each step.
+CHEAP = 2e7
+# Criteria, and logarithms of held-out losses, that differ by less than this are tied.
+SCORE_TIE, LOSS_TIE = 0.5, 0.005
 # The level of the test that any effect exists, which a weak fit must pass.
 LEVEL = 0.05
 # A fit with fewer effective parameters in its image than this has been penalised to zero.
 NO_IMAGE = 1e-4
 
-Judge = Callable[[Candidate], float]
+
+@dataclass(frozen=True)
+class Judge:
+    """A score for each candidate, of which lower is better, and the difference that counts as a tie."""
+
+    score: Callable[[Candidate], float]
+    tie: float
+
+    def __call__(self, candidate: Candidate) -> float:
+        return self.score(candidate)
+
+    def prefers(self, rival: Candidate, holder: Candidate) -> bool:
+        """Ties go to the holder."""
+        return self(rival) < self(holder) - self.tie
 
 
 @dataclass(frozen=True)
@@ -82,7 +99,7 @@ def choose(problem: Problem, request: Request) -> Choice:
     if fit.penalty and fit.df < problem.fixed_rank + NO_IMAGE:
         fit = search.whole.finished(Candidate(), name)
     converged = bool(fit.converged and (fit.df < len(problem.y) or not fit.point.cp.rank))
-    search.note(winner, fit, name, "final")
+    search.note(winner, fit.df, name, "final")
     table = pd.DataFrame(search.rows).reindex(columns=[*search.rows[-1], "score", "cv_loss"])
     table["chosen"] = table["stage"] == "final"
     found = fit.correlation, name, fit.scale, fit.df, winner.penalty, winner.alpha, fit.n_iter, converged
@@ -96,7 +113,6 @@ class Search:
     problem: Problem
     request: Request
     rows: list[dict[str, Any]] = field(default_factory=list)
-    _scores: dict[Candidate, float] = field(default_factory=dict)
     _losses: dict[Candidate, Array] = field(default_factory=dict)
 
     def winner(self) -> Candidate:
@@ -107,14 +123,14 @@ class Search:
         if request.rank and len(penalties) == 1 and (penalties == [None] or request.alpha):
             return Candidate(request.rank, penalties[0], request.alpha or 0.0)
         if request.criterion == "cv":
-            return self._best(self._held_out_loss, penalties, RANK_GAIN)
+            return min((self._best(self._by_folds, [name]) for name in penalties), key=self._by_folds)
         if request.criterion != "auto" or penalties == [None]:
-            return self._best(self._score, penalties)
-        sparse = [name for name in penalties if name != "ridge"]
-        best = self._best(self._score, sparse or penalties)
-        if self._is_strong(best) or not self._can_validate:
-            return best
-        return self._validated(best)
+            return self._best(self._by_criterion, penalties)
+        sparse = [name for name in penalties if name != "ridge"] or penalties
+        best = self._best(self._by_criterion, sparse)
+        if self._rank_of(best) >= HIGH_RANK and not request.rank:
+            best = self._best(self._by_prediction_error, sparse[::-1])
+        return self._validated(best) if self._needs_validation(best) else best
 
     def finished(self, winner: Candidate) -> tuple[str, Fit]:
         """The winner under the working correlation that was asked for, or under that with the best corrected BIC."""
@@ -129,11 +145,11 @@ class Search:
         criterion = "qic" if self.request.criterion == "qic" else "bic"
         scores = {name: criteria.score(criterion, self.problem, fit) for name, fit in fits.items()}
         for name, fit in fits.items():
-            self.note(winner, fit, name, "correlation", score=scores[name])
+            self.note(winner, fit.df, name, "correlation", score=scores[name])
         name = min(names, key=lambda name: (not fits[name].converged, round(scores[name], 1)))
         return name, fits[name]
 
-    def note(self, candidate: Candidate, fit: Fit, correlation: str, stage: str, **scores: float) -> None:
+    def note(self, candidate: Candidate, df: float, correlation: str, stage: str, **scores: float) -> None:
         """Add a row to the table."""
         named = {
             "stage": stage,
@@ -141,7 +157,7 @@ class Search:
             "penalty": candidate.penalty or "none",
             "alpha": candidate.alpha,
         }
-        self.rows.append(named | {"correlation": correlation, "df": fit.df} | scores)
+        self.rows.append(named | {"correlation": correlation, "df": df} | scores)
 
     @cached_property
     def whole(self) -> Explorer:
@@ -158,59 +174,92 @@ class Search:
         # A given alpha has one meaning, which the ridge does not share.
         return ["fused", "smooth"] if request.alpha else ["fused", "smooth", "ridge"]
 
-    def _best(self, judge: Judge, penalties: Sequence[str | None], gain: float = 0.0) -> Candidate:
-        """Raise the rank while that helps, at the first alpha. Then tune alpha, and try the next rank there."""
-        request, shape, rows = self.request, self.problem.images.shape, len(self.problem.y)
-        ranks = [request.rank] if request.rank else range(1, min(largest_rank(shape), LARGEST_RANK) + 1)
-        if penalties == [None] and not request.rank:
-            ranks = [rank for rank in ranks if free_parameters(shape, rank) + self.problem.fixed_rank < rows - 1]
-        best: Candidate | None = None
-        places = dict.fromkeys(penalties, 0)
-        for rank in ranks:
-            rivals = [self._at(rank, name, place) for name, place in places.items()]
-            if "ridge" in places and not request.alpha:
-                places["ridge"] = self._walk(judge, rank, "ridge", places["ridge"])
-                rivals.append(self._at(rank, "ridge", places["ridge"]))
-            if best and min(map(judge, rivals)) >= judge(best) * (1 - gain):
+    def _best(self, judge: Judge, penalties: Sequence[str | None]) -> Candidate:
+        """Raise the rank while that helps, under the first penalty. At that rank, tune alpha for each penalty."""
+        best, lead, place = None, penalties[0], 0
+        for rank in self._ranks(penalties):
+            # The best ridge lies far from the first, and moves little with the rank.
+            place = self._walk(judge, rank, lead, place) if lead == "ridge" else 0
+            rival = self._at(rank, lead, place)
+            if best is None or judge.prefers(rival, best):
+                best = rival
+            if rank - best.rank > (judge is self._by_criterion and self._may_gain_later(best)):
                 break
-            best = min(rivals, key=judge)
-        if best and best.penalty not in (None, "ridge") and not request.alpha:
-            best = self._at(best.rank, best.penalty, self._walk(judge, best.rank, str(best.penalty), 0))
-        may_vanish = not request.rank or request.penalty == "auto"
-        return Candidate() if best is None or (may_vanish and judge(Candidate()) <= judge(best)) else best
+            if judge is not self._by_folds and self._rank_of(rival) < rank:
+                break
+        if best is None:
+            return Candidate()
+        rank = best.rank
+        tuned = (self._at(rank, name, self._walk(judge, rank, name, place if name == lead else 0)) for name in penalties)
+        best = min(tuned, key=judge)
+        may_vanish = not self.request.rank or self.request.penalty == "auto"
+        return Candidate() if may_vanish and not judge.prefers(best, Candidate()) else best
+
+    def _rank_of(self, candidate: Candidate) -> int:
+        """A sparse penalty can remove whole components."""
+        return self.whole.fit(candidate).coefficients()[1].rank
+
+    def _ranks(self, penalties: Sequence[str | None]) -> list[int]:
+        if self.request.rank:
+            return [self.request.rank]
+        shape, room = self.problem.images.shape, len(self.problem.y) - self.problem.fixed_rank - 1
+        ranks = range(1, min(largest_rank(shape), LARGEST_RANK) + 1)
+        return [rank for rank in ranks if penalties != [None] or free_parameters(shape, rank) < room]
+
+    def _may_gain_later(self, best: Candidate) -> bool:
+        """Where the images explain some of the response but far from all, one rank that fails to help proves little."""
+        return best.penalty is not None and STRONG < self._left(best) < WEAK
 
     def _at(self, rank: int, penalty: str | None, place: int) -> Candidate:
         if penalty is None:
             return Candidate(rank)
         return Candidate(rank, penalty, self.request.alpha or alpha_at(penalty, place, len(self.problem.y)))
 
-    def _walk(self, judge: Judge, rank: int, penalty: str, place: int) -> int:
-        """The place of the nearest minimum along the ladder of alpha. Ties go to the larger penalty."""
-        allowed = PLACES.get(penalty, SPARSE_PLACES)
-        for direction in (1, -1):
-            start = place
-            while place + direction in allowed:
-                here, there = (judge(self._at(rank, penalty, at)) for at in (place, place + direction))
-                if not there < here - 1e-4 * abs(here) * (judge == self._held_out_loss) - 0.1 * (judge == self._score):
-                    break
-                place += direction
+    def _walk(self, judge: Judge, rank: int, penalty: str | None, start: int) -> int:
+        """The place of the nearest minimum along the ladder of alpha."""
+        place, allowed = start, RIDGE_PLACES if penalty == "ridge" else SPARSE_PLACES
+        if penalty == "ridge" and self.problem.family.name == "binomial":
+            allowed = range(sum(alpha_at(penalty, at, len(self.problem.y)) < 1 for at in allowed) + allowed[0], allowed[-1])
+        for step in (1, -1):
+            while place + step in allowed and judge.prefers(*(self._at(rank, penalty, at) for at in (place + step, place))):
+                place += step
             if place != start:
                 break
         return place
 
-    def _score(self, candidate: Candidate) -> float:
-        if candidate not in self._scores:
-            name, fit = "bic" if self.request.criterion == "auto" else self.request.criterion, self.whole.fit(candidate)
-            self._scores[candidate] = criteria.score(name, self.problem, fit)
-            self.note(candidate, fit, self.whole.correlation, name, score=self._scores[candidate])
-        return self._scores[candidate]
+    @cached_property
+    def _by_criterion(self) -> Judge:
+        name = "bic" if self.request.criterion == "auto" else self.request.criterion
+        return self._judge(name, partial(criteria.score, name, self.problem))
 
-    def _is_strong(self, candidate: Candidate) -> bool:
-        """Whether the images explain so much that the criterion can be trusted. Classes can separate by luck."""
+    @cached_property
+    def _by_prediction_error(self) -> Judge:
+        return self._judge("aic", partial(criteria.prediction_error, self.problem))
+
+    @cached_property
+    def _by_folds(self) -> Judge:
+        return Judge(lambda candidate: math.log(max(self._row_losses(candidate).mean(), 1e-300)), LOSS_TIE)
+
+    def _judge(self, stage: str, criterion: Callable[[Fit], float]) -> Judge:
+        def score(candidate: Candidate) -> float:
+            fit = self.whole.fit(candidate)
+            self.note(candidate, fit.df, self.whole.correlation, stage, score=(found := criterion(fit)))
+            return found
+
+        return Judge(cache(score), SCORE_TIE)
+
+    def _left(self, candidate: Candidate) -> float:
+        """The share of the covariates' deviance that a fit leaves, allowing for its parameters."""
         fit, rows = self.whole.fit(candidate), len(self.problem.y)
-        left, whole = (self.problem.deviances(own.point.eta).sum() for own in (fit, self.whole.fit(Candidate())))
-        is_small = left * rows / max(rows - fit.df, 1) < STRONG_DEVIANCE * whole and fit.df < STRONG_DF * rows
-        return bool(is_small and self.problem.family.name != "binomial")
+        left, whole = (self.problem.deviances(own.eta).sum() for own in (fit, self.whole.fit(Candidate())))
+        return float(left / max(whole, 1e-300) * rows / max(rows - 2 * fit.df, 1))
+
+    def _needs_validation(self, best: Candidate) -> bool:
+        """Classes can separate by luck, so they always do. The default folds are no reason to refuse a tiny study."""
+        if self.request.cv == 5 and len(np.unique(self._groups)) < 5:
+            return False
+        is_cheap = len(self.problem.y) * len(self.whole.fit(best).point.theta) ** 2 < CHEAP
+        return self.problem.family.name == "binomial" or self._left(best) > (STRONG if is_cheap else WEAK)
 
     def _validated(self, by_score: Candidate) -> Candidate:
         """The criterion's choice, unless folds clearly prefer another. Without either's evidence, B = 0."""
@@ -222,13 +271,13 @@ class Search:
             and criteria.chance_of_no_effect(self.whole.level, request.random_state) > LEVEL
         ):
             return by_score
-        rival = self._best(self._held_out_loss, ["ridge"] if "ridge" in self._penalties else self._penalties, RANK_GAIN)
-        if not by_score.rank or self._held_out.clearly_better(self._row_losses(rival), self._row_losses(by_score)):
+        rival = self._best(self._by_folds, ["ridge"] if "ridge" in self._penalties else self._penalties)
+        if not by_score.rank:
             return rival
-        return by_score
-
-    def _held_out_loss(self, candidate: Candidate) -> float:
-        return float(self._row_losses(candidate).mean())
+        # A class label says little, so a sparse pattern often fits by luck, and gets no benefit of the doubt.
+        if self.problem.family.name == "binomial":
+            return min(rival, by_score, key=self._by_folds)
+        return rival if self._held_out.clearly_better(self._row_losses(rival), self._row_losses(by_score)) else by_score
 
     def _row_losses(self, candidate: Candidate) -> Array:
         if candidate not in self._losses:
@@ -236,14 +285,8 @@ class Search:
             found = self.request.workers.map(partial(_fold_losses, candidate), self._folds, label)
             self._losses[candidate] = losses = self._held_out.by_row(found)
             df = np.mean([explorer.fit(candidate).df for explorer, _ in self._folds])
-            self.note(candidate, self._folds[0][0].fit(candidate), self.whole.correlation, "cv", cv_loss=losses.mean())
-            self.rows[-1]["df"] = df
+            self.note(candidate, float(df), self.whole.correlation, "cv", cv_loss=losses.mean())
         return self._losses[candidate]
-
-    @property
-    def _can_validate(self) -> bool:
-        """The default number of folds is no reason to refuse a study of very few subjects."""
-        return self.request.cv != 5 or len(np.unique(self._groups)) >= 5
 
     @property
     def _groups(self) -> Array:

@@ -47,6 +47,11 @@ class Fit:
     converged: bool = False
     last_step: Array | None = None
 
+    @property
+    def eta(self) -> Array:
+        """The linear predictors after the last step."""
+        return self.point.eta if self.last_step is None else self.point.eta + self.point.design @ self.last_step
+
     def coefficients(self) -> tuple[Array, CP]:
         """The covariates' and the image's, after the last step, which was too short to need a pass."""
         fixed, cp, sparsity = self.point.fixed, self.point.cp, self.penalty.sparsity

@@ -94,9 +94,9 @@ class Sparsity:
         return CP.of([mode / cp.weights[:, None] for mode in cp.split(levels)], cp.weights)
 
     def search_cost(self, cp: CP) -> float:
-        """Twice the log of the number of patterns as simple as that of `cp`, which a criterion must charge for."""
+        """Twice the log of the number of patterns as simple as a `snapped` one. A criterion must charge for it."""
         cost = 0.0
-        for mode, fused in zip(self.snapped(cp).directions, self.fused, strict=True):
+        for mode, fused in zip(cp.directions, self.fused, strict=True):
             edges = np.count_nonzero(np.diff(mode if fused else mode != 0), axis=1)
             count = np.minimum(edges if fused else np.minimum(edges, np.count_nonzero(mode, axis=1)), mode.shape[1] / 2)
             cost += 2 * np.log(special.binom(mode.shape[1], count)).sum()
