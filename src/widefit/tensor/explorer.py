@@ -23,6 +23,8 @@ TOLERANCE, STEPS = 1.5, 6
 UNPENALISED_STEPS = 30
 # A concave penalty starts from this many steps under the lasso, which has no false minima to keep.
 LASSO_STEPS = 2
+# A self-tuned binary fit has a ridge of at least this many voxel variances.
+BINARY_RIDGE = 8.0
 # The factor between neighbouring values of alpha.
 SPARSE_RATIO, RIDGE_RATIO = 1.6, math.sqrt(10)
 
@@ -97,7 +99,9 @@ class Explorer:
         start = self._nearer_the_first(candidate)
         if name == "ridge":
             penalty = Penalty(Quadratic(alpha * self._variance))
-            return solve(self.problem, replace(start or soft, penalty=penalty), self.corrected, TOLERANCE / 3, 2 * STEPS)
+            return solve(
+                self.problem, replace(start or soft, penalty=penalty), self.corrected, TOLERANCE / 3, 2 * STEPS
+            )
         if start is None or not start.penalty.sparsity or start.point.cp.rank < soft.point.cp.rank:
             start = self._sparse_start(soft, name, min(alpha, 1.0))
         return self._tuned(_with_sparsity(start, alpha=alpha, concave=name != "lasso"), TOLERANCE)
@@ -147,7 +151,7 @@ class Explorer:
 
     def _kept_finite(self, penalty: Penalty) -> Penalty:
         """Classes that separate would drive the ridge to 0, and the coefficients to infinity."""
-        least = self.level.survey.variance if self._is_binary else 0.0
+        least = BINARY_RIDGE * self.level.survey.variance if self._is_binary else 0.0
         return replace(penalty, quadratic=replace(penalty.quadratic, ridge=max(penalty.quadratic.ridge, least)))
 
     @property

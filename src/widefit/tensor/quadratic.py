@@ -1,6 +1,6 @@
 """Ridge and roughness penalties on the coefficient image itself, so that no choice of factors can change them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 from itertools import combinations
 
@@ -100,9 +100,10 @@ class Quadratic:
             weight * np.square(np.diff(mode)).sum() for weight, mode in zip(roughness, cp.directions, strict=True)
         )
         ridge = ridges[best].item()
-        return replace(
-            self, ridge=max(ridge - others / cp.rank * (1 - 1 / len(cp.shape)), ridge / 10), roughness=roughness
-        )
+        ridge = max(ridge - others / cp.rank * (1 - 1 / len(cp.shape)), ridge / 10)
+        # Where rows are few, full updates swing between too little and too much. So go half way, in logarithms.
+        earlier = np.where(self._roughness(cp) > 0, self._roughness(cp), roughness)
+        return Quadratic(float(np.sqrt(ridge * self.ridge)), np.sqrt(roughness * earlier))
 
     def _roughness(self, cp: CP) -> Array:
         return np.zeros(len(cp.shape)) if self.roughness is None else self.roughness

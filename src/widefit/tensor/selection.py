@@ -26,6 +26,7 @@ from widefit.tensor.solver import Fit
 from widefit.tensor.starts import largest_rank
 
 LARGEST_RANK = 8
+DEFAULT_CV = 5
 # The places on the ladder of alpha that a search may reach.
 RIDGE_PLACES, SPARSE_PLACES = range(-12, 9), range(-2, 8)
 # From this rank on, the true image is probably not of low rank, so the aim is the best approximation.
@@ -67,7 +68,7 @@ class Request:
     correlation: str = "exchangeable"
     corrected: bool = True
     criterion: str = "auto"
-    cv: Any = 5
+    cv: Any = DEFAULT_CV
     groups: Any = None
     random_state: Any = 0
     workers: Workers = field(default_factory=Workers)
@@ -94,11 +95,14 @@ class Choice:
 def choose(problem: Problem, request: Request) -> Choice:
     """Search over whatever `request` leaves open, and solve the winner closely."""
     search = Search(problem, request)
+    if not (isinstance(request.cv, int) and request.cv == DEFAULT_CV):
+        search.held_out  # noqa: B018 - impossible folds are refused even where none prove necessary.
     winner = search.winner()
     name, fit = search.finished(winner)
     if fit.penalty and fit.df < problem.fixed_rank + NO_IMAGE:
         fit = search.whole.finished(Candidate(), name)
-    converged = bool(fit.converged and (fit.df < len(problem.y) or not fit.point.cp.rank))
+    # Counts that are all 0 have an infinite intercept, and yet nothing is left to estimate.
+    converged = bool(fit.converged and (fit.df < len(problem.y) or not fit.point.cp.rank)) or not problem.y.any()
     search.note(winner, fit.df, name, "final")
     table = pd.DataFrame(search.rows).reindex(columns=[*search.rows[-1], "score", "cv_loss"])
     table["chosen"] = table["stage"] == "final"
@@ -190,7 +194,9 @@ class Search:
         if best is None:
             return Candidate()
         rank = best.rank
-        tuned = (self._at(rank, name, self._walk(judge, rank, name, place if name == lead else 0)) for name in penalties)
+        tuned = (
+            self._at(rank, name, self._walk(judge, rank, name, place if name == lead else 0)) for name in penalties
+        )
         best = min(tuned, key=judge)
         may_vanish = not self.request.rank or self.request.penalty == "auto"
         return Candidate() if may_vanish and not judge.prefers(best, Candidate()) else best
@@ -219,9 +225,13 @@ class Search:
         """The place of the nearest minimum along the ladder of alpha."""
         place, allowed = start, RIDGE_PLACES if penalty == "ridge" else SPARSE_PLACES
         if penalty == "ridge" and self.problem.family.name == "binomial":
-            allowed = range(sum(alpha_at(penalty, at, len(self.problem.y)) < 1 for at in allowed) + allowed[0], allowed[-1])
+            allowed = range(
+                sum(alpha_at(penalty, at, len(self.problem.y)) < 1 for at in allowed) + allowed[0], allowed[-1]
+            )
         for step in (1, -1):
-            while place + step in allowed and judge.prefers(*(self._at(rank, penalty, at) for at in (place + step, place))):
+            while place + step in allowed and judge.prefers(
+                *(self._at(rank, penalty, at) for at in (place + step, place))
+            ):
                 place += step
             if place != start:
                 break
@@ -256,7 +266,7 @@ class Search:
 
     def _needs_validation(self, best: Candidate) -> bool:
         """Classes can separate by luck, so they always do. The default folds are no reason to refuse a tiny study."""
-        if self.request.cv == 5 and len(np.unique(self._groups)) < 5:
+        if self.request.cv == DEFAULT_CV and len(np.unique(self._groups)) < DEFAULT_CV:
             return False
         is_cheap = len(self.problem.y) * len(self.whole.fit(best).point.theta) ** 2 < CHEAP
         return self.problem.family.name == "binomial" or self._left(best) > (STRONG if is_cheap else WEAK)
@@ -265,25 +275,24 @@ class Search:
         """The criterion's choice, unless folds clearly prefer another. Without either's evidence, B = 0."""
         request = self.request
         may_vanish = not request.rank or request.penalty == "auto"
-        if (
-            may_vanish
-            and not by_score.rank
-            and criteria.chance_of_no_effect(self.whole.level, request.random_state) > LEVEL
-        ):
-            return by_score
-        rival = self._best(self._by_folds, ["ridge"] if "ridge" in self._penalties else self._penalties)
+        if may_vanish and criteria.chance_of_no_effect(self.whole.level, request.random_state) > LEVEL:
+            # The test is blind to a small region, which the criterion can find and folds can confirm.
+            is_real = by_score.rank and self.held_out.clearly_better(*map(self._row_losses, (by_score, Candidate())))
+            return by_score if is_real else Candidate()
+        shrinking = ["ridge", "lasso"] if request.penalty == "auto" and not request.alpha else self._penalties
+        rival = self._best(self._by_folds, shrinking)
         if not by_score.rank:
             return rival
         # A class label says little, so a sparse pattern often fits by luck, and gets no benefit of the doubt.
         if self.problem.family.name == "binomial":
             return min(rival, by_score, key=self._by_folds)
-        return rival if self._held_out.clearly_better(self._row_losses(rival), self._row_losses(by_score)) else by_score
+        return rival if self.held_out.clearly_better(self._row_losses(rival), self._row_losses(by_score)) else by_score
 
     def _row_losses(self, candidate: Candidate) -> Array:
         if candidate not in self._losses:
             label = f"Rank {candidate.rank}, {candidate.penalty or 'no'} penalty"
             found = self.request.workers.map(partial(_fold_losses, candidate), self._folds, label)
-            self._losses[candidate] = losses = self._held_out.by_row(found)
+            self._losses[candidate] = losses = self.held_out.by_row(found)
             df = np.mean([explorer.fit(candidate).df for explorer, _ in self._folds])
             self.note(candidate, float(df), self.whole.correlation, "cv", cv_loss=losses.mean())
         return self._losses[candidate]
@@ -293,7 +302,7 @@ class Search:
         return self.problem.visits.subjects if self.request.groups is None else self.request.groups
 
     @cached_property
-    def _held_out(self) -> HeldOut:
+    def held_out(self) -> HeldOut:
         y, request = self.problem.y, self.request
         classes = y.astype(int) if self.problem.family.name == "binomial" else None
         return HeldOut.of(
@@ -302,7 +311,7 @@ class Search:
 
     @cached_property
     def _folds(self) -> list[tuple[Explorer, Problem]]:
-        folds: list[Fold] = self._held_out.folds
+        folds: list[Fold] = self.held_out.folds
         return [(self._explorer(self.problem.take(train)), self.problem.take(test)) for train, test in folds]
 
     def _explorer(self, problem: Problem) -> Explorer:

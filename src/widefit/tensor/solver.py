@@ -88,7 +88,7 @@ def solve(
             drift = np.abs(moved.correlation.params - fit.correlation.params).max(initial=0)
             if drift < 1e-4 * length or length > FAR:
                 break
-        settled = problem.is_linear or _reach(problem, point, step.change) < min(100 * tolerance, 0.1)
+        settled = problem.is_linear or _reach(problem, point, point.design @ step.change) < min(100 * tolerance, 0.1)
         if length < tolerance and drift < tolerance / 5 and settled and (iteration > 1 or not retune):
             return replace(moved, penalty=fit.penalty, last_step=step.change, n_iter=iteration, converged=True)
         curved = point.cp.rank > 0 and len(point.cp.shape) > 1 and (curved or SLOW * earlier < length < 3)
@@ -128,13 +128,13 @@ def _advance(problem: Problem, fit: Fit, system: System, damping: float, known: 
         if step is None or step.fall < -slack - 1e-13 * before:
             damping = max(4 * damping, FIRST_DAMPING)
             continue
-        reach = 0.0 if problem.is_linear else _reach(problem, point, step.change)
+        reach = 0.0 if problem.is_linear else _reach(problem, point, point.design @ step.change)
         share = LONGEST_STEP / max(reach, LONGEST_STEP)
         cp = point.cp.moved(share * step.change[k:])
         trial = problem.point(
             point.fixed + share * step.change[:k], penalty.sparsity.surviving(cp) if penalty.sparsity else cp
         )
-        if problem.allows(trial.eta):
+        if problem.allows(trial.eta) and (problem.is_linear or _is_near(problem, point, trial)):
             scores = system.row_scores + problem.score(trial.eta, fit.correlation)
             gain = scores @ (trial.eta - point.eta) / 2 + before - penalty.value(trial.cp)
             rounding = 1e-13 * (np.abs(scores) @ np.abs(point.eta) + before) + 2 * slack
@@ -158,7 +158,7 @@ def _moments(
         inverse = system.inverse(step)
         df = min(df, float(np.vdot(inverse, system.hessian)))
     # An exact fit leaves rounding error alone, whose pattern means nothing.
-    floor = max(1e-18 * np.var(system.design @ point.theta) + 1e-28 * point.eta[0] ** 2, 1e-300)
+    floor = max(1e-14 * np.var(system.design @ point.theta) + 1e-19 * point.eta[0] ** 2, 1e-300)
     unbiased = max(np.square(correlation.whiten(residuals[:, None])).sum() / max(rows - df, 1), floor)
     scale = unbiased if corrected else max(residuals @ residuals / rows, floor)
     if correlation.params.size and scale > floor and df < rows:
@@ -185,9 +185,14 @@ def _updated(correlation: Independence, residuals: Array, system: System, step: 
     )
 
 
-def _reach(problem: Problem, point: Point, step: Array) -> float:
+def _is_near(problem: Problem, point: Point, trial: Point) -> bool:
+    """Whether the score can be trusted between two points: a product of steps can go further than each alone."""
+    return _reach(problem, point, trial.eta - point.eta) < 1.5 * LONGEST_STEP
+
+
+def _reach(problem: Problem, point: Point, change: Array) -> float:
     """The largest change of a linear predictor: as it is for a binary response, and else as a share of the mean."""
-    change = np.abs(point.design @ step)
+    change = np.abs(change)
     if problem.family.name != "binomial":
         change *= np.abs(problem.link.slope(point.eta) / problem.link.mean(point.eta))
     return float(change.max())

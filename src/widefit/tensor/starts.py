@@ -12,7 +12,6 @@ from functools import cached_property
 import numpy as np
 
 from widefit.core.families import family_and_link
-from widefit.core.types import Array
 from widefit.tensor import passes
 from widefit.tensor.correlation import Independence
 from widefit.tensor.cp import CP, approximate, free_parameters
@@ -31,6 +30,8 @@ SCARCE = 1.5
 # A problem whose pass costs fewer multiplications than this runs the whole race, however many rows it has.
 CHEAP = 2e5
 RACE_STEPS, RACE_TOLERANCE = 12, 1.0
+# A start moves no binary linear predictor further than this.
+LONGEST_LIFT = 2.0
 
 
 @dataclass(frozen=True)
@@ -118,6 +119,9 @@ def largest_rank(shape: tuple[int, ...]) -> int:
 def lift(problem: Problem, base: Point, start: Point) -> Point:
     """A start for the working response of `base`, added to it, and shrunk until its means are sound."""
     share = 1.0 if problem.is_linear else 0.5
+    if problem.family.name == "binomial":
+        # Near separation the working response is huge, and any multiple of a good direction lowers the deviance.
+        share = min(share, LONGEST_LIFT / max(np.abs(start.eta).max(), 1e-300))
     both = problem.point(base.fixed, base.cp.joined(start.cp)) if base.cp.rank else start
     limit = problem.deviances(base.eta).sum()
     for _ in range(60):

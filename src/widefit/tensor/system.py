@@ -19,8 +19,8 @@ from widefit.tensor.sparsity import Sparsity
 JITTER = 1e-11
 # A sparse step is known well enough once a Newton round changes it by less than this share.
 INNER_TOLERANCE = 0.05
-# A sparse penalty may mix a matrix's components by about the share alpha / this in a step.
-MIXING = 30.0
+# A sparse penalty gains by mixing a matrix's components, which this share of the usual curvature only slows.
+MIXING = 0.05
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class System:
         k, cp, sparsity = len(self.point.fixed), self.point.cp, self.penalty.sparsity
         descent, matrix = self._model
         extra = (JITTER + damping) * self._sizes
-        factors = []
+        factors: list[Array] = []
 
         def solve(right: Array, diagonal: Array | float = 0.0, above: Array | None = None) -> Array:
             full = matrix.copy()
@@ -150,8 +150,7 @@ class System:
             return descent, matrix
         # These directions leave B unchanged. Curvature along them changes no solution.
         size = self._sizes[k:].mean() + self.penalty.quadratic.ridge
-        mixing = min(1.0, MIXING * sparsity.errors.mean() / cp.weights.min()) if sparsity else 1.0
-        idle = np.vstack([self._unequal[:, k:], np.sqrt(mixing) * _mixtures(cp)])
+        idle = np.vstack([self._unequal[:, k:], np.sqrt(MIXING if sparsity else 1) * _mixtures(cp)])
         matrix[k:, k:] += size * idle.T @ idle
         if sparsity:
             stiffness, radial = sparsity.stiffness(cp), cp.radial.reshape(-1, len(cp.profiles))
