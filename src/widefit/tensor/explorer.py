@@ -24,7 +24,7 @@ UNPENALISED_STEPS = 30
 # A concave penalty starts from this many steps under the lasso, which has no false minima to keep.
 LASSO_STEPS = 2
 # A self-tuned binary fit has a ridge of at least this many voxel variances.
-BINARY_RIDGE = 8.0
+BINARY_RIDGE = 2.0
 # The factor between neighbouring values of alpha.
 SPARSE_RATIO, RIDGE_RATIO = 1.6, math.sqrt(10)
 

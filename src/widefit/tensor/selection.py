@@ -29,6 +29,8 @@ LARGEST_RANK = 8
 DEFAULT_CV = 5
 # The places on the ladder of alpha that a search may reach.
 RIDGE_PLACES, SPARSE_PLACES = range(-12, 9), range(-2, 8)
+# Held-out rows that happen to separate reward ever more confidence, so a ridge alone goes no lower than this.
+LEAST_BINARY_RIDGE = 16
 # From this rank on, the true image is probably not of low rank, so the aim is the best approximation.
 HIGH_RANK = 4
 # Folds check a fit that leaves more than this share of the deviance: the first where they are cheap, else the second.
@@ -106,8 +108,11 @@ def choose(problem: Problem, request: Request) -> Choice:
     search.note(winner, fit.df, name, "final")
     table = pd.DataFrame(search.rows).reindex(columns=[*search.rows[-1], "score", "cv_loss"])
     table["chosen"] = table["stage"] == "final"
-    found = fit.correlation, name, fit.scale, fit.df, winner.penalty, winner.alpha, fit.n_iter, converged
-    return Choice(*fit.coefficients(), search.whole.level.survey, *found, table)
+    fixed, cp = fit.coefficients()
+    survey, (_, penalty, alpha) = search.whole.level.survey, winner
+    return Choice(
+        fixed, cp, survey, fit.correlation, name, fit.scale, fit.df, penalty, alpha, fit.n_iter, converged, table
+    )
 
 
 @dataclass
@@ -223,11 +228,9 @@ class Search:
 
     def _walk(self, judge: Judge, rank: int, penalty: str | None, start: int) -> int:
         """The place of the nearest minimum along the ladder of alpha."""
-        place, allowed = start, RIDGE_PLACES if penalty == "ridge" else SPARSE_PLACES
+        place, allowed = start, list(RIDGE_PLACES if penalty == "ridge" else SPARSE_PLACES)
         if penalty == "ridge" and self.problem.family.name == "binomial":
-            allowed = range(
-                sum(alpha_at(penalty, at, len(self.problem.y)) < 1 for at in allowed) + allowed[0], allowed[-1]
-            )
+            allowed = [at for at in allowed if alpha_at(penalty, at, len(self.problem.y)) >= LEAST_BINARY_RIDGE]
         for step in (1, -1):
             while place + step in allowed and judge.prefers(
                 *(self._at(rank, penalty, at) for at in (place + step, place))
@@ -277,16 +280,18 @@ class Search:
         may_vanish = not request.rank or request.penalty == "auto"
         if may_vanish and criteria.chance_of_no_effect(self.whole.level, request.random_state) > LEVEL:
             # The test is blind to a small region, which the criterion can find and folds can confirm.
-            is_real = by_score.rank and self.held_out.clearly_better(*map(self._row_losses, (by_score, Candidate())))
-            return by_score if is_real else Candidate()
-        shrinking = ["ridge", "lasso"] if request.penalty == "auto" and not request.alpha else self._penalties
-        rival = self._best(self._by_folds, shrinking)
-        if not by_score.rank:
-            return rival
-        # A class label says little, so a sparse pattern often fits by luck, and gets no benefit of the doubt.
-        if self.problem.family.name == "binomial":
-            return min(rival, by_score, key=self._by_folds)
-        return rival if self.held_out.clearly_better(self._row_losses(rival), self._row_losses(by_score)) else by_score
+            return by_score if by_score.rank and self._is_clearly_better(by_score, Candidate()) else Candidate()
+        best = by_score
+        for name in ("ridge", "lasso") if request.penalty == "auto" and not request.alpha else self._penalties:
+            rival = self._best(self._by_folds, [name])
+            # A class label says little, so a sparse pattern often fits by luck, and gets no benefit of the doubt.
+            is_open = self.problem.family.name == "binomial" or not best.rank
+            if self._by_folds.prefers(rival, best) if is_open else self._is_clearly_better(rival, best):
+                best = rival
+        return best
+
+    def _is_clearly_better(self, rival: Candidate, holder: Candidate) -> bool:
+        return self.held_out.clearly_better(self._row_losses(rival), self._row_losses(holder))
 
     def _row_losses(self, candidate: Candidate) -> Array:
         if candidate not in self._losses:

@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from widefit import Scans, TensorGEEClassifier, TensorGEERegressor
+from widefit.datasets import make_scans, make_signal
+
+
+def fit(study, y=None, **settings):
+    scans = Scans(study.images, study.subjects, study.times, study.covariates)
+    return TensorGEERegressor(**settings).fit(scans, study.y if y is None else y)
+
+
+def boxes(shape, rank):
+    image = np.zeros(shape)
+    for r in range(rank):
+        image[tuple(slice(1 + r * (size // 3), (r + 1) * (size // 3)) for size in shape)] = 1
+    return image
+
+
+@pytest.mark.parametrize("smooth", [0, 1.5])
+@pytest.mark.parametrize("shape", [(15, 15), (9, 9, 9)])
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_the_true_rank_is_chosen_at_three_rows_for_each_parameter(rank, shape, smooth):
+    study = make_scans(boxes(shape, rank), 3 * (rank * sum(shape) + 6) // 4, 4, smooth=smooth)
+    model, scaled = fit(study), fit(study, 1000 * study.y)
+    assert (model.rank_, scaled.rank_) == (rank, rank)
+    assert_allclose(scaled.coef_ / 1000, model.coef_, atol=1e-4)
+
+
+@pytest.mark.parametrize("penalty", [None, "lasso"])
+@pytest.mark.parametrize("criterion", ["bic", "paper-bic", "qic", "cv"])
+def test_every_criterion_finds_a_clear_signal(criterion, penalty):
+    study = make_scans(make_signal("cross", (8, 8)), 100, 3)
+    model = fit(study, criterion=criterion, penalty=penalty)
+    assert model.rank_ == 2 or (criterion in ("qic", "cv") and model.rank_ > 2)
+    assert_allclose(model.coef_, study.coef, atol=0.25)
+    assert model.selection_["chosen"].sum() == 1
+
+
+def test_noise_gives_a_zero_map():
+    ranks = [fit(make_scans(np.zeros((10, 10)), 40, 3, smooth=seed % 2, random_state=seed)).rank_ for seed in range(20)]
+    assert ranks.count(0) >= 18
+
+
+def test_a_shape_is_found_from_few_subjects():
+    study = make_scans("tshape", 75, 4)
+    found = fit(study).coef_ != 0
+    assert found[study.coef != 0].mean() >= 0.95
+    assert found[study.coef == 0].mean() <= 0.02
+
+
+@pytest.mark.parametrize("truth", ["independence", "exchangeable", "ar1"])
+def test_the_working_correlation_is_chosen(truth):
+    study = make_scans(make_signal("square", (6, 6)), 150, 5, noise=0)
+    lags = np.abs(np.subtract.outer(range(5), range(5)))
+    matrix = {"independence": 0.0**lags, "exchangeable": 0.6 ** (lags > 0), "ar1": 0.7**lags}[truth]
+    noise = np.random.default_rng(1).multivariate_normal(np.zeros(5), matrix, 150).ravel()
+    assert fit(study, study.y + noise, correlation="auto").correlation_ == truth
+
+
+@pytest.mark.parametrize("settings", [{}, {"rank": 1, "penalty": None}])
+def test_a_response_without_noise_is_recovered(settings):
+    images = np.random.default_rng(0).standard_normal((100, 5, 4))
+    model = TensorGEERegressor(**settings).fit(images, images[:, 0, 0] + 1000)
+    assert_allclose(model.predict(images), images[:, 0, 0] + 1000, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "target"), [("dti_pasat", 11.9), ("covid_serology", 0.37), ("eeg_tres", 0.8), ("haxby_face_house", 0.97)]
+)
+def test_defaults_predict_real_studies(shared, name, target):
+    with np.load(shared / f"tensor/data/{name}.npz") as data:
+        scans, y = Scans(data["X"], data["subject"]), data["y"]
+    model, predicted = TensorGEEClassifier() if len(set(y)) == 2 else TensorGEERegressor(), np.zeros(len(y))
+    for fold in range(5):
+        test = scans.subjects % 5 == fold
+        predicted[test] = model.fit(scans[~test], y[~test]).predict(scans[test])
+    if len(set(y)) == 2:
+        assert np.mean(predicted == y) >= target
+    else:
+        assert np.sqrt(np.mean((predicted - y) ** 2)) <= target
+
+
+def test_forecasts_beat_predictions_on_last_visits(shared):
+    with np.load(shared / "tensor/data/dti_pasat.npz") as data:
+        scans, y = Scans(data["X"], data["subject"], data["visit"]), data["y"]
+    last = np.append(np.diff(scans.subjects) != 0, True)
+    model = TensorGEERegressor().fit(scans[~last], y[~last])
+    errors = model.forecast(scans[last], scans[~last], y[~last]) - y[last], model.predict(scans[last]) - y[last]
+    assert np.linalg.norm(errors[0]) < 0.8 * np.linalg.norm(errors[1])
