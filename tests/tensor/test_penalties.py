@@ -85,7 +85,7 @@ def test_every_family_converges_with_more_parameters_than_rows(penalty, family, 
 
 
 def test_penalties_beat_none_where_their_structure_holds():
-    study = make_scans(make_signal("cross", (16, 16)), 50, 4, smooth=1.5)
+    study = make_scans(make_signal("cross", (16, 16)), 50, 4, smooth=0.8)
     errors = {
         penalty: error(TensorGEERegressor(2, penalty=penalty).fit(scans_of(study), study.y), study)
         for penalty in (None, "smooth", "fused")
@@ -107,3 +107,10 @@ def test_naming_the_winner_gives_the_same_fit():
     auto = TensorGEERegressor().fit(scans_of(study), study.y)
     named = TensorGEERegressor(auto.rank_, penalty=auto.penalty_, alpha=auto.alpha_).fit(scans_of(study), study.y)
     assert_array_equal(named.coef_, auto.coef_)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("penalty", ["auto", "fused"])
+def test_ripples_that_smooth_images_cannot_see_stay_small(penalty, seed):
+    study = make_scans(make_signal("cross", (16, 16)), 50, 4, smooth=1.5, random_state=seed)
+    assert error(TensorGEERegressor(2, penalty=penalty).fit(scans_of(study), study.y), study) < 0.4

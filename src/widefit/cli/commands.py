@@ -1,13 +1,13 @@
 """The commands and their help. Each imports its work when it runs, so that `--help` loads no numerical library."""
 
 from pathlib import Path
-from typing import Annotated, Literal
 
 from cyclopts import App, Parameter
 
 import widefit
+from widefit.cli.envelope import envelope
 from widefit.cli.layout import Layout
-from widefit.cli.options import EnvelopeOptions, TensorOptions
+from widefit.cli.tensor import tensor
 
 app = App(
     name="widefit",
@@ -17,104 +17,8 @@ app = App(
 )
 fit = App(name="fit", help="Fit a model to a CSV table.")
 app.command(fit)
-
-# `fit` runs no outer cross-validation, so --no-validate is accepted and changes nothing.
-Hidden = Annotated[bool, Parameter(show=False)]
-
-
-@fit.command
-def envelope(
-    table: Path,
-    /,
-    *,
-    response: list[str],
-    out: Path,
-    ignore: list[str] | None = None,
-    id: str | None = None,
-    group: str | None = None,
-    inference: Literal["auto", "asymptotic", "bootstrap"] | None = None,
-    overwrite: bool = False,
-    no_validate: Hidden = False,
-    options: EnvelopeOptions | None = None,
-) -> None:
-    """Envelope-based sparse PLS, for spectra and other wide tables.
-
-    Every column that no option names is a predictor.
-
-    Parameters
-    ----------
-    table
-        CSV file with a row for each sample.
-    response
-        Column to predict. Repeat for several.
-    out
-        Folder for the model, coefficients and summary.
-    ignore
-        Column that is not a predictor. Repeat for several.
-    id
-        Column that names the samples.
-    group
-        Column that marks replicates of one sample, which stay in one fold.
-    inference
-        Also write standard errors, 95% intervals and p-values, found by this method.
-    overwrite
-        Replace an earlier result.
-    """
-    from widefit.cli.fit import fit_envelope
-
-    layout = Layout(responses=response, ignored=ignore or [], id=id, group=group)
-    fit_envelope(table, layout, options or EnvelopeOptions(), out, overwrite, inference)
-
-
-@fit.command
-def tensor(
-    visits: Path,
-    /,
-    *,
-    response: str,
-    subject: str,
-    image: str,
-    out: Path,
-    time: str | None = None,
-    covariate: list[str] | None = None,
-    mask: Path | None = None,
-    id: str | None = None,
-    inference: Literal["auto", "sandwich", "kauermann-carroll", "mancl-derouen", "model", "bootstrap"] | None = None,
-    overwrite: bool = False,
-    no_validate: Hidden = False,
-    options: TensorOptions | None = None,
-) -> None:
-    """Tensor GEE, for images taken at repeated visits.
-
-    Parameters
-    ----------
-    visits
-        CSV file with a row for each visit.
-    response
-        Column to predict.
-    subject
-        Column that names the subjects.
-    image
-        Column of NIfTI or .npy paths, relative to the table.
-    out
-        Folder for the model, coefficients and summary.
-    time
-        Column of visit times, as numbers.
-    covariate
-        Numeric column to adjust for. Repeat for several.
-    mask
-        Image that is not zero at the voxels to use.
-    id
-        Column that names the visits.
-    inference
-        Also write the covariates' intervals, and maps of standard errors, p-values and q-values, by this method.
-    overwrite
-        Replace an earlier result.
-    """
-    from widefit.cli.fit import fit_tensor
-
-    layout = Layout(responses=[response], id=id, subject=subject, time=time, image=image, covariates=covariate or [])
-    fit_tensor(visits, layout, mask, options or TensorOptions(), out, overwrite, inference)
+fit.command(envelope)
+fit.command(tensor)
 
 
 @app.command

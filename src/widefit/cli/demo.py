@@ -9,17 +9,18 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import root_mean_squared_error
 
-from widefit.cli.fit import fit_envelope, fit_tensor
+from widefit.cli.envelope import envelope
 from widefit.cli.layout import Layout
 from widefit.cli.messages import say
-from widefit.cli.options import EnvelopeOptions, TensorOptions
+from widefit.cli.options import Output
 from widefit.cli.predict import predict_table
+from widefit.cli.tensor import tensor
 from widefit.datasets import load_tecator, make_scans, make_signal
 from widefit.io.results import MODEL, NIFTI_MAP
 
 # Every fifth sample, or subject, is held out.
 HOLD_OUT = 5
-SUBJECTS, VISITS, SHAPE, RANK = 100, 4, (16, 16, 16), 2
+SUBJECTS, VISITS, SHAPE = 100, 4, (16, 16, 16)
 TRAINING, HELD_OUT, RESULT, PREDICTIONS = "training.csv", "held-out.csv", "result", "predictions.csv"
 
 
@@ -39,8 +40,8 @@ def _tecator(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "permission.txt").write_text(meats.DESCR, encoding="utf-8")
     _split(folder, table, table.index % HOLD_OUT == 0)
-    layout = Layout(responses=["fat"], id="sample", ignored=["water", "protein"])
-    fit_envelope(folder / TRAINING, layout, EnvelopeOptions(), folder / RESULT, overwrite=True)
+    output = Output(out=folder / RESULT, overwrite=True)
+    envelope(folder / TRAINING, output=output, response=["fat"], id="sample", ignore=["water", "protein"])
     _score(folder, "fat", "samples")
 
 
@@ -54,8 +55,16 @@ def _simulated_scans(folder: Path) -> None:
     for name, image in [*zip(table["scan"], study.images, strict=True), ("true-coefficients.nii.gz", study.coef)]:
         nib.Nifti1Image(image, np.eye(4)).to_filename(folder / name)
     _split(folder, table, study.subjects % HOLD_OUT == 0)
-    layout = Layout(responses=["score"], subject="subject", time="visit", image="scan", covariates=["dose"])
-    fit_tensor(folder / TRAINING, layout, None, TensorOptions(rank=RANK, penalty="none"), folder / RESULT, True)
+    output = Output(out=folder / RESULT, overwrite=True)
+    tensor(
+        folder / TRAINING,
+        output=output,
+        response="score",
+        subject="subject",
+        time="visit",
+        image="scan",
+        covariate=["dose"],
+    )
     _score(folder, "score", "visits of new subjects")
     fitted = nib.Nifti1Image.from_filename(folder / RESULT / NIFTI_MAP).get_fdata()
     say("Map", f"correlation {np.corrcoef(fitted.ravel(), study.coef.ravel())[0, 1]:.3f} with the planted one")

@@ -4,17 +4,16 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-import nibabel as nib
 import numpy as np
 from sklearn.base import is_classifier
 
 import widefit
-from widefit.cli.fit import rows_with_response
-from widefit.cli.inputs import read_scans
 from widefit.cli.layout import Layout
-from widefit.cli.messages import abridged, say, shown_warnings
+from widefit.cli.messages import say, shown_warnings
+from widefit.cli.samples import predictors_for
+from widefit.cli.study import rows_with_response
+from widefit.cli.visits import scans_for
 from widefit.core.types import Array
-from widefit.envelope.inputs import is_numbering, match_columns
 from widefit.io.staging import staged
 from widefit.io.tables import Table, read_table, write_table
 
@@ -34,7 +33,7 @@ def predict_table(
         else:
             # The population mean does not depend on whose visit a row is, so the table need not say.
             anonymous, is_tensor = replace(layout, subject=None, time=None), hasattr(model, "forecast")
-            X = _scans(table, anonymous, model) if is_tensor else _predictors(table, layout, model)
+            X = scans_for(table, anonymous, model) if is_tensor else predictors_for(table, layout, model)
             predicted = model.predict_proba(X) if is_classifier(model) else model.predict(X)
         ids = [(name, table.text([name])[:, 0]) for name in layout.identifiers() if name in table.columns]
         distances = model.distances(X) if hasattr(model, "distances") else {}
@@ -44,41 +43,15 @@ def predict_table(
     say("Wrote", f"{len(table)} rows of predictions to {out}")
 
 
-def _scans(table: Table, layout: Layout, model: Any) -> Any:
-    # Files are checked for NaN as they are read, so the reader needs the model's mask.
-    mask = model.mask_
-    if mask is not None and model.affine_ is not None:
-        mask = nib.Nifti1Image(mask.astype(np.uint8), model.affine_)
-    scans = read_scans(table, layout, mask)
-    # The columns stand in the model's order, whatever this table calls them.
-    scans.covariate_names = None
-    return scans
-
-
 def _forecast(table: Table, history: Table, layout: Layout, model: Any) -> Array:
     if not (hasattr(model, "forecast") and layout.subject):
         raise ValueError("--history needs a model from `widefit fit tensor`. Leave it out, or fit the model there.")
     history.require(layout.responses)
     known = rows_with_response(history, layout)[0]
     y = known.classes(layout.responses[0]) if is_classifier(model) else known.numbers(layout.responses)[:, 0]
-    scans, earlier = _scans(table, layout, model), _scans(known, layout, model)
+    scans, earlier = scans_for(table, layout, model), scans_for(known, layout, model)
     say("History", f"found for the subjects of {np.isin(scans.subjects, earlier.subjects).sum()} of {len(scans)} rows")
     return np.asarray(model.forecast(scans, earlier, y))
-
-
-def _predictors(table: Table, layout: Layout, model: Any) -> Any:
-    if not is_numbering(fitted := getattr(model, "feature_names_in_", [])):
-        offered = list(table.columns)
-        places = match_columns(fitted, offered)
-        return table.numbers([offered[at] if at >= 0 else name for name, at in zip(fitted, places, strict=True)])
-    names = layout.others(table.columns)
-    if len(names) != model.n_features_in_:
-        raise ValueError(
-            f"The model was fitted on {model.n_features_in_} predictors without names, and {table.path} offers "
-            f"{len(names)}: {abridged(names)}. Give the same columns in order, and name others with --id or --ignore."
-        )
-    say("Predictors", f"{abridged(names)}, by position")
-    return table.numbers(names)
 
 
 def _columns(model: Any, values: Array, responses: list[str]) -> list[tuple[str, Array]]:

@@ -21,10 +21,12 @@ from widefit.tensor.system import Penalty
 # During a search a fit ends at a step of this many standard errors, or after this many steps.
 TOLERANCE, STEPS = 1.5, 6
 UNPENALISED_STEPS = 30
-# A concave penalty starts from this many steps under the lasso, which has no false minima to keep.
-LASSO_STEPS = 2
+# A concave penalty starts from a few steps under a light lasso, which has no false minima to keep.
+LASSO_STEPS, LASSO_ALPHA = 2, 0.3
 # A self-tuned binary fit has a ridge of at least this many voxel variances.
 BINARY_RIDGE = 2.0
+# SCAD leaves large jumps free, and smooth images cannot see fine ripples. "fused" keeps this share of the smoothing.
+GUARD = 0.3
 # The factor between neighbouring values of alpha.
 SPARSE_RATIO, RIDGE_RATIO = 1.6, math.sqrt(10)
 
@@ -103,7 +105,7 @@ class Explorer:
                 self.problem, replace(start or soft, penalty=penalty), self.corrected, TOLERANCE / 3, 2 * STEPS
             )
         if start is None or not start.penalty.sparsity or start.point.cp.rank < soft.point.cp.rank:
-            start = self._sparse_start(soft, name, min(alpha, 1.0))
+            start = self._sparse_start(soft, name, min(alpha, LASSO_ALPHA))
         return self._tuned(_with_sparsity(start, alpha=alpha, concave=name != "lasso"), TOLERANCE)
 
     def _nearer_the_first(self, candidate: Candidate) -> Fit | None:
@@ -135,7 +137,9 @@ class Explorer:
         assert soft.errors is not None
         quadratic, cp = soft.penalty.quadratic, soft.point.cp
         fused = tuple(name == "fused" and _is_ordered(soft, mode) for mode in range(len(cp.shape)))
-        if name != "smooth":
+        if name == "fused" and quadratic.roughness is not None:
+            quadratic = Quadratic(quadratic.ridge * (1 if self._is_binary else GUARD), quadratic.roughness * GUARD)
+        elif name != "smooth":
             quadratic = Quadratic(quadratic.ridge if self._is_binary else 0.0)
         sparsity = Sparsity(alpha, False, fused, soft.errors, 1.0 if self._is_binary else soft.scale)
         start = self._simplified(replace(soft, penalty=Penalty(quadratic, sparsity)))

@@ -16,6 +16,9 @@ ROUGHNESSES = np.logspace(-6, 3, 19)
 # An axis is smoothed only if that lowers -2 log likelihood by this much. One without order then nearly never is.
 EVIDENCE = 6.0
 SHORTEST_SMOOTH_AXIS = 5
+# A frequency on which the data say less than this share of what the prior does reflects the prior alone.
+INFORMATIVE = 0.1
+LARGEST_CHANGE = 10.0
 # Components of three or more axes can grow without bound while they cancel. This share of the ridge stops that.
 ON_WEIGHTS = 0.1
 
@@ -90,10 +93,10 @@ class Quadratic:
             squares = np.square((mean[places] @ cosines.T).ravel() / variances) / scale
             bends = np.tile(2 - 2 * np.cos(np.pi * np.arange(size) / size), cp.rank)
             tried = ridges + roughnesses[: None if size >= SHORTEST_SMOOTH_AXIS else 1, None] * bends
-            loss = (np.log1p(data / tried) - squares / (data + tried)).sum(axis=2)
+            loss = (np.log1p(data / tried) - squares / (data + tried)) @ (data > INFORMATIVE * priors)
             loss[:, 1:] += EVIDENCE
             losses.append(loss)
-        best = int(np.argmin(sum(loss.min(axis=1) for loss in losses)))
+        best = int(np.argmin(sum(loss.min(axis=1) for loss in losses) - 1e-6 * np.arange(len(RIDGES))))
         roughness = roughnesses[[loss[best].argmin() for loss in losses]]
         # One axis's roughness already shrinks the other axes' profiles as a ridge would.
         others = sum(
@@ -103,7 +106,8 @@ class Quadratic:
         ridge = max(ridge - others / cp.rank * (1 - 1 / len(cp.shape)), ridge / 10)
         # Where rows are few, full updates swing between too little and too much. So go half way, in logarithms.
         earlier = np.where(self._roughness(cp) > 0, self._roughness(cp), roughness)
-        return Quadratic(float(np.sqrt(ridge * self.ridge)), np.sqrt(roughness * earlier))
+        ridge = np.clip(np.sqrt(ridge * self.ridge), self.ridge / LARGEST_CHANGE, self.ridge * LARGEST_CHANGE)
+        return Quadratic(float(ridge), np.clip(np.sqrt(roughness * earlier), 0, earlier * LARGEST_CHANGE))
 
     def _roughness(self, cp: CP) -> Array:
         return np.zeros(len(cp.shape)) if self.roughness is None else self.roughness

@@ -22,6 +22,8 @@ from widefit.tensor.system import Penalty, Step, System
 # A fit has converged when a full step is this short, in standard errors, and the correlation moves as little.
 # Where passes are dear, a hundredth of a standard error is enough: the free last step leaves a tenth of that.
 TOLERANCE, LARGE_TOLERANCE, LARGE = 1e-5, 1e-2, 2e6
+# The rounded kinks of a sparse penalty blur its solution by about this much.
+SPARSE_TOLERANCE = 0.03
 MAX_ITER = 300
 # No step moves a non-linear link's predictor further, in units of the link's slope at the mean.
 LONGEST_STEP = 4.0
@@ -72,8 +74,8 @@ def solve(
 
     With `retune`, each step also renews the penalty's nuisances, and `retune` may amend the result.
     """
-    is_exact = len(problem.y) * problem.images.voxels < LARGE and not start.penalty.sparsity
-    tolerance = tolerance or (TOLERANCE if is_exact else LARGE_TOLERANCE)
+    closest = TOLERANCE if len(problem.y) * problem.images.voxels < LARGE else LARGE_TOLERANCE
+    tolerance = tolerance or (SPARSE_TOLERANCE if start.penalty.sparsity else closest)
     fit = moved = replace(start, last_step=None, converged=False)
     damping, earlier, curved = 0.0, np.inf, False
     for iteration in range(1, max_iter + 1):

@@ -73,6 +73,10 @@ class Level:
         if entrants and entrants[0].cp.rank == rank and rows_each < SCARCE:
             return entrants[0]
         entrants.append(self.place(approximate(self.survey.gradient, rank)))
+        if thorough and rank == 1:
+            # Cubing lets a small strong region stand out from the noise of all the other voxels.
+            gradient = self.survey.gradient
+            entrants.append(self.place(approximate((gradient / (np.abs(gradient).max() or 1)) ** 3, 1)))
         if thorough and rank > 1:
             entrants.append(self.grown(self.settle(self.start(rank - 1))))
         return min(map(self.settle, entrants) if thorough else entrants, key=self.loss)
