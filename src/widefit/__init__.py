@@ -9,9 +9,11 @@ if TYPE_CHECKING:
     from widefit.envelope.baselines import SparsePLS as SparsePLS
     from widefit.envelope.estimators import EnvelopePLSClassifier as EnvelopePLSClassifier
     from widefit.envelope.estimators import EnvelopePLSRegressor as EnvelopePLSRegressor
+    from widefit.envelope.spectra import Spectra as Spectra
     from widefit.tensor.estimators import TensorGEEClassifier as TensorGEEClassifier
     from widefit.tensor.estimators import TensorGEERegressor as TensorGEERegressor
     from widefit.tensor.scans import Scans as Scans
+    from widefit.validation import validate as validate
 
 __version__ = "0.1.0"
 
@@ -24,9 +26,11 @@ _HOMES = {
     "SparsePLS": "envelope.baselines",
     "TensorGEEClassifier": "tensor.estimators",
     "TensorGEERegressor": "tensor.estimators",
+    "Spectra": "envelope.spectra",
     "load": "core.saving",
+    "validate": "validation",
 }
-_SUBMODULES = ("datasets",)
+_SUBMODULES = ("datasets", "plot")
 __all__ = list(_HOMES)
 
 

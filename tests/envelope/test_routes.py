@@ -32,7 +32,7 @@ def test_supports_are_those_of_scikit_learn_s_lasso_path(seed, collinear):
     X, y = spectra(30, 50, seed)
     X = X if collinear else np.random.default_rng(seed).standard_normal(X.shape)
     columns, y = screens.unit_columns(X), y - y.mean()
-    table = lasso.supports(columns, y, 6)
+    table = lasso.follow(columns, y, 6, np.zeros(0))[0]
     coefs = lars_path(columns.T, 1e4 * y, method="lasso", max_iter=48)[2]
     expected = {}
     for middle in (coefs[:, 1:] + coefs[:, :-1]).T:

@@ -6,8 +6,7 @@ A model is its class name, its arguments, and its fitted attributes (the public 
 import json
 import os
 import tempfile
-import zipfile
-import zlib
+from dataclasses import asdict, is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +19,8 @@ import widefit
 from widefit.core.types import Array
 
 FORMAT_VERSION = 1
+# In bytes, uncompressed. A model of the largest images that can be read is smaller.
+LARGEST_MODEL = 2**32
 
 
 class SavedModel(BaseEstimator):
@@ -43,16 +44,23 @@ class SavedModel(BaseEstimator):
             np.savez_compressed(draft, model=np.frombuffer(json.dumps(document).encode(), np.uint8), **arrays)
             draft.replace(target)
 
+    def _is_whole(self) -> bool:
+        """Whether a loaded model has the attributes that prediction needs, finite and of matching shapes."""
+        raise NotImplementedError
+
 
 def load(path: str | os.PathLike[str]) -> Any:
     """Read a model that `save` wrote. A damaged file, or one in a newer format, raises ValueError."""
-    try:
-        with open(path, "rb") as file, np.load(file, allow_pickle=False) as arrays:
-            document = json.loads(arrays["model"].tobytes())
-            if document["format"] <= FORMAT_VERSION:
-                return _build(document, arrays)
-    except (ValueError, KeyError, TypeError, AttributeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise ValueError(f"{path} is damaged or is not a widefit model. Use the file that `fit` wrote.") from error
+    with open(path, "rb") as file:
+        try:
+            with np.load(file, allow_pickle=False) as arrays:
+                if sum(member.file_size for member in arrays.zip.infolist()) > LARGEST_MODEL:
+                    raise ValueError("it expands beyond any model's size")
+                document = json.loads(arrays["model"].tobytes())
+                if document["format"] <= FORMAT_VERSION:
+                    return _build(document, arrays)
+        except Exception as error:  # Damage can surface in any of the zip, NumPy and JSON readers, as almost any error.
+            raise ValueError(f"{path} is damaged or is not a widefit model. Use the file that `fit` wrote.") from error
     raise ValueError(
         f"{path} is in model format {document['format']}, and this release reads up to {FORMAT_VERSION}. "
         "Upgrade widefit."
@@ -82,6 +90,8 @@ def _build(document: dict[str, Any], arrays: Any) -> SavedModel:
         raise ValueError("not a fitted model")
     model = kind(**_decode(document["params"], arrays))
     vars(model).update(fitted)
+    if not model._is_whole():
+        raise ValueError("its parts do not agree")
     return model
 
 
@@ -97,6 +107,8 @@ def _encode(value: Any, arrays: dict[str, Array]) -> Any:
         return {"tuple": _encode(list(value), arrays)}
     if isinstance(value, dict):
         return {"dict": {key: _encode(item, arrays) for key, item in value.items()}}
+    if is_dataclass(value) and type(value).__name__ == "Spectra":
+        return {"spectra": _encode(asdict(value), arrays)}  # type: ignore[arg-type]
     if isinstance(value, pd.DataFrame):
         return {"table": _encode({name: column.to_numpy() for name, column in value.items()}, arrays)}
     if isinstance(value, np.ndarray | range | pd.Series | pd.Index):
@@ -119,5 +131,7 @@ def _decode(value: Any, arrays: Any) -> Any:
         return arrays[content]
     if kind == "dict":
         return {key: _decode(item, arrays) for key, item in content.items()}
+    if kind == "spectra":
+        return widefit.Spectra(**_decode(content, arrays))
     build: Any = {"tuple": tuple, "table": pd.DataFrame, "objects": lambda items: np.array(items, dtype=object)}[kind]
     return build(_decode(content, arrays))

@@ -16,7 +16,7 @@ from widefit.core.inference import Inference, Uncertainty, bootstrap, check_leve
 from widefit.core.parallel import Workers
 from widefit.core.saving import SavedModel
 from widefit.core.types import Array
-from widefit.envelope import inputs
+from widefit.envelope import inputs, spectra
 from widefit.envelope.diagnostics import Calibration, importance
 
 # Means that differ by less than this share of the values' size are the same data, perhaps after single precision.
@@ -109,8 +109,8 @@ class ComponentModel(TransformerMixin, SavedModel):
             raise ValueError(f"The model was fitted on {self.n_groups_} groups of rows. Give inference those groups.")
 
     def _replica(self) -> Any:
-        """An unfitted copy for arrays of other rows. A splitter's folds would part the copies of a row."""
-        replica = clone(self).set_params(n_jobs=None, verbose=False)
+        """An unfitted copy for arrays of preprocessed rows. A splitter's folds would part the copies of a row."""
+        replica = clone(self).set_params(preprocess=None, n_jobs=None, verbose=False)
         return replica if isinstance(self.cv, Integral) else replica.set_params(cv=type(self)().cv)
 
     def _report(self, found: Uncertainty, method: str, level: float, frequency: Array | None) -> Inference:
@@ -150,6 +150,8 @@ class ComponentModel(TransformerMixin, SavedModel):
         self.intercept_ = float(intercept[0]) if flat else intercept
         self.components_, self.n_components_ = components, len(components)
         self.support_ = np.asarray(components.any(axis=0))
+        self.axis_, self.axis_unit_ = spectra.axis_of(names)
+        self.bands_ = None if self.axis_ is None else spectra.bands(self.axis_, self.support_)
         scores = self._scores(X)
         self.importance_ = importance(scores, components, coef)
         self.calibration_ = asdict(Calibration.from_data(X, scores, components, self.x_mean_, x_scale))
@@ -157,7 +159,13 @@ class ComponentModel(TransformerMixin, SavedModel):
     def _read(self, X: Any) -> Array:
         check_is_fitted(self)
         names = getattr(self, "feature_names_in_", None)
-        return inputs.read_new_predictors(X, names, self.n_features_in_, type(self).__name__)
+        values = inputs.read_new_predictors(X, names, self.n_features_in_, type(self).__name__)
+        return self.preprocess.apply(values, self.axis_) if self.preprocess else values
+
+    def _is_whole(self) -> bool:
+        shapes = self.coef_.shape[-1], self.components_.shape[1], len(self.x_mean_), len(self.x_scale_)
+        sound = np.isfinite(self.coef_).all() and np.shape(self.intercept_) == self.coef_.shape[:-1]
+        return bool(sound and set(shapes) == {self.n_features_in_} and Calibration(**self.calibration_))
 
     def _linear_predictor(self, X: Any) -> Array:
         return self._read(X) @ self.coef_.T + self.intercept_

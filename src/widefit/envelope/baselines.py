@@ -17,6 +17,7 @@ from widefit.core.types import Array
 from widefit.envelope import inputs, pls
 from widefit.envelope.base import ComponentModel
 from widefit.envelope.moments import varies
+from widefit.envelope.spectra import Spectra
 
 # Cross-validation tries this many components, and twice as many for as long as the best is in the last quarter.
 FIRST_COMPONENTS = 20
@@ -40,6 +41,7 @@ class _Baseline(MultiOutputMixin, RegressorMixin, ComponentModel):
         *,
         cv: Any = 5,
         scale: bool = False,
+        preprocess: Spectra | None = None,
         n_jobs: int | None = None,
         random_state: int | None = 0,
         verbose: bool = False,
@@ -47,6 +49,7 @@ class _Baseline(MultiOutputMixin, RegressorMixin, ComponentModel):
         self.n_components = n_components
         self.cv = cv
         self.scale = scale
+        self.preprocess = preprocess
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
@@ -57,8 +60,7 @@ class _Baseline(MultiOutputMixin, RegressorMixin, ComponentModel):
 
     def _fit(self, X: Any, y: Any, groups: Any, settings: list[Setting]) -> dict[str, float]:
         """Fit the best setting, and return its arguments."""
-        names = inputs.column_names(X)
-        X = inputs.read_predictors(X)
+        names, X = inputs.read_training(X, self.preprocess)
         y = inputs.read_responses(y, len(X))
         Y = y.reshape(len(X), -1)
         n_groups = int(group_codes(groups, len(X)).max()) + 1
@@ -119,6 +121,8 @@ class SIMPLS(_Baseline):
         The folds for "auto", which takes the smallest mean squared error.
     scale : bool
         Whether to fit on columns of unit variance. `coef_` is in the units of the raw X either way.
+    preprocess : Spectra, optional
+        SNV, a derivative or a range of wavelengths. `coef_` then applies to the preprocessed spectra.
     n_jobs, random_state, verbose
         The folds fitted at once, the seed that shuffles them, and whether to show their progress.
 
@@ -126,6 +130,7 @@ class SIMPLS(_Baseline):
     ----------
     coef_, intercept_ : (p,) and a float, or (r, p) and (r,) for a 2-D y
     support_ : (p,) bool
+    axis_, axis_unit_, bands_ : where the headers are wavelengths, those (p,), their unit, and a table of the kept runs
     components_ : (d, p), orthonormal rows that act on `(X - x_mean_) / x_scale_`; the first k span the first k weights
     selection_ : DataFrame, a row for each candidate; `score` is its cross-validated error, or NaN if it had no rival
     n_components_, converged_, n_iter_
@@ -152,11 +157,20 @@ class SparsePLS(_Baseline):
         *,
         cv: Any = 5,
         scale: bool = False,
+        preprocess: Spectra | None = None,
         n_jobs: int | None = None,
         random_state: int | None = 0,
         verbose: bool = False,
     ) -> None:
-        super().__init__(n_components, cv=cv, scale=scale, n_jobs=n_jobs, random_state=random_state, verbose=verbose)
+        super().__init__(
+            n_components,
+            cv=cv,
+            scale=scale,
+            preprocess=preprocess,
+            n_jobs=n_jobs,
+            random_state=random_state,
+            verbose=verbose,
+        )
         self.eta = eta
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:

@@ -12,6 +12,7 @@ from widefit.core.families import FAMILIES, LINKS
 from widefit.core.types import Array
 from widefit.envelope import inputs
 from widefit.envelope.model import EnvelopeModel
+from widefit.envelope.spectra import Spectra
 
 REGRESSION_LINKS = {"gaussian": "identity", "poisson": "log"}
 
@@ -42,6 +43,8 @@ class EnvelopePLSRegressor(MultiOutputMixin, RegressorMixin, EnvelopeModel):
         A number gives shuffled folds that keep groups whole.
     scale : bool
         Whether to fit on columns of unit variance. `coef_` is in the units of the raw X either way.
+    preprocess : Spectra, optional
+        SNV, a derivative or a range of wavelengths. `coef_` then applies to the preprocessed spectra.
     support : column numbers, names or a mask, optional
         Known active predictors. This gives the oracle model, which has no penalty.
     n_jobs, random_state, verbose
@@ -51,6 +54,7 @@ class EnvelopePLSRegressor(MultiOutputMixin, RegressorMixin, EnvelopeModel):
     ----------
     coef_, intercept_ : (p,) and a float, or (r, p) and (r,) for a 2-D y
     support_ : (p,) bool
+    axis_, axis_unit_, bands_ : where the headers are wavelengths, those (p,), their unit, and a table of the kept runs
     components_ : (d, p), orthonormal rows that act on `(X - x_mean_) / x_scale_`
     importance_ : (p,), variable importance in projection; its mean square is 1
     route_ : "paper" (the sample covariance of all columns), "spice", "stepwise", "screened" or "ridge"
@@ -72,6 +76,7 @@ class EnvelopePLSRegressor(MultiOutputMixin, RegressorMixin, EnvelopeModel):
         exponent: float | str = "auto",
         cv: Any = 5,
         scale: bool = False,
+        preprocess: Spectra | None = None,
         support: Any = None,
         n_jobs: int | None = None,
         random_state: int | None = 0,
@@ -86,6 +91,7 @@ class EnvelopePLSRegressor(MultiOutputMixin, RegressorMixin, EnvelopeModel):
         self.exponent = exponent
         self.cv = cv
         self.scale = scale
+        self.preprocess = preprocess
         self.support = support
         self.n_jobs = n_jobs
         self.random_state = random_state
@@ -96,7 +102,7 @@ class EnvelopePLSRegressor(MultiOutputMixin, RegressorMixin, EnvelopeModel):
         check_choice("family", self.family, list(REGRESSION_LINKS))
         link = REGRESSION_LINKS[self.family]
         check_choice("link", self.link, [None, link])
-        names, X = inputs.column_names(X), inputs.read_predictors(X)
+        names, X = inputs.read_training(X, self.preprocess)
         y, Y, _ = self._read_target(y, len(X))
         FAMILIES[self.family].check(Y)
         if self.family == "poisson" and Y.shape[1] > 1:
@@ -129,6 +135,7 @@ class EnvelopePLSClassifier(ClassifierMixin, EnvelopeModel):
         exponent: float | str = "auto",
         cv: Any = 5,
         scale: bool = False,
+        preprocess: Spectra | None = None,
         support: Any = None,
         n_jobs: int | None = None,
         random_state: int | None = 0,
@@ -142,6 +149,7 @@ class EnvelopePLSClassifier(ClassifierMixin, EnvelopeModel):
         self.exponent = exponent
         self.cv = cv
         self.scale = scale
+        self.preprocess = preprocess
         self.support = support
         self.n_jobs = n_jobs
         self.random_state = random_state
@@ -150,7 +158,7 @@ class EnvelopePLSClassifier(ClassifierMixin, EnvelopeModel):
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         """Fit to X (n, p) and labels y (n,). `groups` marks replicates of one sample, which stay in one fold."""
         check_choice("link", self.link, FAMILIES["binomial"].links)
-        names, X = inputs.column_names(X), inputs.read_predictors(X)
+        names, X = inputs.read_training(X, self.preprocess)
         classes, codes = np.unique(inputs.read_labels(y, len(X)), return_inverse=True)
         binary = len(classes) == 2
         if not binary and self.link != "logit":

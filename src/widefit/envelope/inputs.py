@@ -13,6 +13,7 @@ from sklearn.utils.validation import column_or_1d
 from widefit.core.checks import check_choice, check_finite, check_length, listing
 from widefit.core.types import Array
 from widefit.envelope.moments import varies
+from widefit.envelope.spectra import Spectra, axis_of
 
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?")
 
@@ -67,6 +68,14 @@ def read_predictors(X: Any) -> Array:
         raise ValueError(f"X has 0 feature(s) (shape={values.shape}) while a minimum of 1 is required. Add columns.")
     check_finite("X", values)
     return values
+
+
+def read_training(X: Any, preprocess: Any) -> tuple[Array | None, Array]:
+    """The names of the columns, and X (n, p) after any preprocessing."""
+    if not (preprocess is None or isinstance(preprocess, Spectra)):
+        raise ValueError(f"preprocess={preprocess!r} is not known. Use None or a widefit.Spectra.")
+    names, values = column_names(X), read_predictors(X)
+    return names, preprocess.apply(values, axis_of(names)[0]) if preprocess else values
 
 
 def read_new_predictors(X: Any, names: Array | None, width: int, model: str) -> Array:

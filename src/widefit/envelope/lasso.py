@@ -1,4 +1,4 @@
-"""The supports along an exact lasso path, by least angle regression (Efron et al., 2004).
+"""An exact lasso path, by least angle regression (Efron et al., 2004).
 
 Coordinate descent stops early on spectra, where the useful columns enter at a tiny share of the largest penalty.
 """
@@ -45,10 +45,11 @@ def _remove(factor: Array, size: int, place: int) -> None:
 
 
 @kernel
-def supports(columns: Array, y: Array, most: int) -> Array:
-    """A table (most, most) whose row k - 1 starts with the last support of size k on the path, and is -1 elsewhere.
+def follow(columns: Array, y: Array, most: int, shares: Array) -> tuple[Array, Array]:
+    """The path for `columns` (p, n), which are centred and have length 1 or 0, until more than `most` would be kept.
 
-    `columns` (p, n) are centred and have length 1 or 0.
+    Returns a table (most, most) whose row k - 1 starts with the last support of size k and is -1 elsewhere, and the
+    coefficients (m, p) at m falling `shares` of the largest penalty. Past the path's end they stay as they were.
     """
     p, n = columns.shape
     table = np.zeros((most, most), np.int64) - 1
@@ -58,7 +59,8 @@ def supports(columns: Array, y: Array, most: int) -> Array:
         correlations[i] = dot(columns[i], y)
         if abs(correlations[i]) > penalty:
             penalty, entrant = abs(correlations[i]), i
-    end = SMALLEST_PENALTY * penalty
+    largest, end = penalty, SMALLEST_PENALTY * penalty
+    coefs, recorded = np.zeros((len(shares), p)), 0
     factor, active, coef = np.zeros((most + 1, most + 1)), np.zeros(most, np.int64), np.zeros(most)
     size, left = 0, -1
     for _ in range(STEPS * most):
@@ -90,9 +92,13 @@ def supports(columns: Array, y: Array, most: int) -> Array:
         for j in range(size):
             if 0 < -coef[j] / direction[j] < step:
                 step, entrant, leaver = -coef[j] / direction[j], -1, j
+        while recorded < len(shares) and shares[recorded] * largest >= penalty - step:
+            for j in range(size):
+                coefs[recorded, active[j]] = coef[j] + (penalty - shares[recorded] * largest) * direction[j]
+            recorded += 1
+        add(coef[:size], step, direction)
         if entrant < 0 and leaver < 0:
             break
-        add(coef[:size], step, direction)
         add(correlations, -step, slopes)
         penalty, left = penalty - step, -1
         if leaver >= 0:
@@ -102,4 +108,7 @@ def supports(columns: Array, y: Array, most: int) -> Array:
             size -= 1
             for j in range(leaver, size):
                 active[j], coef[j] = active[j + 1], coef[j + 1]
-    return table
+    for row in range(recorded, len(shares)):
+        for j in range(size):
+            coefs[row, active[j]] = coef[j]
+    return table, coefs

@@ -71,7 +71,7 @@ class Grid:
         tables = [self.X[:, kept] for kept in self._screens(self.X[train], response)] + [self._rotated]
         losses = []
         for table in tables:
-            values, scores = _principal_scores(table, train)
+            values, scores = principal_scores(table, train)
             intercepts, coefs = response.ridge_path(scores[train], values, self.shares * values.sum())
             losses.append(held_out.deviance(intercepts[:, None] + scores[test] @ coefs.transpose(0, 2, 1)))
         return np.array(losses)
@@ -116,7 +116,7 @@ def smallest_envelope(X: Array, response: Response, ridge: float, held_out_loss:
     return fit
 
 
-def _principal_scores(table: Array, train: Array) -> tuple[Array, Array]:
+def principal_scores(table: Array, train: Array) -> tuple[Array, Array]:
     """The variances (k,) of the training rows' principal components, and all rows' scores (n, k) on them."""
     centred = table - table[train].mean(axis=0)
     own = centred[train]

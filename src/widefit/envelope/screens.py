@@ -29,7 +29,7 @@ def lasso_screens(columns: Array, Y: Array, sizes: list[int]) -> list[Array]:
     """For each size, the columns of the deepest lasso fit no larger than it, joined over the components of Y (n, r)."""
     screens = [np.zeros(0, int) for _ in sizes]
     for y in np.ascontiguousarray(whitened(Y).T[:MOST_PATHS]) if sizes else ():
-        table = lasso.supports(columns, y, sizes[-1])
+        table = lasso.follow(columns, y, sizes[-1], np.zeros(0))[0]
         reached = np.count_nonzero(table[:, 0] >= 0)
         for i, size in enumerate(np.minimum(sizes, reached)):
             screens[i] = np.union1d(screens[i], table[size - 1, :size])

@@ -153,6 +153,11 @@ class TensorModel(InferenceMixin, SavedModel):
             raise AttributeError("coef_img_ exists only for a model fitted on NIfTI images.")
         return nibabel.Nifti1Image(self.coef_, self.affine_)
 
+    def _is_whole(self) -> bool:
+        numbers = self.coef_, self.covariate_coef_, self.intercept_, self.working_params_
+        shapes = {self.mean_image_.shape, (self.coef_ if self.mask_ is None else self.mask_).shape}
+        return all(np.isfinite(part).all() for part in numbers) and shapes == {self.coef_.shape} and self.link_ in LINKS
+
     def _cp(self) -> CP:
         """The fitted components, on the grid of `_problem`."""
         return CP.of([factor.T for factor in self.factors_ if len(factor) > 1] or [self.factors_[0].T])

@@ -282,10 +282,12 @@ class Search:
             # The test is blind to a small region, which the criterion can find and folds can confirm.
             return by_score if by_score.rank and self._is_clearly_better(by_score, Candidate()) else Candidate()
         best = by_score
-        for name in ("ridge", "lasso") if request.penalty == "auto" and not request.alpha else self._penalties:
+        is_binary = self.problem.family.name == "binomial"
+        shrinking = ["ridge", "lasso"] if is_binary else ["ridge"]
+        for name in shrinking if request.penalty == "auto" and not request.alpha else self._penalties:
             rival = self._best(self._by_folds, [name])
             # A class label says little, so a sparse pattern often fits by luck, and gets no benefit of the doubt.
-            is_open = self.problem.family.name == "binomial" or not best.rank
+            is_open = is_binary or not best.rank
             if self._by_folds.prefers(rival, best) if is_open else self._is_clearly_better(rival, best):
                 best = rival
         return best
