@@ -1,7 +1,11 @@
 """Which column of a table plays which part."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from widefit.io.tables import Table
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,10 +21,25 @@ class Layout:
     subject: str | None = None
     time: str | None = None
     ignored: list[str] = field(default_factory=list)
+    levels: dict[str, list[str]] = field(default_factory=dict)
+    "The levels of each text covariate or predictor. The first is the reference."
 
     def parts(self) -> dict[str, list[str]]:
         """The columns of each part that has any."""
-        return {part: [names] if isinstance(names, str) else names for part, names in asdict(self).items() if names}
+        parts = {part: names for part, names in vars(self).items() if names and part != "levels"}
+        return {part: [names] if isinstance(names, str) else names for part, names in parts.items()}
+
+    def resolved(self, table: "Table") -> "Layout":
+        """This layout in the table's own spellings. A name that the table lacks stays as it is."""
+        parts: dict[str, Any] = {
+            part: table.spelled(names[0]) if isinstance(getattr(self, part), str) else list(map(table.spelled, names))
+            for part, names in self.parts().items()
+        }
+        return replace(self, **parts, levels={table.spelled(name): levels for name, levels in self.levels.items()})
+
+    def terms(self) -> list[str]:
+        """The model's names for the predictors or covariates, in which a text column stands as its indicators."""
+        return [term for name in self.predictors or self.covariates for term in terms_of(name, self.levels)]
 
     def columns(self) -> list[str]:
         """Every column that has a part."""
@@ -44,3 +63,8 @@ class Layout:
                 if name in seen and (not identifies or seen[name] == "responses"):
                     raise ValueError(f"Column {name!r} is named twice, under {seen[name]} and {part}. Name it once.")
                 seen[name] = part
+
+
+def terms_of(name: str, levels: dict[str, list[str]]) -> list[str]:
+    """A numeric column's name, or `name=level` for each level of a text column but the first."""
+    return [f"{name}={level}" for level in levels[name][1:]] if name in levels else [name]

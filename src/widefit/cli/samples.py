@@ -38,6 +38,20 @@ def read_study(path: Path, layout: Layout, options: EnvelopeOptions) -> Study:
     return Study(rows, layout, model, X, _response(rows, layout.responses, options.family), groups, left_out)
 
 
+def read_for_prediction(
+    path: Path, model: Any, layout: Layout, samples_in_columns: bool = False, sheet: str | None = None
+) -> tuple[Table, Layout, Any]:
+    """A table of new samples, the layout in its spellings, and the columns on which `model` was fitted."""
+    fitted = list(getattr(model, "feature_names_in_", []))
+    named = [*layout.identifiers(), *([] if is_numbering(fitted) else fitted[:2] + fitted[-2:])]
+    table = read_table(path, named, sheet, samples_in_columns)
+    for note in table.notes:
+        say("Skipped", note)
+    # The predictors are many, and are matched all at once below.
+    layout = replace(replace(layout, predictors=[]).resolved(table), predictors=layout.predictors)
+    return table, layout, predictors_for(table, layout, model)
+
+
 def predictors_for(table: Table, layout: Layout, model: Any) -> Any:
     """The columns on which `model` was fitted."""
     if not is_numbering(fitted := getattr(model, "feature_names_in_", [])):

@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from widefit.cli.layout import Layout
+from widefit.cli.layout import Layout, terms_of
 from widefit.cli.messages import abridged, say
+from widefit.core.checks import listing
 from widefit.core.types import Array
+from widefit.io.numbers import is_ambiguous
+from widefit.io.records import spelling
 from widefit.io.tables import Table
 
 
@@ -31,6 +34,8 @@ def say_layout(table: Table, layout: Layout) -> None:
     unnamed = [f"column {at + 1} (no name)" for at in table.unnamed()]
     parts = layout.parts() | {"id": [layout.id] if layout.id else [], "ignored": layout.ignored + unnamed}
     say("Table", table.path)
+    for note in table.notes:
+        say("Skipped", note)
     for part, names in parts.items():
         say(part.capitalize(), abridged(names))
 
@@ -40,16 +45,69 @@ def rows_with_response(table: Table, layout: Layout) -> tuple[Table, list[dict[s
     missing = np.asarray(table.missing(layout.responses).any(axis=1))
     if missing.all():
         raise ValueError(f"No row of {table.path} has a value for {' and '.join(layout.responses)}. Check --response.")
-    names, absent = layout.identifiers(), table.take(missing)
-    left_out = [
-        {"line": line, "ids": dict(zip(names, ids, strict=True))}
-        for line, ids in zip(absent.lines, absent.text(names), strict=True)
+    say("Rows", f"{(~missing).sum()} of {len(table)} used")
+    return table.take(~missing), leave_out(table.take(missing), layout.identifiers(), "a missing response")
+
+
+def leave_out(rows: Table, identifiers: Sequence[str], reason: str) -> list[dict[str, Any]]:
+    """Print that these rows are not used, and give a record of each."""
+    ids = rows.text(identifiers)
+    if len(rows):
+        places = [" ".join([*labels, f"({rows.place(row)})"]) for row, labels in enumerate(ids)]
+        say("Left out", f"{len(rows)} with {reason}: {abridged(places)}")
+    return [
+        {"table": str(rows.path), "line": line, "ids": dict(zip(identifiers, labels, strict=True)), "reason": reason}
+        for line, labels in zip(rows.lines.tolist(), ids, strict=True)
     ]
-    say("Rows", f"{len(table) - len(absent)} of {len(table)} used")
-    if left_out:
-        places = [" ".join([*row["ids"].values(), f"(line {row['line']})"]) for row in left_out]
-        say("Left out", f"{len(left_out)} with a missing response: {abridged(places)}")
-    return table.take(~missing), left_out
+
+
+def covariate_frame(
+    table: Table, names: Sequence[str], levels: dict[str, list[str]] | None = None
+) -> tuple[pd.DataFrame, dict[str, list[str]]]:
+    """These columns as numbers, with indicators for each text column, and the levels of those columns.
+
+    Give the `levels` of the training table to code a later table in the same way.
+    """
+    levels = text_levels(table, names) if levels is None else {table.spelled(k): v for k, v in levels.items()}
+    names = [table.spelled(name) for name in names]
+    numeric = [name for name in names if name not in levels]
+    frames = [pd.DataFrame(table.numbers(numeric), columns=numeric, copy=False)] if numeric else []
+    frames += [_indicators(table, name, levels) for name in names if name in levels]
+    terms = [term for name in names for term in terms_of(name, levels)]
+    return pd.concat(frames, axis=1)[terms] if frames else pd.DataFrame(index=range(len(table))), levels
+
+
+def text_levels(table: Table, names: Sequence[str]) -> dict[str, list[str]]:
+    """The sorted levels of each of these columns that holds text. Letter case and spacing make no new level."""
+    levels = {}
+    for name in text_columns(table, [table.find(name) for name in names]):
+        distinct = {spelling(label): label for label in np.unique(table.labels(name))[::-1].tolist()}
+        if len(distinct) == len(table) > 2:
+            raise ValueError(
+                f"{table.path}, column {name!r} holds different text in every row ({listing(distinct.values(), 3)}), "
+                "so nothing can be learned from it. Write it as plain numbers, or leave it out."
+            )
+        levels[name] = [distinct[key] for key in sorted(distinct)]
+    return levels
+
+
+def text_columns(table: Table, names: Sequence[str]) -> list[str]:
+    """Those columns in which most values are text. Stray text among numbers, such as >1700, does not count."""
+    if not names:
+        return []
+    is_number = ~np.isnan(table.floats(names))
+    doubtful = np.flatnonzero(2 * is_number.sum(axis=0) < len(table))
+    subset = [names[at] for at in doubtful]
+    numbers = is_number[:, doubtful] | np.vectorize(is_ambiguous, otypes=[bool])(table.text(subset))
+    words = ~numbers & ~table.missing(subset)
+    return [name for name, is_text in zip(subset, words.sum(axis=0) > numbers.sum(axis=0), strict=True) if is_text]
+
+
+def _indicators(table: Table, name: str, levels: dict[str, list[str]]) -> pd.DataFrame:
+    known = pd.Index([spelling(level) for level in levels[name]])
+    codes = known.get_indexer([spelling(label) for label in table.labels(name)])
+    table.refuse(name, codes < 0, f"is a level that the model has not seen. It knows {listing(levels[name])}.")
+    return pd.DataFrame(codes[:, None] == np.arange(1, len(known)), columns=terms_of(name, levels), dtype=float)
 
 
 def numeric_frame(table: Table, names: Sequence[str], remedy: str = "Correct it.") -> pd.DataFrame:

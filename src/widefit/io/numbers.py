@@ -1,0 +1,56 @@
+"""Numbers as spreadsheets write them: with either decimal mark, and with or without thousands separators."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+
+from widefit.core.types import Array
+
+# Minus signs, and the spaces and apostrophes that group digits.
+TYPOGRAPHY = str.maketrans("\u2212\u2013\u00a0\u202f\u2009\u2019", "--   '")
+FORMS = {
+    mark: re.compile(rf"[-+]?((\d+|[1-9]\d{{0,2}}([{other} ']\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?")
+    for mark, other in (".,", ",.")
+}
+
+
+def decimal_marks(cells: Iterable[str]) -> set[str]:
+    """The decimal marks that these cells prove. 0,5 proves the comma, but 1,234 proves nothing."""
+    readings = (_readings(cell) for cell in cells)
+    return {mark for reading in readings if len(reading) == 1 for mark in reading}
+
+
+def is_ambiguous(cell: str) -> bool:
+    """Whether the value depends on the decimal mark, as that of 1,234 does."""
+    return len(set(_readings(cell).values())) > 1
+
+
+def parse_column(cells: Array, decimal: str | None) -> Array:
+    """The value of each cell (rows,), or NaN if it is no number or an ambiguous one.
+
+    The column's own cells settle what 1,234 means. Failing that, the table's `decimal` mark is believed where it
+    appears, but the other mark is not taken for a thousands separator: the column may come from another source.
+    """
+    readings = [_readings(cell) for cell in cells]
+    proven = {mark for reading in readings if len(reading) == 1 for mark in reading}
+    values = np.full(len(cells), np.nan)
+    for row, (cell, reading) in enumerate(zip(cells, readings, strict=True)):
+        if len(distinct := set(reading.values())) == 1:
+            values[row] = distinct.pop()
+        elif distinct and len(proven) == 1:
+            values[row] = reading[min(proven)]
+        elif distinct and not proven and (decimal or ".") in cell:
+            values[row] = reading[decimal or "."]
+    return values
+
+
+def _readings(cell: str) -> dict[str, float]:
+    """The cell's value under each decimal mark that gives it one."""
+    text = (cell if cell.isascii() else cell.translate(TYPOGRAPHY)).strip()
+    digits = text.replace(" ", "").replace("'", "")
+    return {
+        mark: float(digits.replace(other, "").replace(mark, "."))
+        for mark, other in (".,", ",.")
+        if FORMS[mark].fullmatch(text)
+    }
