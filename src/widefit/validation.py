@@ -1,9 +1,9 @@
 """Honest errors: an outer cross-validation round all of a model's tuning, beside baselines on the same folds."""
 
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -81,14 +81,12 @@ def validate(
         X = np.asarray(X)
     y, rows = np.asarray(y), len(X)
     check_length("y", len(y), rows)
-    classes, observed = (
-        np.unique(y.ravel(), return_inverse=True) if is_classifier(model) else (None, y.reshape(rows, -1))
-    )
+    classes, observed = None, y.reshape(rows, -1)
+    if is_classifier(model):
+        classes, observed = np.unique(y.ravel(), return_inverse=True)
     folds = make_folds(cv, rows, groups, None if classes is None else observed, 1, random_state)
     if classes is not None and min(len(np.unique(observed[train])) for train, _ in folds) < 2:
-        raise ValueError(
-            "y has a class in only one sample or group, so it cannot be validated. Give more of that class."
-        )
+        raise ValueError("y has a class in only one sample or group, too few to validate. Give more of it.")
 
     codes, workers = group_codes(groups, rows), Workers(n_jobs, verbose)
     work = partial(_held_out, clone(model).set_params(n_jobs=None, verbose=False), X, y, codes, classes)
@@ -98,11 +96,9 @@ def validate(
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     order = np.argsort(np.concatenate([test for _, test in folds]))
     Y = observed.astype(float) if classes is None else np.eye(len(classes))[observed]
-    baselines = rivals.for_images(model, X, Y, codes) if is_tensor else rivals.for_table(model, X, Y, codes)
-    fitters: dict[str, Callable[[Fold], Array]] = {
-        MEAN: lambda fold: np.tile(Y[fold[0]].mean(axis=0), (len(fold[1]), 1))
-    }
-    found = {name: workers.map(fitter, folds, name.capitalize()) for name, fitter in (fitters | baselines).items()}
+    baselines = (rivals.for_images if is_tensor else partial(rivals.for_table, model))(X, Y, codes, classes is not None)
+    found = {MEAN: [np.tile(Y[train].mean(axis=0), (len(test), 1)) for train, test in folds]}
+    found |= {name: workers.map(fitter, folds, f"Baseline: {name}") for name, fitter in baselines.items()}
     predictions = {name: np.concatenate(parts)[order] for name, parts in ({MODEL: results} | found).items()}
     scores = _scores(Y, predictions, codes, classes is not None)
     fold_of = np.repeat(np.arange(len(folds)), [len(test) for _, test in folds])[order]
@@ -114,8 +110,10 @@ def _held_out(model: Any, X: Any, y: Array, groups: Array, classes: Array | None
     train, test = fold
     take = X.iloc.__getitem__ if isinstance(X, pd.DataFrame) else X.__getitem__
     model = clone(model)
-    if isinstance(model.cv, int) or hasattr(model.cv, "get_n_splits") is False:
-        model.set_params(cv=max(2, min(model.cv if isinstance(model.cv, int) else 5, len(np.unique(groups[train])))))
+    if not hasattr(model.cv, "get_n_splits"):
+        # Listed folds number other rows, and the training rows may hold fewer groups than there were folds.
+        asked = model.cv if isinstance(model.cv, Integral) else type(model)().cv
+        model.set_params(cv=max(2, min(asked, len(np.unique(groups[train])))))
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         model.fit(take(train), y[train], groups=groups[train])
     if classes is None:

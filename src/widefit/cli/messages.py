@@ -3,15 +3,36 @@
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+from rich.console import Console
 
 # Odd columns lie before or after a block of predictors, so a long list shows both its ends.
 ENDS = 5
 
+_records: list[dict[str, str]] = []
+
 
 def say(label: str, text: object) -> None:
     """Print one labelled line at once, even into a pipe."""
-    print(f"{label + ':':<13}{text}", flush=True)
+    print(f"{label + ':':<12} {text}", flush=True)
+    for record in _records:
+        record[label] = f"{record[label]}; {text}" if label in record else str(text)
+
+
+@contextmanager
+def recorded() -> Iterator[dict[str, str]]:
+    """Collect what is said meanwhile, by label, so that the report can repeat it."""
+    _records.append({})
+    try:
+        yield _records[-1]
+    finally:
+        _records.pop()
+
+
+def working(label: str) -> AbstractContextManager[object]:
+    """A spinner on a terminal's standard error, for work whose length is not known."""
+    return Console(stderr=True).status(label) if sys.stderr.isatty() else nullcontext()
 
 
 def abridged(names: Sequence[str]) -> str:

@@ -34,4 +34,5 @@ class Workers:
         from rich.console import Console
         from rich.progress import track
 
-        return list(track(results, label, total, console=Console(stderr=True)))
+        console = Console(stderr=True)
+        return list(track(results, label, total, console=console, transient=console.is_terminal))

@@ -1,6 +1,7 @@
 """Write a set of result files together, or not at all."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -24,9 +25,15 @@ def staged(folder: Path, names: Sequence[str], overwrite: bool) -> Iterator[Path
         raise ValueError(f"{nearest} is a file, not a folder. Choose another --out.")
     with TemporaryDirectory(dir=nearest, prefix=".widefit-") as scratch:
         yield Path(scratch)
-        folder.mkdir(parents=True, exist_ok=True)
-        for name in names:
-            if (draft := Path(scratch, name)).exists():
-                draft.replace(folder / name)
-            else:
-                (folder / name).unlink(missing_ok=True)
+        # Ctrl-C interrupts only the main thread, and leaving the pool waits for the moves to end.
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(_move, Path(scratch), folder, names).result()
+
+
+def _move(scratch: Path, folder: Path, names: Sequence[str]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in names:
+        if (draft := scratch / name).exists():
+            draft.replace(folder / name)
+        else:
+            (folder / name).unlink(missing_ok=True)
