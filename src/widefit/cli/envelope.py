@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from cyclopts import Parameter
+
 from widefit.cli.layout import Layout
 from widefit.cli.options import ModelOptions, Output
 
@@ -28,32 +30,62 @@ class EnvelopeOptions(ModelOptions):
     "A predictor known to be active. Repeat for each one."
 
 
+@Parameter(name="*", group="Table")
+@dataclass(frozen=True, kw_only=True)
+class TableOptions:
+    sheet: str | None = None
+    "Sheet of an .xlsx workbook, if several hold the named columns."
+    samples_in_columns: bool = False
+    "The table has a column for each sample, and the variables' names in its first column."
+    reference: Path | None = None
+    "Second table, with a row for each sample, that holds the responses. It is joined by --id."
+
+
+@Parameter(name="*", group="Spectra")
+@dataclass(frozen=True, kw_only=True)
+class SpectraOptions:
+    wavelengths: tuple[float, float] | None = None
+    "LOW HIGH: keep only this range, in the headers' units."
+    snv: bool = False
+    "Standard normal variate: give each spectrum mean 0 and standard deviation 1."
+    derivative: int = 0
+    "Order of the Savitzky-Golay derivative, 1 or 2."
+    window: int | None = None
+    "Odd number of points in the Savitzky-Golay filter, 11 by default. Without --derivative it smooths."
+
+
 def envelope(
     table: Path,
     /,
     *,
     output: Output,
     response: list[str],
+    predictor: list[str] | None = None,
     ignore: list[str] | None = None,
     id: str | None = None,
     group: str | None = None,
     inference: Literal["auto", "asymptotic", "bootstrap"] | None = None,
+    form: TableOptions | None = None,
+    spectra: SpectraOptions | None = None,
     options: EnvelopeOptions | None = None,
 ) -> None:
     """Envelope-based sparse PLS, for spectra and other wide tables.
 
-    Every column that no option names is a predictor.
+    The predictors are the wavelength columns or, in a table without a wavelength axis, the numeric columns that no
+    option names.
 
     Parameters
     ----------
     table
-        CSV file with a row for each sample.
+        CSV or .xlsx file with a row for each sample.
     response
         Column to predict. Repeat for several.
+    predictor
+        Extra predictor, beside those taken by default. Text becomes indicator columns. Repeat for several.
     ignore
         Column that is not a predictor. Repeat for several.
     id
-        Column that names the samples.
+        Column that names the samples. Rows with one id stay in one fold, unless --group is given.
     group
         Column that marks replicates of one sample, which stay in one fold.
     inference
@@ -62,5 +94,6 @@ def envelope(
     from widefit.cli.fit import fit_and_write
     from widefit.cli.samples import read_study
 
-    layout = Layout(responses=response, ignored=ignore or [], id=id, group=group)
-    fit_and_write(lambda: read_study(table, layout, options or EnvelopeOptions()), output, inference)
+    layout = Layout(responses=response, predictors=predictor or [], ignored=ignore or [], id=id, group=group)
+    settings = (options or EnvelopeOptions(), form or TableOptions(), spectra or SpectraOptions())
+    fit_and_write(lambda: read_study(table, layout, *settings), output, inference)

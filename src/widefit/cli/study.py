@@ -1,5 +1,6 @@
 """A table made ready to fit, and the account of its columns and rows."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,9 +12,13 @@ from widefit.cli.layout import Layout, terms_of
 from widefit.cli.messages import abridged, say
 from widefit.core.checks import listing
 from widefit.core.types import Array
-from widefit.io.numbers import is_ambiguous
 from widefit.io.records import spelling
 from widefit.io.tables import Table
+
+# A column that holds numbers in this many rows, spread over the table, is not searched for text.
+GLIMPSE = 5
+# A number, with any bound or currency before it and any unit after a space. 3T and 60-69 are labels.
+NUMBER_LIKE = re.compile(r"[<>=\u2264\u2265~$\u20ac\u00a3 ]*[-+\u2212]?[\d.,']*\d([eE][-+]?\d+)?(\s.*|%)?")
 
 
 @dataclass(frozen=True)
@@ -62,7 +67,7 @@ def leave_out(rows: Table, identifiers: Sequence[str], reason: str) -> list[dict
 
 
 def covariate_frame(
-    table: Table, names: Sequence[str], levels: dict[str, list[str]] | None = None
+    table: Table, names: Sequence[str], levels: dict[str, list[str]] | None = None, remedy: str = "Correct it."
 ) -> tuple[pd.DataFrame, dict[str, list[str]]]:
     """These columns as numbers, with indicators for each text column, and the levels of those columns.
 
@@ -71,7 +76,7 @@ def covariate_frame(
     levels = text_levels(table, names) if levels is None else {table.spelled(k): v for k, v in levels.items()}
     names = [table.spelled(name) for name in names]
     numeric = [name for name in names if name not in levels]
-    frames = [pd.DataFrame(table.numbers(numeric), columns=numeric, copy=False)] if numeric else []
+    frames = [pd.DataFrame(table.numbers(numeric, remedy), columns=numeric, copy=False)] if numeric else []
     frames += [_indicators(table, name, levels) for name in names if name in levels]
     terms = [term for name in names for term in terms_of(name, levels)]
     return pd.concat(frames, axis=1)[terms] if frames else pd.DataFrame(index=range(len(table))), levels
@@ -95,12 +100,14 @@ def text_columns(table: Table, names: Sequence[str]) -> list[str]:
     """Those columns in which most values are text. Stray text among numbers, such as >1700, does not count."""
     if not names:
         return []
-    is_number = ~np.isnan(table.floats(names))
-    doubtful = np.flatnonzero(2 * is_number.sum(axis=0) < len(table))
-    subset = [names[at] for at in doubtful]
-    numbers = is_number[:, doubtful] | np.vectorize(is_ambiguous, otypes=[bool])(table.text(subset))
-    words = ~numbers & ~table.missing(subset)
-    return [name for name, is_text in zip(subset, words.sum(axis=0) > numbers.sum(axis=0), strict=True) if is_text]
+    glimpse = table.take(np.linspace(0, len(table) - 1, GLIMPSE, dtype=int)).floats(names)
+    return [names[at] for at in np.flatnonzero(np.isnan(glimpse).any(axis=0)) if _is_text(table, names[at])]
+
+
+def _is_text(table: Table, name: str) -> bool:
+    cells = table.text([name])[~table.missing([name])]
+    # A bound such as <0.5, or a number with its unit, is a fault in a numeric column however common it is.
+    return 2 * sum(NUMBER_LIKE.fullmatch(cell) is None for cell in cells) > len(cells)
 
 
 def _indicators(table: Table, name: str, levels: dict[str, list[str]]) -> pd.DataFrame:

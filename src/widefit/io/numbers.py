@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from widefit.core.types import Array
+from widefit.io.records import BREAK
 
 # Minus signs, and the spaces and apostrophes that group digits.
 TYPOGRAPHY = str.maketrans("\u2212\u2013\u00a0\u202f\u2009\u2019", "--   '")
@@ -24,6 +25,16 @@ def decimal_marks(cells: Iterable[str]) -> set[str]:
 def is_ambiguous(cell: str) -> bool:
     """Whether the value depends on the decimal mark, as that of 1,234 does."""
     return len(set(_readings(cell).values())) > 1
+
+
+def parse_plain(records: Array, places: list[int], decimal: str | None) -> Array | None:
+    """These columns (rows, len(places)) at the speed of NumPy's parser, or None if a cell needs a closer look."""
+    # Beside decimal commas a point may separate thousands, so it is made to fail.
+    rows = (row.replace(".", "?").replace(",", ".") if decimal == "," else row for row in records)
+    try:
+        return np.loadtxt(rows, delimiter=BREAK, usecols=places, comments=None, ndmin=2)
+    except ValueError:
+        return None
 
 
 def parse_column(cells: Array, decimal: str | None) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 
 from widefit.core.checks import listing
 from widefit.core.types import Array
-from widefit.io.numbers import decimal_marks, is_ambiguous, parse_column
+from widefit.io.numbers import decimal_marks, is_ambiguous, parse_column, parse_plain
 from widefit.io.records import BREAK, find_start, read_records, spelling, squared, transposed
 from widefit.io.sources import read_sheets
 from widefit.io.times import coded_times, date_readings
@@ -105,16 +105,13 @@ class Table:
     def floats(self, names: Sequence[str]) -> Array:
         """These columns as numbers, (rows, len(names)), with NaN for every cell that is not a finite number."""
         self.require(names)
-        # Beside decimal commas a point needs a closer look, so it is made to fail here.
-        rows = (row.replace(".", "?").replace(",", ".") if self.decimal == "," else row for row in self.records)
-        try:
-            places = [self.columns[name] for name in names]
-            values = np.loadtxt(rows, delimiter=BREAK, usecols=places, comments=None, ndmin=2)
-        except ValueError:
+        values = parse_plain(self.records, [self.columns[name] for name in names], self.decimal)
+        if values is None:
             values, step = np.empty((len(self), len(names))), max(1, BLOCK // len(self))
             for first in range(0, len(names), step):
                 for at, cells in enumerate(self.text(names[first : first + step]).T, start=first):
-                    values[:, at] = parse_column(cells, self.decimal)
+                    plain = parse_plain(cells + BREAK, [0], self.decimal)
+                    values[:, at] = parse_column(cells, self.decimal) if plain is None else plain[:, 0]
         values[np.isinf(values)] = np.nan
         return values
 
