@@ -112,6 +112,11 @@ class Independence:
         """R^-1 x, for x (rows,)."""
         return x
 
+    def information(self, design: Array) -> Array:
+        """design' R^-1 design, for design (rows, columns)."""
+        whitened = self.whiten(design)
+        return whitened.T @ whitened
+
     def log_determinant(self) -> float:
         return 0.0
 
@@ -144,6 +149,12 @@ class Exchangeable(Independence):
 
     def solve(self, x: Array) -> Array:
         return self.whiten(self.whiten(x[:, None]))[:, 0]
+
+    def information(self, design: Array) -> Array:
+        """From the subjects' sums, which spares a whitened copy of the design."""
+        rho = self.params[0]
+        sums = np.sqrt(abs(rho) / self._between)[:, None] * (self.visits.summing @ design)
+        return (design.T @ design - np.sign(rho) * (sums.T @ sums)) / (1 - rho)
 
     def log_determinant(self) -> float:
         return float((np.log(self._between) + (self.visits.sizes - 1) * np.log1p(-self.params[0])).sum())

@@ -32,7 +32,8 @@ SLOW = 0.25
 # Further from the solution than this, in standard errors, the linearised residuals are a poor guide.
 FAR = 30.0
 FIRST_DAMPING, MOST_DAMPING = 1e-3, 1e8
-SLACK = 1e-3
+# In units of phi: what a step may lose within the rounded kinks of a sparse penalty.
+SLACK = 0.01
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,6 @@ def _advance(problem: Problem, fit: Fit, system: System, damping: float, known: 
         step, known = known, None
         with suppress(linalg.LinAlgError):
             step = step or system.step(damping)
-        # A sparse step that was cut short can lose a little within the rounded kinks, which is of no account.
         slack = SLACK * penalty.sparsity.scale if penalty.sparsity else 0.0
         if step is None or step.fall < -slack - 1e-13 * before:
             damping = max(4 * damping, FIRST_DAMPING)

@@ -68,9 +68,8 @@ class System:
         """A point of rank 0 has nothing to penalise."""
         residuals, slopes = problem.pearson(point.eta)
         design = point.design if problem.is_linear else slopes[:, None] * point.design
-        whitened = correlation.whiten(design)
         row_scores = slopes * correlation.solve(residuals)
-        sums = whitened.T @ whitened, row_scores @ point.design
+        sums = correlation.information(design), row_scores @ point.design
         return cls(point, residuals, design, row_scores, *sums, penalty if point.cp.rank else Penalty())
 
     def step(self, damping: float = 0.0) -> Step:
