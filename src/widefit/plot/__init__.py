@@ -1,0 +1,8 @@
+"""The figures of the report. Each function returns a matplotlib Figure, and leaves pyplot alone."""
+
+from widefit.plot.held_out import predictions, roc
+from widefit.plot.maps import coefficient_map
+from widefit.plot.tables import coefficients, distances
+from widefit.plot.tuning import has_selection, selection
+
+__all__ = ["coefficient_map", "coefficients", "distances", "has_selection", "predictions", "roc", "selection"]

@@ -1,0 +1,121 @@
+"""Gather the sections, and fill the template."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from sklearn.utils.validation import check_is_fitted
+
+from widefit.core.inference import Inference
+from widefit.plot.style import response_names
+from widefit.report import estimates, methods, performance
+from widefit.report.blocks import Block, Picture, Table
+from widefit.validation import Validation
+
+NOT_VALIDATED = (
+    "Validation was skipped, so how well this model predicts is unknown. No error is shown: that on the training rows "
+    "would be too small."
+)
+NOT_CONVERGED = "The fit did not converge, so its estimates are approximate."
+
+
+def write_report(
+    path: str | PathLike[str],
+    model: Any,
+    X: Any,
+    y: Any,
+    *,
+    validation: Validation | None = None,
+    inference: Inference | None = None,
+    responses: Sequence[str] = (),
+    ids: Sequence[Any] | None = None,
+    account: Mapping[str, str] | None = None,
+    warnings: Iterable[str] = (),
+) -> None:
+    """Write one HTML file on a fitted model. It has no script, and needs no network.
+
+    Parameters
+    ----------
+    X, y : the training data, as given to `fit`.
+    validation, inference : the results of `widefit.validate` and `model.inference` on those data.
+    responses : the responses' names, by default those in y.
+    ids : a label for each row, by default the index of a DataFrame or the row's number from 0.
+    account : labels and texts that say what was taken as what, and which rows were left out.
+    warnings : texts to show under the verdict.
+    """
+    check_is_fitted(model)
+    if ids is None:
+        ids = X.index if isinstance(X, pd.DataFrame) else range(len(X))
+    labels = [str(label) for label in ids]
+    lengths = {"X": len(X), "y": len(y), "ids": len(labels)}
+    for name, length in (lengths | ({} if validation is None else {"validation": len(validation.observed)})).items():
+        if length != model.n_samples_:
+            raise ValueError(
+                f"{name} has {length} rows, but the model was fitted on {model.n_samples_}. Give the training rows."
+            )
+    names = response_names(responses if len(responses) else _names_in(y), int(np.prod(np.shape(y)[1:])))
+    notes = list(dict.fromkeys(map(str, warnings)))
+    if not model.converged_ and not any("not converge" in note for note in notes):
+        notes.append(NOT_CONVERGED)
+    sections = _sections(model, X, validation, inference, names, labels)
+    rows = [[str(label), str(text)] for label, text in (account or {}).items()]
+    sections["Data"] = [Table("", [], rows, numeric=False) if rows else f"The model used {methods.data_phrase(model)}."]
+    paragraph = methods.paragraph(model, names, validation, inference)
+    page = (
+        _environment()
+        .get_template("page.html")
+        .render(
+            title=f"{methods.method_name(model)} of {methods.response_phrase(names)}",
+            subtitle=methods.data_phrase(model),
+            verdict=NOT_VALIDATED if validation is None else validation.verdict,
+            tone="unknown" if validation is None else "good" if validation.beats_the_mean else "bad",
+            scores=[] if validation is None else list(performance.scores(validation)),
+            warnings=notes,
+            sections={title: list(blocks) for title, blocks in sections.items()},
+            methods=paragraph,
+            references=methods.references(paragraph),
+            settings=methods.settings(model),
+            versions=methods.versions(),
+        )
+    )
+    # A file name that was not valid text reaches here with surrogates, which UTF-8 cannot hold.
+    Path(path).write_text(page, encoding="utf-8", errors="replace")
+
+
+def _sections(
+    model: Any, X: Any, validation: Validation | None, inference: Inference | None, names: list[str], ids: list[str]
+) -> dict[str, Iterable[Block]]:
+    is_tensor = hasattr(model, "rank_")
+    sections: dict[str, Iterable[Block]] = {}
+    if validation is not None:
+        sections["Held-out predictions"] = performance.predictions(validation, names)
+    sections["Coefficients"] = (
+        estimates.image_coefficients(model, names)
+        if is_tensor
+        else estimates.table_coefficients(model, names, inference)
+    )
+    sections["Selection"] = estimates.selection(model)
+    sections["Inference"] = estimates.uncertainty(model, inference, names)
+    sections["Outliers"] = performance.outliers(model, X, validation, names, ids)
+    if is_tensor:
+        sections["Working correlation"] = estimates.correlation(model)
+    return sections
+
+
+def _names_in(y: Any) -> list[str]:
+    names = list(y.columns) if isinstance(y, pd.DataFrame) else [getattr(y, "name", None)]
+    return names if all(isinstance(name, str) for name in names) else []
+
+
+def _environment() -> Environment:
+    loader = PackageLoader("widefit.report", ".")
+    environment = Environment(
+        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.tests["table"] = lambda block: isinstance(block, Table)
+    environment.tests["picture"] = lambda block: isinstance(block, Picture)
+    return environment

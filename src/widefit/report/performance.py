@@ -1,0 +1,142 @@
+"""The sections on held-out rows: the scores, the predictions, and the rows that stand out."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from widefit import plot
+from widefit.core.families import EDGE, FAMILIES
+from widefit.core.types import Array
+from widefit.plot.held_out import MOST_PANELS, response_scores
+from widefit.plot.tables import remoteness
+from widefit.report.blocks import Block, Table, count, first_of, number, p_value, picture, share
+from widefit.validation import LEVEL, MODEL, Validation
+
+SCORES = {"rmse": "RMSE", "r2": "R²", "accuracy": "Accuracy", "auc": "AUC", "log_loss": "Log loss"}
+MOST_ROWS = 12
+# Iglewicz and Hoaglin's limit for a residual, in robust standard deviations.
+LARGE_RESIDUAL = 3.5
+# A row whose own class was given less than this share of an even chance is a confident mistake.
+UNLIKELY = 0.2
+
+
+def scores(validation: Validation) -> Iterator[Block]:
+    """The model against its baselines."""
+    table = validation.scores
+    formats = {name: number if name == "rmse" else share for name in SCORES if name in table}
+    rows = [
+        [str(name), *(show(row[key]) for key, show in formats.items()), "" if name == MODEL else _comparison(row)]
+        for name, row in table.iterrows()
+    ]
+    caption = (
+        f"Scores on held-out rows, from {validation.folds.max() + 1} folds. All tuning was repeated without each fold. "
+        f"The comparison is a two-sided paired t test at {2 * LEVEL:.0%}, on "
+        f"{'squared errors' if validation.classes is None else 'Brier scores'}."
+    )
+    if validation.classes is None and validation.observed.shape[1] > 1:
+        caption += " RMSE pools the responses, and R² is their mean."
+    yield Table(caption, ["Model", *(SCORES[key] for key in formats), "Against it, widefit is"], rows)
+
+
+def _comparison(row: Any) -> str:
+    least = min(row["p_better"], row["p_worse"])
+    words = "not clearly different" if not least < LEVEL else "better" if row["p_better"] < LEVEL else "worse"
+    p = p_value(min(1.0, 2 * least))
+    return f"{words} (p {p if p.startswith('<') else '= ' + p})"
+
+
+def predictions(validation: Validation, responses: list[str]) -> Iterator[Block]:
+    """Predicted against observed, or the ROC curves and the confusion table."""
+    if (classes := validation.classes) is not None:
+        yield picture(plot.roc(validation), "ROC curves of the held-out probabilities. The dotted line is chance.")
+        counts = np.zeros((len(classes), len(classes)), int)
+        np.add.at(counts, (validation.observed, validation.predictions[MODEL].argmax(axis=1)), 1)
+        rows = [
+            [str(label), *map(number, own), share(own[k] / own.sum())]
+            for k, (label, own) in enumerate(zip(classes, counts, strict=True))
+        ]
+        caption = "Held-out rows by their observed class (down) and their most probable class (across)."
+        yield Table(caption, ["Observed", *map(str, classes), "Share correct"], rows)
+        return
+    caption = "Each row's prediction by a model that had not seen it, in the response's units. The line is equality."
+    if len(responses) > MOST_PANELS:
+        caption += f" Of {len(responses)} responses, {MOST_PANELS} are shown, evenly spaced from the best to the worst."
+    yield picture(plot.predictions(validation, responses), caption)
+    if len(responses) > 1:
+        errors = [response_scores(validation, name)[0] for name in validation.predictions]
+        r2 = response_scores(validation)[1]
+        rows = [[name, share(r2[j]), *(number(own[j]) for own in errors)] for j, name in enumerate(responses)]
+        header = ["Response", "R²", *(f"RMSE, {name}" for name in validation.predictions)]
+        yield Table("Held-out scores of each response.", header, rows)
+
+
+def outliers(
+    model: Any, X: Any, validation: Validation | None, responses: list[str], ids: list[str]
+) -> Iterator[Block]:
+    """Rows that lie far from the others, or that were predicted badly."""
+    if hasattr(model, "distances"):
+        yield from _distant(model, X, ids)
+    if validation is None:
+        yield "Without validation there are no held-out residuals to check."
+    elif validation.classes is None:
+        yield _large_residuals(validation, getattr(model, "family_", "gaussian"), responses, ids)
+    else:
+        yield _confident_mistakes(validation, validation.classes, ids)
+
+
+def _distant(model: Any, X: Any, ids: list[str]) -> Iterator[Block]:
+    found = model.distances(X)
+    outside, ratios = int(found["outside"].sum()), remoteness(model, found)
+    yield (
+        f"{outside:,} of {count(len(ids), 'row')} {'lies' if outside == 1 else 'lie'} beyond a limit of the "
+        "calibration, as up to about 1% do by chance. All were used in the fit."
+    )
+    if model.n_components_:
+        caption = (
+            "Each training row's distance from the centre within the model's components (across), and from those "
+            "components (up), in the units of the predictors as fitted. Dashed lines are the limits."
+        )
+        yield picture(plot.distances(model, X, ids), caption)
+    if outside:
+        values = found[["score_distance", "residual_distance"]].to_numpy()
+        farthest = np.argsort(-ratios)[: min(outside, MOST_ROWS)]
+        rows = [[ids[row], *map(number, values[row]), number(ratios[row])] for row in farthest]
+        header = ["Row", "Score distance", "Residual distance", "Times the limit"]
+        yield Table("Rows beyond a limit." + first_of(outside, MOST_ROWS, "farthest"), header, rows)
+
+
+def _large_residuals(validation: Validation, family: str, responses: list[str], ids: list[str]) -> Block:
+    observed, predicted = validation.observed, validation.predictions[MODEL]
+    residuals = (observed - predicted) / np.sqrt(FAMILIES[family].variance(np.maximum(predicted, EDGE)))
+    spread = stats.median_abs_deviation(residuals, scale="normal")
+    spread = np.where(spread > 0, spread, residuals.std(axis=0))
+    z = (residuals - np.median(residuals, axis=0)) / np.where(spread > 0, spread, np.inf)
+    worst, size = np.abs(z).argmax(axis=1), np.abs(z).max(axis=1)
+    large = np.argsort(-size)[: np.count_nonzero(size > LARGE_RESIDUAL)]
+    kind = "held-out residual" if family == "gaussian" else "held-out Pearson residual"
+    if not len(large):
+        return f"No {kind} exceeds {LARGE_RESIDUAL} robust standard deviations."
+    rows = [
+        [ids[row], responses[worst[row]], *(number(values[row, worst[row]]) for values in (observed, predicted, z))]
+        for row in large[:MOST_ROWS]
+    ]
+    caption = f"Rows with a {kind} beyond {LARGE_RESIDUAL} robust standard deviations (SD)."
+    header = ["Row", "Response", "Observed", "Predicted", "Residual in SD"]
+    return Table(caption + first_of(len(large), MOST_ROWS, "largest"), header, rows)
+
+
+def _confident_mistakes(validation: Validation, classes: Array, ids: list[str]) -> Block:
+    observed, probabilities = validation.observed, validation.predictions[MODEL]
+    own, limit = probabilities[np.arange(len(observed)), observed], UNLIKELY / len(classes)
+    wrong = np.argsort(own)[: np.count_nonzero(own < limit)]
+    if not len(wrong):
+        return f"No held-out row was given a probability below {limit:.2g} for its own class."
+    rows = [
+        [ids[row], str(classes[observed[row]]), str(classes[probabilities[row].argmax()]), p_value(own[row])]
+        for row in wrong[:MOST_ROWS]
+    ]
+    caption = f"Held-out rows that were given a probability below {limit:.2g} for their own class."
+    header = ["Row", "Observed", "Predicted", "Probability of the observed"]
+    return Table(caption + first_of(len(wrong), MOST_ROWS, "least likely"), header, rows)
