@@ -1,14 +1,24 @@
 """Voxel grids: the flips and swaps of axes that take an image from its own grid to another."""
 
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from widefit.core.types import Array
 
-# NIfTI stores affines in single precision, which rounds 200 mm by about 1e-5.
-AFFINE_TOLERANCE_MM = 1e-3
+# How far apart two grids may put a voxel, in voxels. A qform's quaternion is stored in single precision, which can
+# turn an image by some 1e-4 radians, and so move its far corner by a few hundredths of a voxel.
+AFFINE_TOLERANCE = 0.05
+
+
+@dataclass(frozen=True)
+class Grid:
+    """An image's shape, and its affine (4, 4) from voxels to millimetres if it has one."""
+
+    shape: tuple[int, ...]
+    affine: Array | None
 
 
 @dataclass(frozen=True)
@@ -45,15 +55,16 @@ def turn_to_grid(
     name: str, affine: Array | None, shape: tuple[int, ...], of: str, to_affine: Array | None, to_shape: tuple[int, ...]
 ) -> Turn:
     """The turn that takes the image `name` to the grid of `of`. Without both affines, only the shapes are compared."""
-    turn, gap = Turn((), tuple(range(len(shape)))), 0.0
+    turn, gap, tolerance = Turn((), tuple(range(len(shape)))), 0.0, 0.0
     if affine is not None and to_affine is not None:
         turn, gap = _nearest_turn(affine, shape, to_affine)
+        tolerance = AFFINE_TOLERANCE * np.linalg.norm(to_affine[:3, : min(len(shape), 3)], axis=0).min()
     if tuple(shape[axis] for axis in turn.order) != to_shape:
         raise ValueError(
             f"The image shape is {shape} in {name} but {to_shape} in {of}. "
             "Give images of one shape, with their axes in one order."
         )
-    if not gap <= AFFINE_TOLERANCE_MM:
+    if not gap <= tolerance:
         raise ValueError(
             f"The affine of {name} differs from that of {of} by {gap:.3g} mm. Register and resample them to one grid."
         )
@@ -61,7 +72,7 @@ def turn_to_grid(
 
 
 def _nearest_turn(affine: Array, shape: tuple[int, ...], to_affine: Array) -> tuple[Turn, float]:
-    """The turn that best lines the axes up, and the largest difference that it leaves between the affines."""
+    """The turn that best lines the axes up, and the furthest in millimetres that it leaves a voxel from its place."""
     spatial = min(len(shape), 3)
     steps = np.linalg.pinv(to_affine[:3, :spatial]) @ affine[:3, :spatial]
     order = np.abs(steps).argmax(axis=1).tolist()
@@ -72,5 +83,6 @@ def _nearest_turn(affine: Array, shape: tuple[int, ...], to_affine: Array) -> tu
     for axis in flips:
         turned[:, 3] += (shape[axis] - 1) * turned[:, axis]
         turned[:, axis] *= -1
-    gap = np.abs(turned[:, [*order, 3]] - to_affine[:3, [*range(spatial), 3]]).max()
+    corners = np.array(list(product(*((0, shape[axis] - 1) for axis in order), [1])))
+    gap = np.linalg.norm(corners @ (turned[:, [*order, 3]] - to_affine[:3, [*range(spatial), 3]]).T, axis=1).max()
     return Turn(flips, (*order, *range(spatial, len(shape)))), float(gap)

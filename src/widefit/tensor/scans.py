@@ -10,8 +10,9 @@ from sklearn.utils import check_array
 
 from widefit.core.checks import check_finite, check_length, listing
 from widefit.core.types import Array
-from widefit.tensor.files import REAL_KINDS, is_image, read_images, read_mask
+from widefit.tensor.files import read_images, read_mask
 from widefit.tensor.grids import TurnedImages, turn_to_grid
+from widefit.tensor.sources import REAL_KINDS, is_image
 
 
 class Scans:
@@ -20,11 +21,15 @@ class Scans:
     Parameters
     ----------
     images : an array (rows, p1, ..., pD), a memmap, a Zarr or Dask array, or a list of NIfTI or .npy paths or of
-        nibabel images. A list is read once, into the orientation of its first image.
+        nibabel images. A list is read once, into the orientation that most of its images have; above 512 MiB, into a
+        temporary memory map. With `volumes`, a single 4-D file may stand for the list.
     subjects : (rows,) labels, as numbers or text. A subject's rows need not be together or in order.
     times : (rows,) visit times in any unit. Dates and durations become days.
     covariates : (rows,) or (rows, k) numbers. A DataFrame's column names are kept.
     mask : an array, path or image that is not zero at the voxels to use.
+    volumes : (rows,) which volume of its 4-D file each row takes, counted from 0.
+    reference : a NIfTI path or image, to whose grid the files and the mask are resampled. They must be registered
+        already. For new scans, give the model's `coef_img_`.
 
     Attributes
     ----------
@@ -36,12 +41,24 @@ class Scans:
     affine : (4, 4) from voxels to millimetres, or None if the images had none.
     """
 
-    def __init__(self, images: Any, subjects: Any, times: Any = None, covariates: Any = None, mask: Any = None) -> None:
+    def __init__(
+        self,
+        images: Any,
+        subjects: Any,
+        times: Any = None,
+        covariates: Any = None,
+        mask: Any = None,
+        *,
+        volumes: Any = None,
+        reference: Any = None,
+    ) -> None:
         self.images: Any
         self.affine: Array | None
         self.mask: Array | None
-        files = _file_list(images)
+        files = _file_list([images] * np.size(volumes) if volumes is not None and is_image(images) else images)
         if files is None:
+            if volumes is not None or reference is not None:
+                raise ValueError("volumes and reference apply to image files. Give paths, or leave them out.")
             self.images, self.affine = _image_array(images), None
             self.mask = read_mask(mask, None, self.image_shape)
         count = self.images.shape[0] if files is None else len(files)
@@ -51,7 +68,8 @@ class Scans:
         self.covariates, self.covariate_names = _covariates(covariates, count)
         # Files come last, so that a slip in another argument is reported before the slow part.
         if files is not None:
-            self.images, self.affine, self.mask = read_images(files, mask)
+            chosen = None if volumes is None else _volumes(volumes, count)
+            self.images, self.affine, self.mask = read_images(files, mask, chosen, reference)
 
     @property
     def image_shape(self) -> tuple[int, ...]:
@@ -186,6 +204,14 @@ def _times(times: Any, count: int) -> Array:
     if column.dtype.kind == "m":
         column = column / np.timedelta64(1, "D")
     return _numbers("times", column, "Give each visit's time as a number or a date.")
+
+
+def _volumes(volumes: Any, count: int) -> list[int]:
+    remedy = "Give whole numbers, counted from 0."
+    numbers = _numbers("volumes", _column("volumes", volumes, count), remedy)
+    if (bad := (numbers < 0) | (numbers % 1 != 0)).any():
+        raise ValueError(f"volumes holds {listing(f'{number:g}' for number in np.unique(numbers[bad]))}. {remedy}")
+    return [int(number) for number in numbers]
 
 
 def _covariates(covariates: Any, count: int) -> tuple[Array, list[str] | None]:
