@@ -1,6 +1,8 @@
 """From a table of visits and its image files to what the tensor models take."""
 
-from dataclasses import replace
+import math
+import re
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -8,17 +10,91 @@ import nibabel as nib
 import numpy as np
 
 import widefit
+from widefit.cli.image_paths import fields, is_pattern, listed_paths, matched_paths, spelling
 from widefit.cli.layout import Layout
-from widefit.cli.study import Study, numeric_frame, rows_with_response, say_layout
-from widefit.cli.tensor import TensorOptions
+from widefit.cli.messages import say
+from widefit.cli.study import Study, covariate_frame, rows_with_response, say_layout
+from widefit.cli.tensor import ImageOptions, TensorOptions
+from widefit.core.types import Array
 from widefit.io.tables import Table, read_table
+from widefit.tensor.forecast import TIMED
+from widefit.tensor.reduction import Reduction
+from widefit.tensor.scans import Scans
 
 
-def read_study(path: Path, layout: Layout, mask: Path | None, options: TensorOptions) -> Study:
-    """Columns that have no part in `layout` are ignored."""
-    table = read_table(path)
-    table.require(layout.columns())
-    layout = replace(layout, ignored=layout.others(table.columns))
+@dataclass(frozen=True)
+class ImageLayout:
+    """How rows become images. `fit` saves this with the model, as the dict `image_layout_`, for `predict` to use."""
+
+    pattern: str | None = None
+    volume: str | None = None
+    resampled: bool = False
+
+    def columns(self) -> list[str]:
+        """The columns that it reads."""
+        return [*fields(self.pattern), *filter(None, [self.volume])]
+
+
+def read_study(path: Path, layout: Layout, images: ImageOptions, options: TensorOptions) -> Study:
+    """Columns that have no part in `layout` or in finding the images are ignored."""
+    model, cells = _estimator(options), _cells(images.resize, options)
+    layout, source = _part_pattern(layout, ImageLayout(None, images.volume, images.reference is not None))
+    table = read_table(path, named=[*layout.columns(), *source.columns()])
+    layout, used = layout.resolved(table), [spelling(table, name) for name in source.columns()]
+    table.require([*layout.columns(), *used])
+    layout = replace(layout, ignored=[name for name in layout.others(table.columns) if name not in used])
+    layout.check()
+    say_layout(table, layout)
+    rows, left_out = rows_with_response(table, layout)
+    y = _response(rows, layout, model)
+    scans, layout = _read_scans(rows, layout, source, model.correlation in TIMED, images.mask, images.reference)
+    if cells:
+        model.set_params(downsample=_block_lengths(scans.image_shape, cells))
+    model.image_layout_ = asdict(source)
+    _say_scans(scans, source, images.reference, model.downsample)
+    return Study(rows, layout, model, scans, y, None, left_out)
+
+
+def read_for_prediction(
+    path: Path, model: Any, layout: Layout, with_response: bool = False, needs_visits: bool = False
+) -> tuple[Table, Layout, Scans, Array | None]:
+    """A table's rows, `layout` in its spelling, its scans as `model` needs them, and the responses if asked for.
+
+    Subjects and times are required `with_response` or if it `needs_visits`. Rows with no response are then left out.
+    """
+    layout, source = _part_pattern(layout, ImageLayout(**getattr(model, "image_layout_", {})))
+    if not (layout.image or source.pattern):
+        raise ValueError("This model does not know the column of image paths. Name it with --image.")
+    needs_visits = needs_visits or with_response
+    needed = [layout.image, *source.columns(), *layout.covariates, *(layout.responses if with_response else [])]
+    needed += [layout.subject, layout.time] if needs_visits else []
+    table = read_table(path, named=list(filter(None, needed)))
+    found = {name.casefold() for name in table.columns} | {name.casefold() for name in filter(None, needed)}
+    parts = {"id": layout.id, "subject": layout.subject, "time": layout.time}
+    absent: dict[str, Any] = {part: None for part, name in parts.items() if name and name.casefold() not in found}
+    responses = layout.responses if with_response else []
+    resolved = replace(layout, responses=responses, ignored=[], **absent).resolved(table)
+    table.require(resolved.columns())
+    y = None
+    if with_response:
+        table = rows_with_response(table, resolved)[0]
+        y = _response(table, resolved, model)
+    # The population mean does not depend on whose visit a row is, so a gap in those columns is no fault.
+    parts = {} if needs_visits else {"subject": resolved.subject, "time": resolved.time}
+    gaps: dict[str, Any] = {part: None for part, name in parts.items() if name and table.missing([name]).any()}
+    is_timed = needs_visits and model.correlation_ in TIMED
+    # Files are checked for NaN as they are read, so the reader needs the model's mask.
+    mask = model.mask_
+    if mask is not None and model.affine_ is not None:
+        mask = nib.Nifti1Image(mask.astype(np.uint8), model.affine_)
+    reference = model.coef_img_ if source.resampled else None
+    scans = _read_scans(table, replace(resolved, **gaps), source, is_timed, mask, reference, is_fitted=True)[0]
+    # The columns stand in the model's order, whatever this table calls them.
+    scans.covariate_names = None
+    return table, replace(resolved, responses=layout.responses), scans, y
+
+
+def _estimator(options: TensorOptions) -> Any:
     settings = options.given()
     if options.penalty and options.penalty.lower() == "none":
         settings["penalty"] = None
@@ -26,35 +102,86 @@ def read_study(path: Path, layout: Layout, mask: Path | None, options: TensorOpt
         settings["downsample"] = options.downsample[0]
     if binary := options.family == "binomial":
         del settings["family"]
-
-    layout.check()
-    say_layout(table, layout)
-    rows, left_out = rows_with_response(table, layout)
-    y = rows.classes(layout.responses[0]) if binary else rows.numbers(layout.responses)[:, 0]
-    model = (widefit.TensorGEEClassifier if binary else widefit.TensorGEERegressor)().set_params(**settings)
-    return Study(rows, layout, model, read_scans(rows, layout, mask), y, None, left_out)
+    return (widefit.TensorGEEClassifier if binary else widefit.TensorGEERegressor)().set_params(**settings)
 
 
-def scans_for(table: Table, layout: Layout, model: Any) -> Any:
-    """The visits of a table, read as `model` needs them."""
-    # Files are checked for NaN as they are read, so the reader needs the model's mask.
-    mask = model.mask_
-    if mask is not None and model.affine_ is not None:
-        mask = nib.Nifti1Image(mask.astype(np.uint8), model.affine_)
-    scans = read_scans(table, layout, mask)
-    # The columns stand in the model's order, whatever this table calls them.
-    scans.covariate_names = None
-    return scans
+def _response(table: Table, layout: Layout, model: Any) -> Array:
+    is_binary = isinstance(model, widefit.TensorGEEClassifier)
+    return table.classes(layout.responses[0]) if is_binary else table.numbers(layout.responses)[:, 0]
 
 
-def read_scans(table: Table, layout: Layout, mask: Any) -> "widefit.Scans":
-    """The visits of a table. With no subject column, each row is a subject of its own."""
+def _part_pattern(layout: Layout, source: ImageLayout) -> tuple[Layout, ImageLayout]:
+    """Move a pattern out of `layout`, which holds only columns. What `layout` says replaces a saved pattern."""
     if layout.image is None:
-        raise ValueError("This model does not know the column of image paths. Name it with --image.")
-    return widefit.Scans(
-        table.paths(layout.image),
-        table.labels(layout.subject) if layout.subject else np.arange(len(table)),
-        times=table.numbers([layout.time], "Give each visit's time as a number.")[:, 0] if layout.time else None,
-        covariates=numeric_frame(table, layout.covariates, "Code it as a number.") if layout.covariates else None,
-        mask=mask,
+        return layout, source
+    if is_pattern(layout.image):
+        return replace(layout, image=None), replace(source, pattern=layout.image)
+    return layout, replace(source, pattern=None)
+
+
+def _read_scans(
+    table: Table,
+    layout: Layout,
+    source: ImageLayout,
+    is_timed: bool,
+    mask: Any,
+    reference: Any,
+    is_fitted: bool = False,
+) -> tuple[Scans, Layout]:
+    """The scans, and `layout` with the levels of its text covariates. With no subjects, each row is its own."""
+    subjects = table.labels(layout.subject) if layout.subject else np.arange(len(table))
+    times = table.times(layout.time, is_timed) if layout.time else None
+    if is_timed and times is not None:
+        _check_distinct_times(table, subjects, times)
+    covariates, levels = covariate_frame(table, layout.covariates, layout.levels if is_fitted else None)
+    volumes = table.numbers([spelling(table, source.volume)])[:, 0] if source.volume else None
+    paths = listed_paths(table, layout.image) if layout.image else matched_paths(table, source.pattern or "")
+    if not is_fitted and volumes is None and len(set(paths)) == 1 < len(paths):
+        raise ValueError(f"Every row has the image {paths[0]}. If it is a 4-D file, name a column with --volume.")
+    scans = Scans(
+        paths, subjects, times, covariates if layout.covariates else None, mask, volumes=volumes, reference=reference
     )
+    return scans, replace(layout, levels=levels)
+
+
+def _check_distinct_times(table: Table, subjects: Array, times: Array) -> None:
+    """The estimator refuses the same, but only once the images are read, and it cannot name the lines."""
+    lines: dict[tuple[Any, float], int] = {}
+    for subject, time, line in zip(subjects, times, table.lines, strict=True):
+        if (earlier := lines.setdefault((subject, time), line)) != line:
+            raise ValueError(
+                f"{table.path}, lines {earlier} and {line} are both subject {subject} at one time. "
+                "Correct one, or fit with --correlation exchangeable."
+            )
+
+
+def _cells(resize: str | None, options: TensorOptions) -> list[int]:
+    if resize is None:
+        return []
+    if options.downsample:
+        raise ValueError("--resize and --downsample both set the size of the blocks. Give one of them.")
+    if not re.fullmatch(r"[1-9]\d*([x,][1-9]\d*)*", resize):
+        raise ValueError(f"--resize {resize} is not a shape. Give one such as 32x32x32, or use --reference for a file.")
+    return [int(count) for count in re.split("[x,]", resize)]
+
+
+def _block_lengths(shape: tuple[int, ...], cells: list[int]) -> list[int]:
+    """The estimator's `downsample` for the finest grid with at most `cells` along each axis."""
+    counts = cells * len(shape) if len(cells) == 1 else cells
+    if len(counts) != len(shape):
+        raise ValueError(f"--resize has {len(cells)} axes, and the images have shape {shape}. Give a size for each.")
+    return [math.ceil(size / count) for size, count in zip(shape, counts, strict=True)]
+
+
+def _say_scans(scans: Scans, source: ImageLayout, reference: Path | None, downsample: Any) -> None:
+    grid = Reduction.of(downsample, scans.image_shape, None).grid
+    facts = [
+        f"{len(scans)} of {len(set(scans.subjects))} subjects",
+        source.pattern and f"found by {source.pattern}",
+        source.volume and f"volumes in column {source.volume}",
+        reference and f"resampled to {reference}",
+        f"{' x '.join(map(str, scans.image_shape))} voxels",
+        scans.mask is not None and f"{scans.mask.sum()} in the mask",
+        grid != scans.image_shape and f"fitted as {' x '.join(map(str, grid))} block averages",
+    ]
+    say("Scans", ", ".join(str(fact) for fact in facts if fact))
