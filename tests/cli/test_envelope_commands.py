@@ -192,7 +192,7 @@ def test_an_interrupt_leaves_nothing(run, samples, monkeypatch):
     ("old", "new", "cause"),
     [
         ("samples.csv", "absent.csv", "absent.csv: No such file"),
-        ("--response y", "--response Y", "Did you mean 'y'"),
+        ("--response y", "--response yy", "Did you mean 'y'"),
         ("--response y", "", "--response"),
         ("--id sample", "--id y", "named twice"),
         ("--id sample", "--id sample --ignore y", "named twice"),

@@ -71,7 +71,7 @@ def read_records(path: Path, lines: list[str], start: Start) -> tuple[list[int],
         if BREAK in line:
             raise ValueError(f"{path}, line {number} holds the control character U+001F. Remove it.")
         if '"' in line:
-            record = _unquoted(path, number, chain([line], (more for _, more in source)), start.separator)
+            record = _unquoted(path, number, line, (more for _, more in source), start.separator)
         else:
             record = line.replace(start.separator, BREAK)
         if not records:
@@ -133,12 +133,17 @@ def _cells(lines: list[str], at: int, separator: str) -> list[str]:
 
 
 def _reader(lines: Iterator[str], separator: str) -> Iterator[list[str]]:
-    return csv.reader((line + "\n" for line in lines), delimiter=separator, strict=True, skipinitialspace=True)
+    # The strict parser allows spaces before an opening quote, but not after a closing one.
+    lines = (re.sub(f'" +(?={re.escape(separator)}|$)', '"', line) + "\n" for line in lines)
+    return csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=True)
 
 
-def _unquoted(path: Path, number: int, lines: Iterator[str], separator: str) -> str:
+def _unquoted(path: Path, number: int, line: str, following: Iterator[str], separator: str) -> str:
+    """The record that starts on this line. Where only an id is quoted, the numbers after it need no parser."""
+    end = -1 if line.count('"') % 2 else line.find(separator, line.rfind('"'))
+    lines, rest = (chain([line], following), "") if end < 0 else (iter([line[:end]]), line[end:])
     try:
-        return BREAK.join(next(_reader(lines, separator))).replace("\n", " ")
+        return BREAK.join(next(_reader(lines, separator))).replace("\n", " ") + rest.replace(separator, BREAK)
     except csv.Error as error:
         raise ValueError(f"{path}, line {number} is not CSV: {error}. Check the quotes on that line.") from error
 

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import math
 import re
 import zipfile
 import zlib
@@ -11,13 +12,14 @@ from pathlib import Path
 from typing import IO
 
 import charset_normalizer
-import python_calamine
+from python_calamine import CalamineError, CalamineWorkbook
 
 # A million rows of 100 numbers, written to 17 digits, take half of each of the first two.
 MAX_BYTES = 4 * 10**9
 MAX_CELLS = 2 * 10**8
 # A workbook's cells are all held as objects, so it gets less room: about 20 million cells.
 MAX_WORKBOOK_BYTES = 10**9
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 CHUNK = 2**22
 GZIP, ZIP, OLD_EXCEL = b"\x1f\x8b", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 CELL_COLUMN = re.compile(rb"""\br=["']([A-Z]+)\d""")
@@ -55,7 +57,9 @@ def _check_size(path: Path, size: int, limit: int) -> None:
 
 
 def _decoded(path: Path, content: bytes) -> str:
-    match = charset_normalizer.from_bytes(content, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    # The library's scores suit prose. On short tables they refuse units such as °C, or rank Windows-1252 above UTF-8.
+    matches = charset_normalizer.from_bytes(content, cp_isolation=ENCODINGS, threshold=math.inf)
+    match = min(matches, key=lambda match: ENCODINGS.index(match.encoding), default=None)
     if match is None or "\0" in (text := str(match)):
         raise ValueError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV in UTF-8, or as .xlsx.")
     return text
@@ -76,12 +80,12 @@ def _unzipped(path: Path, file: IO[bytes]) -> bytes:
 def _workbook(path: Path, sheet: str | None) -> dict[str, list[str]]:
     try:
         _check_workbook(path)
-        with path.open("rb") as file, python_calamine.CalamineWorkbook.from_filelike(file) as book:
+        with path.open("rb") as file, CalamineWorkbook.from_filelike(file, load_merged_cells=False) as book:
             names = [name for name in book.sheet_names if sheet is None or name.casefold() == sheet.casefold()]
             if not names:
                 raise ValueError(f"{path} has no sheet {sheet!r}. Its sheets are {', '.join(book.sheet_names)}.")
             sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names}
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, python_calamine.CalamineError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, CalamineError) as error:
         raise ValueError(f"{path} is not a readable .xlsx workbook ({error}). Save it again, or as CSV.") from error
     return {name: [_line(row) for row in rows] for name, rows in sheets.items() if rows}
 
