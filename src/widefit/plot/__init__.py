@@ -2,7 +2,8 @@
 
 from widefit.plot.held_out import predictions, roc
 from widefit.plot.maps import coefficient_map
-from widefit.plot.tables import coefficients, distances
+from widefit.plot.outliers import distances
+from widefit.plot.tables import coefficients
 from widefit.plot.tuning import has_selection, selection
 
 __all__ = ["coefficient_map", "coefficients", "distances", "has_selection", "predictions", "roc", "selection"]

@@ -1,4 +1,4 @@
-"""Figures of a model fitted on a table: its coefficients, and how far samples lie from its training data."""
+"""The coefficients of a model fitted on a table: along the spectrum, or by name."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,23 +8,26 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from sklearn.utils.validation import check_is_fitted
 
-from widefit.core.checks import check_length
 from widefit.core.inference import Inference
 from widefit.core.types import Array
-from widefit.plot.style import BAND, BLUE, GREY, MOST_VECTOR_MARKS, RED, WIDTH, outcomes, panels, plain, styled
+from widefit.plot.style import BAND, BLUE, GREY, MOST_VECTOR_MARKS, WIDTH, outcomes, plain, styled
 
 # More responses than this share one heat map.
 MOST_PANELS = 4
-MOST_DOTS, MOST_ROW_LABELS, MOST_NAMED = 20, 25, 5
+MOST_DOTS, MOST_ROW_LABELS = 20, 25
 # A step along the axis of more than this many usual steps is a gap, which no line should cross.
 GAP = 10
-AXIS_LABELS = {"nm": "Wavelength (nm)", "cm-1": "Wavenumber (cm⁻¹)"}
+AXIS_LABELS = {"nm": "Wavelength (nm)", "µm": "Wavelength (µm)", "cm-1": "Wavenumber (cm⁻¹)", "ppm": "Shift (ppm)"}
+# By custom, these axes run from high to low.
+REVERSED = ("cm-1", "ppm")
 
 
 def on_axis(model: Any) -> Array:
-    """Which columns (p,) have a place on a spectral axis."""
-    axis = getattr(model, "axis_", None)
-    return np.zeros(model.coef_.shape[-1], bool) if axis is None else np.isfinite(axis)
+    """Which columns (p,) have a place on a spectral axis, within any range that preprocessing keeps."""
+    if model.axis_ is None:
+        return np.zeros(len(model.support_), bool)
+    low, high = sorted((model.preprocess and model.preprocess.wavelengths) or (-np.inf, np.inf))
+    return (low <= model.axis_) & (model.axis_ <= high)
 
 
 def column_names(model: Any) -> Array:
@@ -52,7 +55,7 @@ def coefficients(model: Any, responses: Sequence[str] = (), inference: Inference
     if spectral.any():
         heights.append(4.8 if is_map else 1.9 + 1.35 * len(names))
     if len(others) or not heights:
-        heights.append(4.6 if is_map and len(others) else 0.8 + 0.16 * min(len(others), MOST_DOTS))
+        heights.append(4.6 if is_map and len(others) else 0.9 + 0.16 * min(len(others), MOST_DOTS))
     figure = Figure((WIDTH, sum(heights)), layout="constrained")
     parts = figure.subfigures(len(heights), 1, height_ratios=heights, squeeze=False)[:, 0]
     if spectral.any():
@@ -80,7 +83,7 @@ def _spectrum(figure: Any, model: Any, values: Array, names: list[str]) -> None:
     ratios = [1, 2.4] if is_map else [1.1] + [1] * len(names)
     top, *axes = figure.subplots(len(ratios), 1, sharex=True, height_ratios=ratios)
     top.plot(broken(x), broken(model.x_mean_[columns]), color="black", linewidth=1, rasterized=many)
-    top.set_ylabel("Mean spectrum" + (",\npreprocessed" if getattr(model, "preprocess", None) else ""))
+    top.set_ylabel("Mean spectrum" + (",\npreprocessed" if model.preprocess else ""))
     top.set_title(f"{kept.sum():,} of {len(x):,} variables kept" + (" (shaded)" if 0 < kept.mean() < 1 else ""))
     if not kept.all():
         first, after = np.flatnonzero(np.diff(kept, prepend=False, append=False)).reshape(-1, 2).T
@@ -101,8 +104,8 @@ def _spectrum(figure: Any, model: Any, values: Array, names: list[str]) -> None:
             ax.vlines(x[kept], low, high, color=BLUE, linewidth=0.8)
             ax.plot(x[kept], coef[kept], "o", color=BLUE, markersize=2.5)
         ax.set(ylabel="Coefficient", title=f"{plain(name, 50)}, per unit of the spectrum")
-    axes[-1].set_xlabel(AXIS_LABELS.get(model.axis_unit_, "Position on the spectral axis"))
-    top.set_xlim((ends[-1], starts[0]) if model.axis_unit_ == "cm-1" else (starts[0], ends[-1]))
+    axes[-1].set_xlabel(AXIS_LABELS.get(model.axis_unit_, "Wavelength, in the units of the headers"))
+    top.set_xlim((ends[-1], starts[0]) if model.axis_unit_ in REVERSED else (starts[0], ends[-1]))
     figure.align_ylabels()
 
 
@@ -144,29 +147,3 @@ def _heat_map(figure: Any, ax: Axes, edges: Array, coef: Array, names: list[str]
     ax.set_yticks(ticks, [plain(names[j]) for j in ticks])
     ax.invert_yaxis()
     figure.colorbar(mesh, ax=ax, label="Coefficient / largest in its row", aspect=30, pad=0.02)
-
-
-def remoteness(model: Any, found: Any) -> Array:
-    """The larger of each row's two distances (n,), as a multiple of its limit."""
-    limits = np.array([model.calibration_["score_limit"], model.calibration_["residual_limit"]])
-    return (found[["score_distance", "residual_distance"]].to_numpy() / np.where(limits > 0, limits, np.inf)).max(1)
-
-
-@styled
-def distances(model: Any, X: Any, ids: Sequence[Any] | None = None) -> Figure:
-    """The two `model.distances` of each row of X, with their limits. The five farthest beyond are named by `ids`."""
-    found = model.distances(X)
-    labels = list(found.index if ids is None else ids)
-    check_length("ids", len(labels), len(found))
-    x, y, outside = (found[name].to_numpy() for name in ("score_distance", "residual_distance", "outside"))
-    figure, (ax,) = panels(1, 2.9)
-    figure.set_figwidth(5.2)
-    many = len(x) > MOST_VECTOR_MARKS
-    ax.plot(x[~outside], y[~outside], "o", color=BLUE, alpha=0.6, markeredgewidth=0, rasterized=many)
-    ax.plot(x[outside], y[outside], "D", color=RED, markeredgewidth=0)
-    ax.axvline(model.calibration_["score_limit"], color=GREY, linestyle="--", linewidth=0.7)
-    ax.axhline(model.calibration_["residual_limit"], color=GREY, linestyle="--", linewidth=0.7)
-    for row in np.argsort(-remoteness(model, found))[: min(MOST_NAMED, outside.sum())]:
-        ax.annotate(plain(labels[row], 16), (x[row], y[row]), (4, 2), textcoords="offset points", fontsize=7)
-    ax.set(xlabel="Score distance (Mahalanobis)", ylabel="Residual distance", xlim=(0, None), ylim=(0, None))
-    return figure

@@ -16,7 +16,7 @@ LOSS = "Cross-validated loss"
 ENVELOPE_SCORES = {"auto": "BIC", "bic": "BIC", "aic": "AIC", "lrt": "BIC", "cv": LOSS}
 TENSOR_SCORES = {"bic": "Corrected BIC", "paper-bic": "BIC", "qic": "QIC", "aic": "Corrected AIC", "cv": LOSS}
 # Positive values that span more than this ratio get a logarithmic axis.
-WIDE = 20
+WIDE = 10
 
 
 class Panel(NamedTuple):
@@ -123,12 +123,12 @@ def _draw(ax: Axes, panel: Panel) -> None:
         ax.tick_params("x", labelrotation=25)
     elif _is_wide(points.index):
         ax.set_xscale("log")
-        _plain_decades(ax.xaxis)
+        _plain_decades(ax.xaxis, points.index)
     else:
         ax.locator_params("x", nbins=5, integer=bool((points.index % 1 == 0).all()))
     if panel.score.startswith("Cross") and _is_wide(points):
         ax.set_yscale("log")
-        _plain_decades(ax.yaxis)
+        _plain_decades(ax.yaxis, points)
     if panel.levels or any(panel.curves):
         ax.legend()
 
@@ -137,7 +137,8 @@ def _is_wide(values: Any) -> bool:
     return bool(0 < WIDE * values.min() < values.max())
 
 
-def _plain_decades(axis: Any) -> None:
-    axis.set_major_locator(LogLocator(numticks=5))
+def _plain_decades(axis: Any, values: Any) -> None:
+    is_short = values.max() < WIDE**2 * values.min()
+    axis.set_major_locator(LogLocator(subs=(1, 3)) if is_short else LogLocator(numticks=5))
     axis.set_minor_locator(NullLocator())
     axis.set_major_formatter("{x:g}")

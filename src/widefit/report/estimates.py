@@ -13,7 +13,6 @@ from widefit.report.blocks import Block, Table, count, first_of, number, p_value
 
 MOST_ROWS = 30
 FALSE_DISCOVERIES = 0.05
-UNITS = {"nm": " (nm)", "cm-1": " (cm⁻¹)"}
 
 
 def table_coefficients(model: Any, responses: list[str], inference: Inference | None) -> Iterator[Block]:
@@ -30,8 +29,9 @@ def table_coefficients(model: Any, responses: list[str], inference: Inference | 
     if inference is not None and len(np.atleast_2d(model.coef_)) <= tables.MOST_PANELS:
         caption += f" Bars or blue shading are {100 * inference.level:g}% intervals."
     yield picture(plot.coefficients(model, responses, inference), caption)
-    if (bands := getattr(model, "bands_", None)) is not None and len(bands):
-        unit, widest = UNITS.get(model.axis_unit_, ""), bands.nlargest(MOST_ROWS, "n_kept").sort_values("start")
+    if (bands := model.bands_) is not None and len(bands):
+        unit = f" ({model.axis_unit_})".replace("-1", "⁻¹") if model.axis_unit_ else ""
+        widest = bands.nlargest(MOST_ROWS, "n_kept").sort_values("start")
         spans = [
             f"{start:.6g}" if start == end else f"{start:.6g}\N{EN DASH}{end:.6g}"
             for start, end in zip(widest["start"], widest["end"], strict=True)
@@ -135,8 +135,8 @@ def correlation(model: Any) -> Iterator[Block]:
     elif name == "exchangeable":
         yield f"Exchangeable: the residuals of any two visits of a subject have a correlation of {share(params[0])}."
     elif name == "ar1":
-        gap = f"{model.time_step_:g} apart in time" if model.has_times_ else "in a row"
-        yield f"AR(1): the residuals of two visits {gap} have a correlation of {share(params[0])}, which decays with the gap."
+        gap = f"{model.time_step_:g} apart in time" if model.has_times_ else "of successive visits"
+        yield f"AR(1): residuals {gap} have a correlation of {share(params[0])}, which decays as the gap grows."
     else:
         times, matrix = [f"{time:g}" for time in model.times_], np.eye(len(model.times_)) / 2
         matrix[np.triu_indices(len(times), 1)] = params

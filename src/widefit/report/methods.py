@@ -136,7 +136,7 @@ def _table(model: Any, opening: str) -> Iterator[str]:
         yield f"{opening} by sparse partial least squares (Chun and Keles, 2010), with a threshold of {model.eta_:g}."
     else:
         yield f"{opening} by partial least squares, using the SIMPLS algorithm (de Jong, 1993)."
-    if getattr(model, "preprocess", None):
+    if model.preprocess:
         yield f"The spectra were preprocessed as follows: {model.preprocess}."
     yield f"Predictors were centred{' and scaled to unit variance' if model.scale else ' but not scaled'}."
     if hasattr(model, "route_"):
@@ -147,7 +147,8 @@ def _table(model: Any, opening: str) -> Iterator[str]:
         if is_auto(getattr(model, name, 0))
     ]:
         yield f"The {joined(tuned)} minimised the squared error in {_folds(model)}."
-    yield f"The final model had {count(model.n_components_, 'component')} and kept {count(int(model.support_.sum()), 'predictor')}."
+    kept = count(int(model.support_.sum()), "predictor")
+    yield f"The final model had {count(model.n_components_, 'component')} and kept {kept}."
     if getattr(model, "separated_", False):
         yield "The training data were separated, so the coefficients were shrunk to keep them finite."
 
@@ -167,10 +168,11 @@ def _envelope(model: Any) -> Iterator[str]:
     if model.n_components_ or route != "paper":
         yield ROUTES[route].format(ridge=f"{model.ridge_:.3g}")
     if model.alpha_:
-        yield f"An adaptive group lasso penalty (strength {model.alpha_:.3g}, weight exponent {model.exponent_:g}) selected predictors."
+        strength = f"strength {model.alpha_:.3g}, weight exponent {model.exponent_:g}"
+        yield f"An adaptive group lasso penalty ({strength}) selected predictors."
     by_folds = []
     if table["route"].nunique() > 1 and (table["stage"] == "grid").any():
-        by_folds.append("this estimator from among sparse and ridge alternatives")
+        by_folds.append("the estimator (from sparse and ridge alternatives)")
     if model.covariance_ == "ridge":
         by_folds += ["the size of the screen", "the ridge"] if route == "screened" else ["the ridge"]
     if by_folds:
@@ -183,7 +185,8 @@ def _envelope(model: Any) -> Iterator[str]:
         yield "The dimension was the smallest tried whose fit came within 1% of ridge regression's held-out loss."
     elif stages.isin(["dense", "oracle"]).any():
         criterion = "auto" if model.support is not None and model.criterion == "cv" else model.criterion
-        yield f"The dimension was chosen by {judges['cv' if route == 'spice' and model.support is None else criterion]}."
+        judge = judges["cv" if route == "spice" and model.support is None else criterion]
+        yield f"The dimension was chosen by {judge}."
     if is_auto(model.alpha) and (stages == "path").any():
         judges |= {"auto": "a BIC corrected for the search among predictors", "lrt": "BIC"}
         yield f"The penalty was chosen by {judges[model.criterion]}."

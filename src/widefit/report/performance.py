@@ -4,20 +4,17 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from scipy import stats
 
 from widefit import plot
 from widefit.core.families import EDGE, FAMILIES
 from widefit.core.types import Array
 from widefit.plot.held_out import MOST_PANELS, response_scores
-from widefit.plot.tables import remoteness
-from widefit.report.blocks import Block, Table, count, first_of, number, p_value, picture, share
+from widefit.plot.outliers import DISTANCES, UNUSUAL, robust_scores, unusual_rows
+from widefit.report.blocks import Block, Table, first_of, number, p_value, picture, share
 from widefit.validation import LEVEL, MODEL, Validation
 
 SCORES = {"rmse": "RMSE", "r2": "R²", "accuracy": "Accuracy", "auc": "AUC", "log_loss": "Log loss"}
 MOST_ROWS = 12
-# Iglewicz and Hoaglin's limit for a residual, in robust standard deviations.
-LARGE_RESIDUAL = 3.5
 # A row whose own class was given less than this share of an even chance is a confident mistake.
 UNLIKELY = 0.2
 
@@ -88,41 +85,38 @@ def outliers(
 
 def _distant(model: Any, X: Any, ids: list[str]) -> Iterator[Block]:
     found = model.distances(X)
-    outside, ratios = int(found["outside"].sum()), remoteness(model, found)
+    unusual, values = unusual_rows(model, found), found[DISTANCES].to_numpy()
     yield (
-        f"{outside:,} of {count(len(ids), 'row')} {'lies' if outside == 1 else 'lie'} beyond a limit of the "
-        "calibration, as up to about 1% do by chance. All were used in the fit."
+        f"Rows whose predictors lie far from the others' (beyond {UNUSUAL} robust standard deviations, or outside the "
+        f"calibration): {len(unusual):,} of {len(ids):,}. Every row was used in the fit."
     )
     if model.n_components_:
         caption = (
             "Each training row's distance from the centre within the model's components (across), and from those "
-            "components (up), in the units of the predictors as fitted. Dashed lines are the limits."
+            "components (up), in the units of the predictors as fitted. Diamonds are the distant rows. A new sample "
+            "beyond a dashed line is outside the calibration."
         )
         yield picture(plot.distances(model, X, ids), caption)
-    if outside:
-        values = found[["score_distance", "residual_distance"]].to_numpy()
-        farthest = np.argsort(-ratios)[: min(outside, MOST_ROWS)]
-        rows = [[ids[row], *map(number, values[row]), number(ratios[row])] for row in farthest]
-        header = ["Row", "Score distance", "Residual distance", "Times the limit"]
-        yield Table("Rows beyond a limit." + first_of(outside, MOST_ROWS, "farthest"), header, rows)
+    if len(unusual):
+        rows = [[ids[row], *map(number, values[row])] for row in unusual[:MOST_ROWS]]
+        caption = "Distant rows." + first_of(len(unusual), MOST_ROWS, "farthest")
+        yield Table(caption, ["Row", "Score distance", "Residual distance"], rows)
 
 
 def _large_residuals(validation: Validation, family: str, responses: list[str], ids: list[str]) -> Block:
     observed, predicted = validation.observed, validation.predictions[MODEL]
     residuals = (observed - predicted) / np.sqrt(FAMILIES[family].variance(np.maximum(predicted, EDGE)))
-    spread = stats.median_abs_deviation(residuals, scale="normal")
-    spread = np.where(spread > 0, spread, residuals.std(axis=0))
-    z = (residuals - np.median(residuals, axis=0)) / np.where(spread > 0, spread, np.inf)
+    z = robust_scores(residuals)
     worst, size = np.abs(z).argmax(axis=1), np.abs(z).max(axis=1)
-    large = np.argsort(-size)[: np.count_nonzero(size > LARGE_RESIDUAL)]
+    large = np.argsort(-size)[: np.count_nonzero(size > UNUSUAL)]
     kind = "held-out residual" if family == "gaussian" else "held-out Pearson residual"
     if not len(large):
-        return f"No {kind} exceeds {LARGE_RESIDUAL} robust standard deviations."
+        return f"No {kind} exceeds {UNUSUAL} robust standard deviations."
     rows = [
         [ids[row], responses[worst[row]], *(number(values[row, worst[row]]) for values in (observed, predicted, z))]
         for row in large[:MOST_ROWS]
     ]
-    caption = f"Rows with a {kind} beyond {LARGE_RESIDUAL} robust standard deviations (SD)."
+    caption = f"Rows with a {kind} beyond {UNUSUAL} robust standard deviations (SD)."
     header = ["Row", "Response", "Observed", "Predicted", "Residual in SD"]
     return Table(caption + first_of(len(large), MOST_ROWS, "largest"), header, rows)
 
