@@ -47,7 +47,7 @@ def test_dates_become_days():
 
 
 @pytest.mark.parametrize("turn", TURNS)
-def test_files_and_mask_take_the_first_orientation(tmp_path, turn):
+def test_files_and_mask_take_the_usual_orientation(tmp_path, turn):
     images = niftis()
     images[2] = images[2].as_reoriented(turn)
     mask = IMAGES[0] > 0
