@@ -136,7 +136,7 @@ def _joined(table: Table, path: Path, layout: Layout) -> tuple[Table, Table, lis
     ids, keys = table.labels(layout.id), pd.Index(reference.labels(key))
     reference.refuse(key, keys.duplicated(keep=False), "is an id that occurs more than once. Keep one row for each.")
     places = keys.get_indexer(ids)
-    usable = (places >= 0) & ~reference.missing(responses).any(axis=1)[places]
+    usable = (places >= 0) & ~reference.missing(responses)[places].any(axis=1)
     if not usable.any():
         raise ValueError(
             f"No id of {table.path} ({listing(ids, 3)}) has a response in {path} ({listing(keys, 3)}). "

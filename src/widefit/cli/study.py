@@ -101,7 +101,7 @@ def text_columns(table: Table, names: Sequence[str]) -> list[str]:
     if not names:
         return []
     glimpse = table.take(np.linspace(0, len(table) - 1, GLIMPSE, dtype=int)).floats(names)
-    return [names[at] for at in np.flatnonzero(np.isnan(glimpse).any(axis=0)) if _is_text(table, names[at])]
+    return [names[at] for at in np.flatnonzero(np.isnan(glimpse).any(axis=0)).tolist() if _is_text(table, names[at])]
 
 
 def _is_text(table: Table, name: str) -> bool:

@@ -80,11 +80,14 @@ def _unzipped(path: Path, file: IO[bytes]) -> bytes:
 def _workbook(path: Path, sheet: str | None) -> dict[str, list[str]]:
     try:
         _check_workbook(path)
-        with path.open("rb") as file, CalamineWorkbook.from_filelike(file, load_merged_cells=False) as book:
+        with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
             names = [name for name in book.sheet_names if sheet is None or name.casefold() == sheet.casefold()]
             if not names:
                 raise ValueError(f"{path} has no sheet {sheet!r}. Its sheets are {', '.join(book.sheet_names)}.")
-            sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in names}
+            sheets = {
+                name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
+                for name in names
+            }
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, CalamineError) as error:
         raise ValueError(f"{path} is not a readable .xlsx workbook ({error}). Save it again, or as CSV.") from error
     return {name: [_line(row) for row in rows] for name, rows in sheets.items() if rows}
