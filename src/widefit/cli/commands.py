@@ -13,9 +13,10 @@ app = App(
     name="widefit",
     help=widefit.__doc__,
     version=widefit.__version__,
+    suppress_keyboard_interrupt=False,
     default_parameter=Parameter(negative=(), show_default=False),
 )
-fit = App(name="fit", help="Fit a model to a CSV table.")
+fit = App(name="fit", help="Fit a model to a table.")
 app.command(fit)
 fit.command(envelope)
 fit.command(tensor)
@@ -33,9 +34,10 @@ def predict(
     covariate: list[str] | None = None,
     ignore: list[str] | None = None,
     history: Path | None = None,
+    samples_in_columns: bool = False,
     overwrite: bool = False,
 ) -> None:
-    """Predict each row of a CSV table from a saved model.
+    """Predict each row of a table from a saved model.
 
     A model from `widefit fit` knows its columns. The column options serve models saved from Python, and tables whose
     columns have other names.
@@ -45,7 +47,7 @@ def predict(
     model
         The model.npz that `widefit fit` or `model.save` wrote.
     table
-        CSV file with the rows to predict.
+        Table with the rows to predict.
     out
         CSV file for the predictions.
     id
@@ -57,14 +59,16 @@ def predict(
     ignore
         Column that is not a predictor, for an envelope model fitted without column names. Repeat for several.
     history
-        CSV file of earlier visits with their responses, from which a tensor model forecasts each subject.
+        Table of earlier visits with their responses, from which a tensor model forecasts each subject.
+    samples_in_columns
+        The table has a column for each sample, and a row for each predictor.
     overwrite
         Replace an earlier result.
     """
     from widefit.cli.predict import predict_table
 
     given = Layout(id=id, image=image, covariates=covariate or [], ignored=ignore or [])
-    predict_table(model, table, given, out, overwrite, history)
+    predict_table(model, table, given, out, overwrite, history, samples_in_columns)
 
 
 @app.command

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import nibabel as nib
 import numpy as np
@@ -12,23 +12,34 @@ from widefit.core.inference import Inference
 from widefit.core.types import Array
 from widefit.io.tables import write_table
 
+if TYPE_CHECKING:
+    from widefit.validation import Validation
+
 MODEL = "model.npz"
 COEFFICIENTS = "coefficients.csv"
 NIFTI_MAP = "coefficients.nii.gz"
 INFERENCE = "inference.csv"
 SUMMARY = "summary.json"
+VALIDATION = "validation.csv"
+REPORT = "report.html"
 INFERENCE_MAPS = ("std_error", "p_value", "q_value", "selection_frequency")
 MAP_FILES = [name + ending for name in ("coefficients", *INFERENCE_MAPS) for ending in (".nii.gz", ".npy")]
-RESULT_FILES = (COEFFICIENTS, *MAP_FILES, INFERENCE, SUMMARY, MODEL)
+RESULT_FILES = (COEFFICIENTS, *MAP_FILES, INFERENCE, VALIDATION, REPORT, SUMMARY, MODEL)
+
+Columns = Sequence[tuple[str, Any]]
 
 
-def write_results(folder: Path, model: Any, terms: Sequence[str], responses: Sequence[str], summary: Any) -> None:
-    """Write the model, its summary and its coefficients. `terms` names the predictors, or the covariates of a scan."""
-    model.save(folder / MODEL)
-    text = json.dumps(summary, indent=2, ensure_ascii=False, default=lambda array: array.tolist())
+def write_summary(folder: Path, summary: dict[str, Any]) -> None:
+    """Write the summary as JSON."""
+    text = json.dumps(summary, indent=2, ensure_ascii=False, default=_plain)
     (folder / SUMMARY).write_text(text + "\n", encoding="utf-8")
 
+
+def write_model(folder: Path, model: Any, responses: Sequence[str]) -> None:
+    """Write the model and its coefficients: those of the predictors, or a map and those of the covariates."""
+    model.save(folder / MODEL)
     has_map = hasattr(model, "covariate_coef_")
+    terms = model.covariate_names_ or [] if has_map else model.feature_names_in_
     slopes = np.atleast_2d(model.covariate_coef_ if has_map else model.coef_)
     values = np.column_stack([np.atleast_1d(model.intercept_), slopes])
     headers = responses if len(values) == len(responses) else [f"{responses[0]}_{label}" for label in model.classes_]
@@ -46,6 +57,29 @@ def write_inference(folder: Path, model: Any, inference: Inference, responses: S
     for name in INFERENCE_MAPS if hasattr(model, "covariate_coef_") else ():
         if (values := getattr(inference, name)) is not None:
             _write_map(folder, name, values, model.affine_)
+
+
+def write_validation(folder: Path, validation: "Validation", ids: Columns, responses: Sequence[str]) -> None:
+    """Write each row's fold, observed responses and held-out predictions."""
+    classes, (own, *_) = validation.classes, validation.predictions.values()
+    observed = validation.observed.T if classes is None else [classes[validation.observed]]
+    seen = [(f"observed_{name}", column) for name, column in zip(responses, observed, strict=True)]
+    predicted = predicted_columns(own, classes, [f"predicted_{name}" for name in responses])
+    write_table(folder / VALIDATION, [*ids, ("fold", validation.folds + 1), *seen, *predicted])
+
+
+def predicted_columns(values: Array, classes: Array | None, responses: Sequence[str]) -> Columns:
+    """The columns for predicted responses, or for the likeliest class and the probabilities (n, classes)."""
+    predicted = np.atleast_2d(values.T if classes is None else classes[values.argmax(axis=1)])
+    numbered = [f"prediction_{number}" for number in range(1, len(predicted) + 1)]
+    columns = list(zip(responses or (numbered if len(numbered) > 1 else ["prediction"]), predicted, strict=True))
+    if classes is not None:
+        columns += zip([f"probability_{label}" for label in classes], values.T, strict=True)
+    return columns
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else vars(value)
 
 
 def _write_map(folder: Path, name: str, values: Array, affine: Array | None) -> None:
