@@ -1,6 +1,7 @@
 """Figures of a `Validation`: predictions for rows that the fit had not seen."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -8,12 +9,15 @@ from sklearn.metrics import auc, roc_curve
 
 from widefit.core.types import Array
 from widefit.plot.style import BLUE, COLOURS, GREY, MOST_VECTOR_MARKS, panels, plain, response_names, styled
-from widefit.validation import MEAN, MODEL, Validation
+
+# That module brings the baselines and their compiled code, so it is imported only by those who hold its result.
+if TYPE_CHECKING:
+    from widefit.validation import Validation
 
 MOST_PANELS = 6
 
 
-def response_scores(validation: Validation, name: str = MODEL) -> tuple[Array, Array]:
+def response_scores(validation: "Validation", name: str) -> tuple[Array, Array]:
     """The held-out RMSE and R² (r,) of each response. A constant response has no R²."""
     observed = validation.observed
     squares = np.square(validation.predictions[name] - observed).mean(axis=0)
@@ -21,15 +25,17 @@ def response_scores(validation: Validation, name: str = MODEL) -> tuple[Array, A
 
 
 @styled
-def predictions(validation: Validation, responses: Sequence[str] = ()) -> Figure:
+def predictions(validation: "Validation", responses: Sequence[str] = ()) -> Figure:
     """Held-out predictions against the observed values, with a panel for each response.
 
     Of more than six responses, six are shown, evenly spaced in rank from the best R² to the worst.
     """
+    from widefit.validation import MODEL
+
     if validation.classes is not None:
         raise ValueError("validation is of a classifier, which has no such figure. Use roc.")
     names = response_names(responses, validation.observed.shape[1])
-    rmse, r2 = response_scores(validation)
+    rmse, r2 = response_scores(validation, MODEL)
     shown = np.arange(len(names))
     if len(names) > MOST_PANELS:
         shown = np.argsort(-r2)[np.linspace(0, len(names) - 1, MOST_PANELS).round().astype(int)]
@@ -47,8 +53,10 @@ def predictions(validation: Validation, responses: Sequence[str] = ()) -> Figure
 
 
 @styled
-def roc(validation: Validation) -> Figure:
+def roc(validation: "Validation") -> Figure:
     """Held-out ROC curves: of the model and its baselines for two classes, else of each class against the rest."""
+    from widefit.validation import MEAN, MODEL
+
     classes, found = validation.classes, validation.predictions
     if classes is None:
         raise ValueError("validation is of a regression, which has no ROC curve. Use predictions.")

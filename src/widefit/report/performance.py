@@ -63,7 +63,7 @@ def predictions(validation: Validation, responses: list[str]) -> Iterator[Block]
     yield picture(plot.predictions(validation, responses), caption)
     if len(responses) > 1:
         errors = [response_scores(validation, name)[0] for name in validation.predictions]
-        r2 = response_scores(validation)[1]
+        r2 = response_scores(validation, MODEL)[1]
         rows = [[name, share(r2[j]), *(number(own[j]) for own in errors)] for j, name in enumerate(responses)]
         header = ["Response", "R²", *(f"RMSE, {name}" for name in validation.predictions)]
         yield Table("Held-out scores of each response.", header, rows)

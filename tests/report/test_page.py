@@ -1,0 +1,145 @@
+import numpy as np
+import pandas as pd
+import pytest
+from report.pages import Page, spectra
+from sklearn.metrics import confusion_matrix
+
+from widefit import (
+    SIMPLS,
+    EnvelopePLSClassifier,
+    EnvelopePLSRegressor,
+    Scans,
+    SparsePLS,
+    Spectra,
+    TensorGEEClassifier,
+    TensorGEERegressor,
+)
+from widefit.datasets import make_envelope, make_scans
+from widefit.report.blocks import number
+from widefit.report.methods import paragraph
+from widefit.validation import validate
+
+AWKWARD = ["<script>alert(1)</script>", "$x$ and $\\bad{$", "脂肪 वसा", "_a & b\x01"]
+
+
+def test_a_validated_calibration(write, calibration):
+    model, X, y, validation = calibration
+    ids, inference = [f"s{row}" for row in range(len(y))], model.inference(X, y, n_boot=5)
+    options = {"responses": ["fat"], "ids": ids, "account": {"Left out": "2 rows"}, "warnings": ["Take care."]}
+    page = Page(write(model, X, y, validation=validation, inference=inference, **options))
+    order = "Verdict,Warnings,Held-out predictions,Coefficients,Selection,Inference,Outliers,Data,Methods"
+    assert list(page.sections) == order.split(",")
+    assert validation.verdict in page.sections["Verdict"]
+    rmse = np.sqrt(np.mean((validation.predictions["widefit"][:, 0] - y) ** 2))
+    assert float(page.rows["Verdict"][1][1]) == pytest.approx(rmse, rel=5e-3)
+    assert {"Wavelength (nm)", "Observed fat", "s11"} <= set(page.labels)
+    _, farthest, *others = page.rows["Outliers"]
+    assert farthest[0] == "s11"
+    assert ["s7", "fat"] in [row[:2] for row in others]
+    assert page.rows["Data"] == [["Left out", "2 rows"]]
+    for name, estimate, *_ in page.rows["Inference"][1:]:
+        assert float(estimate) == pytest.approx(model.coef_[X.columns.get_loc(name)], rel=5e-3)
+    assert "de Jong S (1993)" in page.sections["Methods"]
+    assert "Zhu" not in page.sections["Methods"]
+
+
+def test_without_validation_no_error_is_claimed(write):
+    X, y = spectra()
+    model = EnvelopePLSRegressor(0).fit(X, y)
+    model.converged_ = False
+    page = Page(write(model, X, y))
+    assert "Validation was skipped" in page.sections["Verdict"]
+    assert not any("RMSE" in text or "R²" in text for text in [*page.sections.values(), *page.labels])
+    assert "No predictor was kept" in page.sections["Coefficients"]
+    assert "--inference" in page.sections["Inference"]
+    assert "did not converge" in page.sections["Warnings"]
+    assert "did not converge" in page.sections["Methods"]
+
+
+def test_text_stays_text(write):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(30, 4)), columns=AWKWARD)
+    y = X @ np.ones((4, 4)) + rng.normal(size=(30, 4))
+    texts = {"responses": AWKWARD, "warnings": AWKWARD, "account": {text: text for text in AWKWARD}}
+    page = Page(write(SIMPLS(2).fit(X, y), X, y, ids=AWKWARD[:3] * 10, **texts))
+    assert "script" not in page.tags
+    assert {*AWKWARD[:3], "_a & b "} <= set(page.labels)
+    assert page.rows["Data"] == [[text, text] for text in AWKWARD]
+
+
+@pytest.mark.filterwarnings("ignore:The scores separate")
+def test_three_classes(write):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(60, 3))
+    y = np.array(AWKWARD[:3])[(X + rng.normal(size=X.shape)).argmax(axis=1)]
+    model = EnvelopePLSClassifier(2, 0).fit(X, y)
+    validation = validate(model, X, y, cv=2)
+    page = Page(write(model, X, y, validation=validation, inference=model.inference(X, y)))
+    counts = [[int(cell) for cell in row[1:4]] for row in page.rows["Held-out predictions"][1:]]
+    predicted = model.classes_[validation.predictions["widefit"].argmax(axis=1)]
+    assert counts == confusion_matrix(y, predicted).tolist()
+    assert page.rows["Inference"][0][:2] == ["Class", "Predictor"]
+    assert "multinomial" in page.sections["Methods"]
+
+
+def test_many_responses_and_columns_give_a_small_page(write):
+    X, _ = spectra(12, 50_000)
+    y = X.to_numpy()[:, ::500]
+    path = write(SparsePLS(2, 0.5).fit(X, y), X, y)
+    assert path.stat().st_size < 500_000
+    assert "Coefficient / largest in its row" in Page(path).labels
+
+
+@pytest.mark.parametrize(
+    ("options", "said", "unsaid"),
+    [
+        ({"criterion": "aic"}, ["sample covariance", "dimension was chosen by AIC"], ["cross-validation", "Unlike"]),
+        ({"n_components": 2, "alpha": 0}, ["fixed in advance"], ["lasso", "chosen by"]),
+        ({"covariance": "ridge", "alpha": 0}, ["Unlike", "5-fold cross-validation to choose the ridge."], ["screen"]),
+        ({"support": [0, 1], "scale": True}, ["specified in advance", "unit variance"], ["lasso"]),
+        ({"alpha": 0, "preprocess": Spectra(window=5)}, ["Savitzky-Golay smoothing"], ["unit variance"]),
+    ],
+)
+def test_the_methods_follow_the_route(options, said, unsaid):
+    data = make_envelope(60, 8)
+    text = paragraph(EnvelopePLSRegressor(**options).fit(data.data, data.target), ["y"], None, None)
+    assert [words for words in said + unsaid if words in text] == said
+
+
+@pytest.mark.parametrize(
+    ("shape", "rank", "correlation"),
+    [((6,), 1, "ar1"), ((4, 3), 1, "unstructured"), ((3, 3, 3), 0, "independence"), ((3, 2, 3, 2), 1, "exchangeable")],
+)
+def test_images_of_any_order(write, shape, rank, correlation):
+    data = make_scans(np.ones(shape), 30, 3, n_covariates=1, correlation=0.5)
+    scans = Scans(data.images, data.subjects, data.times, pd.DataFrame({"age": data.covariates[:, 0]}))
+    model = TensorGEERegressor(rank, penalty=None, correlation=correlation).fit(scans, data.y)
+    page = Page(write(model, scans, data.y, inference=model.inference(scans, data.y)))
+    assert list(page.sections)[-3:] == ["Working correlation", "Data", "Methods"]
+    assert all(f"{value:.3f}" in page.sections["Working correlation"] for value in model.working_params_)
+    assert [row[0] for row in page.rows["Inference"]] == ["Term", "intercept", "age"]
+    assert f"rank {rank}" in page.sections["Methods"]
+    assert "Kauermann G" in page.sections["Methods"]
+    assert ("image is zero" in page.sections["Coefficients"]) == (rank == 0)
+
+
+def test_two_classes_of_images(write):
+    data = make_scans(np.ones((3, 3)), 40, 2, n_covariates=0, family="binomial")
+    scans, y = Scans(data.images, data.subjects), np.where(data.y, "ill", "healthy")
+    model = TensorGEEClassifier(1, penalty="ridge", alpha=20).fit(scans, y)
+    page = Page(write(model, scans, y, validation=validate(model, scans, y, cv=2)))
+    assert {"Detecting ill", "log odds of ill per unit of intensity"} <= set(page.labels)
+    assert "kept subjects whole" in page.sections["Methods"]
+
+
+def test_other_rows_are_refused(write, calibration):
+    model, X, y, _ = calibration
+    with pytest.raises(ValueError, match="ids has 2 rows"):
+        write(model, X, y, ids=["a", "b"])
+    with pytest.raises(ValueError, match="responses has 2 names"):
+        write(model, X, y, responses=["a", "b"])
+
+
+def test_numbers():
+    values = [0.0, -0.0, 1.5, 99.99, 12345.6, 2e-7, np.inf]
+    assert [number(value) for value in values] == ["0", "0", "1.50", "100", "12,346", "2.00e\N{MINUS SIGN}07", "inf"]
