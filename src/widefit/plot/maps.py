@@ -131,8 +131,9 @@ def _slices(volume: Volume, units: str) -> Figure:
     grid = figure.subplots(rows, len(planes), width_ratios=shapes, squeeze=False)
     finite = volume.mean[np.isfinite(volume.mean)]
     dark, light = np.percentile(finite, [0.5, 99.5]) if finite.size else (0, 1)
+    mean = np.where(np.isfinite(volume.mean), volume.mean, dark)
     for axes, (cut, (across, up)), shape in zip(grid.T, planes.items(), shapes, strict=True):
-        high, low, mean = coef.max(axis=cut), coef.min(axis=cut), np.nan_to_num(volume.mean, nan=dark)
+        high, low = coef.max(axis=cut), coef.min(axis=cut)
         at = volume.position[cut]
         where = f"Axis {cut} at {at}" if volume.affine is None else f"{PLANES[cut]}, {'xyz'[cut]} = {round(at)} mm"
         views = [

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
 from sklearn.utils.validation import check_is_fitted
 
-from widefit.plot.style import GREY, RED, panels, styled
+from widefit.plot.style import GREY, panels, styled
 
 LOSS = "Cross-validated loss"
 ENVELOPE_SCORES = {"auto": "BIC", "bic": "BIC", "aic": "AIC", "lrt": "BIC", "cv": LOSS}
@@ -117,7 +117,7 @@ def _draw(ax: Axes, panel: Panel) -> None:
     for name, level in panel.levels:
         ax.axhline(level, color=GREY, linestyle=":", label=name)
     if panel.chosen is not None:
-        ax.axvline(panel.chosen, color=RED, linestyle="--", linewidth=0.8)
+        ax.axvline(panel.chosen, color="black", linestyle="--", linewidth=0.8)
     ax.set(title=panel.title, xlabel=panel.varied, ylabel=panel.score)
     if not is_numeric:
         ax.tick_params("x", labelrotation=25)

@@ -92,6 +92,9 @@ def uncertainty(model: Any, inference: Inference | None, responses: list[str]) -
     if hasattr(model, "mean_image_"):
         found = int((inference.q_value <= FALSE_DISCOVERIES).sum())
         yield f"{count(found, 'voxel')} passed a false discovery rate of {FALSE_DISCOVERIES:.0%}."
+        if not found and model.rank_:
+            floor = " A bootstrap needs many resamples to give small p-values." * (inference.method == "bootstrap")
+            yield f"Tests of single voxels are weak, so this does not show that the image has no effect.{floor}"
     if len(inference.table):
         yield _inference_table(inference, responses)
     else:

@@ -69,7 +69,7 @@ def write_report(
         _environment()
         .get_template("page.html")
         .render(
-            title=f"{methods.method_name(model)} of {methods.response_phrase(names)}",
+            title=f"{methods.method_name(model)}: {methods.response_phrase(names)}",
             subtitle=methods.data_phrase(model),
             verdict=NOT_VALIDATED if validation is None else validation.verdict,
             tone="unknown" if validation is None else "good" if validation.beats_the_mean else "bad",
