@@ -58,10 +58,10 @@ def test_ambiguous_dates_are_refused(column):
 
 
 def test_text_becomes_indicators_and_is_coded_alike_later(column):
-    frame, levels = covariate_frame(column("Oslo", "Bern", "oslo", "Rome"), ["x", "row"])
+    frame, levels = covariate_frame(column("Oslo", "Bern", "Oslo", "Rome"), ["x", "row"])
     assert list(frame) == ["x=Oslo", "x=Rome", "row"]
     assert frame.to_numpy().T.tolist() == [[1, 0, 1, 0], [0, 0, 0, 1], [0, 1, 2, 3]]
-    later, _ = covariate_frame(column("Rome"), ["X"], json.loads(json.dumps(levels)))
+    later, _ = covariate_frame(column("ROME"), ["X"], json.loads(json.dumps(levels)))
     assert later.to_dict("list") == {"x=Oslo": [0], "x=Rome": [1]}
     with pytest.raises(ValueError, match="line 3, column 'x': the value 'Lima' is a level that the model has not seen"):
         covariate_frame(column("Rome", "Lima"), ["x"], levels)
@@ -74,6 +74,7 @@ def test_text_becomes_indicators_and_is_coded_alike_later(column):
         (["<0.5", "<0.5", "2"], "line 2, column 'x': the value '<0.5'"),
         (["1", "", "NA"], "line 3.*missing.*line 4"),
         (["F", "M", "", "F"], "line 4.*missing"),
+        (["AA", "AA", "Aa"], "line 4.*'Aa' differs from 'AA' only in case"),
         (["a", "b", "c"], "different text in every row"),
     ],
 )

@@ -80,6 +80,9 @@ FORMS = {
     "thousands points": EUROPEAN.replace("1234,5", "1.234,5"),
     "thousands spaces": EUROPEAN.replace("1234,5", "1\u202f234,5"),
     "thousands apostrophes": CLEAN.replace("1234.5", "1'234.5"),
+    "thousands in the header": CLEAN.replace("1100", '"1,100"'),
+    "thousands points in the header": EUROPEAN.replace("1100", "1.100"),
+    "exponents in the header": CLEAN.replace("1100,1102.5", "1.100E+03,1.1025E+03"),
     "unicode minus": CLEAN.replace("-", "\u2212"),
     "line breaks in cells": '"a\nnote",' + HEADER + "\n" + "".join(f'"b\n\nc",{line}\n' for line in BODY.split()),
 }

@@ -83,16 +83,16 @@ def covariate_frame(
 
 
 def text_levels(table: Table, names: Sequence[str]) -> dict[str, list[str]]:
-    """The sorted levels of each of these columns that holds text. Letter case and spacing make no new level."""
+    """The sorted levels of each of these columns that holds text."""
     levels = {}
     for name in text_columns(table, [table.find(name) for name in names]):
-        distinct = {spelling(label): label for label in np.unique(table.labels(name))[::-1].tolist()}
+        distinct = sorted(set(table.labels(name).tolist()), key=spelling)
         if len(distinct) == len(table) > 2:
             raise ValueError(
-                f"{table.path}, column {name!r} holds different text in every row ({listing(distinct.values(), 3)}), "
+                f"{table.path}, column {name!r} holds different text in every row ({listing(distinct, 3)}), "
                 "so nothing can be learned from it. Write it as plain numbers, or leave it out."
             )
-        levels[name] = [distinct[key] for key in sorted(distinct)]
+        levels[name] = distinct
     return levels
 
 
@@ -115,8 +115,3 @@ def _indicators(table: Table, name: str, levels: dict[str, list[str]]) -> pd.Dat
     codes = known.get_indexer([spelling(label) for label in table.labels(name)])
     table.refuse(name, codes < 0, f"is a level that the model has not seen. It knows {listing(levels[name])}.")
     return pd.DataFrame(codes[:, None] == np.arange(1, len(known)), columns=terms_of(name, levels), dtype=float)
-
-
-def numeric_frame(table: Table, names: Sequence[str], remedy: str = "Correct it.") -> pd.DataFrame:
-    """These columns as numbers, under their names."""
-    return pd.DataFrame(table.numbers(names, remedy), columns=names)

@@ -10,6 +10,7 @@ from widefit.io.records import BREAK
 
 # Minus signs, and the spaces and apostrophes that group digits.
 TYPOGRAPHY = str.maketrans("\u2212\u2013\u00a0\u202f\u2009\u2019", "--   '")
+FORMATTED = re.compile(r"[, ']|[eE][-+]")
 FORMS = {
     mark: re.compile(rf"[-+]?((\d+|[1-9]\d{{0,2}}([{other} ']\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?")
     for mark, other in (".,", ",.")
@@ -54,6 +55,20 @@ def parse_column(cells: Array, decimal: str | None) -> Array:
         elif distinct and not proven and (decimal or ".") in cell:
             values[row] = reading[decimal or "."]
     return values
+
+
+def plain_names(names: list[str], decimal: str | None) -> list[str]:
+    """Column names with each formatted number (1102,5 or 1,100 or 1.1E+03) written plainly, as a wavelength."""
+    readings = {name: reading for name in names if not name.isdecimal() and (reading := _readings(name))}
+    proven = {mark for reading in readings.values() if len(reading) == 1 for mark in reading}
+    mark = proven.pop() if len(proven) == 1 else decimal or "."
+    values = {name: reading.get(mark, min(reading.values())) for name, reading in readings.items()}
+    plain = {
+        name: f"{value:.12g}"
+        for name, value in values.items()
+        if FORMATTED.search(name) or (mark == "," and len(readings[name]) > 1)
+    }
+    return [plain.get(name, name) for name in names]
 
 
 def _readings(cell: str) -> dict[str, float]:

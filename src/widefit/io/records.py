@@ -20,6 +20,8 @@ BREAK = "\x1f"
 SEPARATORS = "\t;|,"
 DECLARED = re.compile(r'"?sep=(.)"?[\t;,]*', re.IGNORECASE)
 MAX_TITLES = 50
+# A line with a named column and this many cells is the header. Parsing the long lines below it would be slow.
+WIDER_THAN_TITLES = 1000
 FILLED = re.compile(rf"[^\s{BREAK}]")
 COMMENT = re.compile(rf"\s*#[^{BREAK}]*{BREAK}*")
 
@@ -57,6 +59,8 @@ def find_start(lines: list[str], named: Sequence[str], in_columns: bool) -> Star
                 cells = [spelling(cell) for cell in _cells(lines, at, separator) if cell.strip()]
                 rank = (len(wanted.intersection(cells)), len(cells), not text.startswith("#"), -at)
                 candidates.append((rank, Start(at, separator, rank[0])))
+            if any(rank[0] and rank[1] > WIDER_THAN_TITLES for rank, _ in candidates):
+                break
     if candidates and (best := max(candidates)[1]).found:
         return best
     return _start_by_shape(lines, top, separators, wanted)

@@ -12,7 +12,7 @@ import numpy as np
 
 from widefit.core.checks import listing
 from widefit.core.types import Array
-from widefit.io.numbers import decimal_marks, is_ambiguous, parse_column, parse_plain
+from widefit.io.numbers import decimal_marks, is_ambiguous, parse_column, parse_plain, plain_names
 from widefit.io.records import BREAK, find_start, read_records, spelling, squared, transposed
 from widefit.io.sources import read_sheets
 from widefit.io.times import coded_times, date_readings
@@ -98,9 +98,14 @@ class Table:
         return np.vectorize(lambda cell: cell.lower() in MISSING, otypes=[bool])(self.text(names))
 
     def labels(self, name: str) -> Array:
-        """One column as text, (rows,), with a value in every row."""
-        self.refuse(name, self.missing([name])[:, 0], "is missing. Fill it in or remove the row.")
-        return self.text([name])[:, 0].astype(str)
+        """One column as text, (rows,), with a value in every row. Aa beside AA may be a slip or not, so is refused."""
+        labels = self._filled(name)
+        seen: dict[str, str] = {}
+        for label in dict.fromkeys(labels.tolist()):
+            if (other := seen.setdefault(spelling(label), label)) != label:
+                problem = f"differs from {other!r} only in case or spacing. Write them alike, or rename one."
+                self.refuse(name, labels == label, problem)
+        return labels
 
     def floats(self, names: Sequence[str]) -> Array:
         """These columns as numbers, (rows, len(names)), with NaN for every cell that is not a finite number."""
@@ -141,7 +146,7 @@ class Table:
 
         Labels that have no order give None, unless the caller needs them `ordered`.
         """
-        labels, rows = np.unique(self.labels(name), return_inverse=True)
+        labels, rows = np.unique(self._filled(name), return_inverse=True)
         if readings := date_readings(labels):
             problem = "could have its day or its month first. Write dates as 2024-03-01."
             self.refuse(name, np.ptp(readings, axis=0)[rows] > 0, problem)
@@ -159,7 +164,7 @@ class Table:
 
     def paths(self, name: str) -> list[Path]:
         """One column of file paths, which are relative to the table's folder and may use Windows' backslash."""
-        return [self.path.parent / label.replace("\\", "/") for label in self.labels(name)]
+        return [self.path.parent / label.replace("\\", "/") for label in self._filled(name)]
 
     def refuse(self, name: str, bad: Array, problem: str) -> None:
         """Raise an error that states the `problem` of a column's `bad` cells (rows,), if there are any."""
@@ -167,6 +172,10 @@ class Table:
             others = f" The same holds for {listing(map(self.place, rows[1:]))}." if len(rows) > 1 else ""
             place = f"{self.path}, {self.place(rows[0])}, {'row' if self.in_columns else 'column'} {name!r}"
             raise ValueError(f"{place}: the value {self.text([name])[rows[0], 0][:60]!r} {problem}{others}")
+
+    def _filled(self, name: str) -> Array:
+        self.refuse(name, self.missing([name])[:, 0], "is missing. Fill it in or remove the row.")
+        return self.text([name])[:, 0].astype(str)
 
 
 def read_table(
@@ -194,7 +203,8 @@ def read_table(
     body = np.array(records[1:], dtype=object)
     # A workbook's numbers were written out with points, whatever its text cells hold.
     decimal = "." if sheet else _decimal(body)
-    table = Table(path, _positions(path, records[0]), body, np.array(lines[1:]), decimal, samples_in_columns, notes)
+    columns = _positions(path, records[0], decimal)
+    table = Table(path, columns, body, np.array(lines[1:]), decimal, samples_in_columns, notes)
     if records[0] in records[1:]:
         raise ValueError(f"{path}, {table.place(records.index(records[0], 1) - 1)} is a second header row. Remove it.")
     if summary := SUMMARY.match(records[-1]):
@@ -209,10 +219,8 @@ def write_table(path: Path, columns: Sequence[tuple[str, Iterable[object]]]) -> 
         csv.writer(file).writerows(map(_inert, row) for row in (names, *zip(*values, strict=True)))
 
 
-def _positions(path: Path, header: str) -> dict[str, int]:
-    names = (" ".join(name.split()) for name in header.removeprefix("# ").split(BREAK))
-    # A wavelength keeps its name whichever decimal mark the file uses.
-    names = (re.sub(r"^(\d+),(\d+)$", r"\1.\2", name) if "," in name else name for name in names)
+def _positions(path: Path, header: str, decimal: str | None) -> dict[str, int]:
+    names = plain_names([" ".join(name.split()) for name in header.removeprefix("# ").split(BREAK)], decimal)
     named = [(name, at) for at, name in enumerate(names) if not UNNAMED.fullmatch(name)]
     if repeated := [name for name, count in Counter(name for name, _ in named).items() if count > 1]:
         places = listing(at + 1 for name, at in named if name == repeated[0])
