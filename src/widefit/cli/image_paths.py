@@ -1,10 +1,9 @@
-"""Each row's image file, from a column of paths or from a pattern whose {fields} are columns."""
+"""Each row's image file, from a pattern whose {fields} are columns."""
 
 import glob
 import re
 from pathlib import Path
 
-from widefit.cli.layout import Layout
 from widefit.core.checks import listing
 from widefit.io.tables import Table
 
@@ -23,19 +22,9 @@ def fields(pattern: str | None) -> list[str]:
     return FIELD.findall(pattern or "")
 
 
-def spelling(table: Table, name: str) -> str:
-    """The table's own name for a column."""
-    return Layout(id=name).resolved(table).id or name
-
-
-def listed_paths(table: Table, column: str) -> list[Path]:
-    """The paths in a column, which are relative to the table's folder."""
-    return [table.path.parent / Path(_slashed(cell)).expanduser() for cell in table.labels(column)]
-
-
 def matched_paths(table: Table, pattern: str) -> list[Path]:
     """The one file that the pattern matches for each row. Only the pattern's own *, ? and [] are wildcards."""
-    cells = {name: table.labels(spelling(table, name)) for name in fields(pattern)}
+    cells = {name: table.labels(table.find(name)) for name in fields(pattern)}
     folder, pieces = table.path.parent, FIELD.split(_slashed(pattern))
     paths, unmatched, ambiguous = [], [], []
     for row, line in enumerate(table.lines):

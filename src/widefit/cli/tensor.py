@@ -1,8 +1,11 @@
 """`widefit fit tensor` and its help."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal
+
+from cyclopts import Parameter
 
 from widefit.cli.layout import Layout
 from widefit.cli.options import ModelOptions, Output
@@ -24,6 +27,19 @@ class TensorOptions(ModelOptions):
     "Fit on averages over blocks of this many voxels along each axis. Give it once, or once for each axis."
 
 
+@Parameter(name="*", group="Images")
+@dataclass(frozen=True, kw_only=True)
+class ImageOptions:
+    volume: str | None = None
+    "Column that says which volume of its 4-D file each row takes, counted from 0."
+    mask: Path | None = None
+    "Image that is not zero at the voxels to use."
+    reference: Path | None = None
+    "NIfTI image to whose grid the scans are resampled, now and at prediction. They must be registered already."
+    resize: str | None = None
+    "Largest shape to fit on, such as 32x32x32. It sets --downsample, so maps keep the scans' own grid."
+
+
 def tensor(
     visits: Path,
     /,
@@ -34,9 +50,10 @@ def tensor(
     image: str,
     time: str | None = None,
     covariate: list[str] | None = None,
-    mask: Path | None = None,
     id: str | None = None,
+    sheet: str | None = None,
     inference: Literal["auto", "sandwich", "kauermann-carroll", "mancl-derouen", "model", "bootstrap"] | None = None,
+    images: ImageOptions | None = None,
     options: TensorOptions | None = None,
 ) -> None:
     """Tensor GEE, for images taken at repeated visits.
@@ -44,21 +61,22 @@ def tensor(
     Parameters
     ----------
     visits
-        CSV file with a row for each visit.
+        Table with a row for each visit.
     response
         Column to predict.
     subject
         Column that names the subjects.
     image
-        Column of NIfTI or .npy paths, relative to the table.
+        Column of NIfTI or .npy paths, or a pattern whose fields are columns, such as
+        `sub-{subject}/ses-{visit}/anat/*_T1w.nii.gz`. Both are relative to the table.
     time
-        Column of visit times, as numbers.
+        Column of visit times: numbers, dates, or codes such as bl and m06.
     covariate
-        Numeric column to adjust for. Repeat for several.
-    mask
-        Image that is not zero at the voxels to use.
+        Column of numbers or text to adjust for. Repeat for several.
     id
         Column that names the visits.
+    sheet
+        Sheet of an .xlsx workbook.
     inference
         Also write the covariates' intervals, and maps of standard errors, p-values and q-values, by this method.
     """
@@ -66,4 +84,5 @@ def tensor(
     from widefit.cli.visits import read_study
 
     layout = Layout(responses=[response], id=id, subject=subject, time=time, image=image, covariates=covariate or [])
-    fit_and_write(lambda: read_study(visits, layout, mask, options or TensorOptions()), output, inference)
+    read = partial(read_study, visits, sheet, layout, images or ImageOptions(), options or TensorOptions())
+    fit_and_write(read, output, inference)

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import nibabel as nib
 import numpy as np
 
 import widefit
-from widefit.cli.image_paths import fields, is_pattern, listed_paths, matched_paths, spelling
+from widefit.cli.image_paths import fields, is_pattern, matched_paths
 from widefit.cli.layout import Layout
 from widefit.cli.messages import say
 from widefit.cli.study import Study, covariate_frame, rows_with_response, say_layout
@@ -35,12 +36,12 @@ class ImageLayout:
         return [*fields(self.pattern), *filter(None, [self.volume])]
 
 
-def read_study(path: Path, layout: Layout, images: ImageOptions, options: TensorOptions) -> Study:
+def read_study(path: Path, sheet: str | None, layout: Layout, images: ImageOptions, options: TensorOptions) -> Study:
     """Columns that have no part in `layout` or in finding the images are ignored."""
     model, cells = _estimator(options), _cells(images.resize, options)
     layout, source = _part_pattern(layout, ImageLayout(None, images.volume, images.reference is not None))
-    table = read_table(path, named=[*layout.columns(), *source.columns()])
-    layout, used = layout.resolved(table), [spelling(table, name) for name in source.columns()]
+    table = read_table(path, named=[*layout.columns(), *source.columns()], sheet=sheet)
+    layout, used = layout.resolved(table), [table.spelled(name) for name in source.columns()]
     table.require([*layout.columns(), *used])
     layout = replace(layout, ignored=[name for name in layout.others(table.columns) if name not in used])
     layout.check()
@@ -62,36 +63,47 @@ def read_for_prediction(
 
     Subjects and times are required `with_response` or if it `needs_visits`. Rows with no response are then left out.
     """
-    layout, source = _part_pattern(layout, ImageLayout(**getattr(model, "image_layout_", {})))
-    if not (layout.image or source.pattern):
-        raise ValueError("This model does not know the column of image paths. Name it with --image.")
+    columns, source = _saved_source(layout, model)
     needs_visits = needs_visits or with_response
-    needed = [layout.image, *source.columns(), *layout.covariates, *(layout.responses if with_response else [])]
+    needed = [columns.image, *source.columns(), *layout.covariates, *(layout.responses if with_response else [])]
     needed += [layout.subject, layout.time] if needs_visits else []
     table = read_table(path, named=list(filter(None, needed)))
-    found = {name.casefold() for name in table.columns} | {name.casefold() for name in filter(None, needed)}
-    parts = {"id": layout.id, "subject": layout.subject, "time": layout.time}
-    absent: dict[str, Any] = {part: None for part, name in parts.items() if name and name.casefold() not in found}
-    responses = layout.responses if with_response else []
-    resolved = replace(layout, responses=responses, ignored=[], **absent).resolved(table)
-    table.require(resolved.columns())
-    y = None
+    # The population mean does not depend on whose visit a row is, so the table need not say.
+    optional = [] if needs_visits else ["subject", "time"]
+    layout = replace(layout, ignored=[]).resolved(table)
+    layout, y = _without(layout, ["id", *optional], lambda name: name not in table.columns), None
     if with_response:
-        table = rows_with_response(table, resolved)[0]
-        y = _response(table, resolved, model)
-    # The population mean does not depend on whose visit a row is, so a gap in those columns is no fault.
-    parts = {} if needs_visits else {"subject": resolved.subject, "time": resolved.time}
-    gaps: dict[str, Any] = {part: None for part, name in parts.items() if name and table.missing([name]).any()}
-    is_timed = needs_visits and model.correlation_ in TIMED
+        table = rows_with_response(table, layout)[0]
+        y = _response(table, layout, model)
+    complete = _without(layout, optional, lambda name: bool(table.missing([name]).any()))
+    return table, layout, scans_for(table, complete, model, needs_visits and model.correlation_ in TIMED), y
+
+
+def scans_for(table: Table, layout: Layout, model: Any, is_timed: bool = False) -> Scans:
+    """The visits of a table, read as the training scans of `model` were."""
+    layout, source = _saved_source(layout, model)
     # Files are checked for NaN as they are read, so the reader needs the model's mask.
     mask = model.mask_
     if mask is not None and model.affine_ is not None:
         mask = nib.Nifti1Image(mask.astype(np.uint8), model.affine_)
     reference = model.coef_img_ if source.resampled else None
-    scans = _read_scans(table, replace(resolved, **gaps), source, is_timed, mask, reference, is_fitted=True)[0]
+    scans = _read_scans(table, layout, source, is_timed, mask, reference, is_fitted=True)[0]
     # The columns stand in the model's order, whatever this table calls them.
     scans.covariate_names = None
-    return table, replace(resolved, responses=layout.responses), scans, y
+    return scans
+
+
+def _saved_source(layout: Layout, model: Any) -> tuple[Layout, ImageLayout]:
+    layout, source = _part_pattern(layout, ImageLayout(**getattr(model, "image_layout_", {})))
+    if not (layout.image or source.pattern):
+        raise ValueError("This model does not know the column of image paths. Name it with --image.")
+    return layout, source
+
+
+def _without(layout: Layout, parts: list[str], is_lacking: Callable[[str], bool]) -> Layout:
+    """`layout` with none of these parts whose column `is_lacking`."""
+    dropped: dict[str, Any] = {part: None for part in parts if (name := getattr(layout, part)) and is_lacking(name)}
+    return replace(layout, **dropped)
 
 
 def _estimator(options: TensorOptions) -> Any:
@@ -134,8 +146,8 @@ def _read_scans(
     if is_timed and times is not None:
         _check_distinct_times(table, subjects, times)
     covariates, levels = covariate_frame(table, layout.covariates, layout.levels if is_fitted else None)
-    volumes = table.numbers([spelling(table, source.volume)])[:, 0] if source.volume else None
-    paths = listed_paths(table, layout.image) if layout.image else matched_paths(table, source.pattern or "")
+    volumes = table.numbers([table.find(source.volume)])[:, 0] if source.volume else None
+    paths = table.paths(layout.image) if layout.image else matched_paths(table, source.pattern or "")
     if not is_fitted and volumes is None and len(set(paths)) == 1 < len(paths):
         raise ValueError(f"Every row has the image {paths[0]}. If it is a 4-D file, name a column with --volume.")
     scans = Scans(

@@ -171,9 +171,9 @@ def _read_file(store: Callable[[_File, int | None, Array], None], file: _File) -
 
 
 def _usual_grid(files: list[_File]) -> tuple[str, Grid]:
-    """The grid of most files, and the name of one. The choice does not depend on the order of the rows."""
+    """The grid of most rows, and a file that has it. The choice does not depend on the order of the rows."""
     keys = [(file.grid.shape, () if file.grid.affine is None else (*file.grid.affine.round(2).flat,)) for file in files]
-    counts = Counter(keys)
+    counts = Counter(key for key, file in zip(keys, files, strict=True) for rows in file.rows.values() for _ in rows)
     file = files[keys.index(max(counts, key=lambda key: (counts[key], key)))]
     return file.source.name, file.grid
 

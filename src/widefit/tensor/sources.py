@@ -62,7 +62,7 @@ class Source:
         return math.prod(self.shape) * self.dtype.itemsize
 
     def grid(self, volumes: Sequence[int | None] = (None,)) -> Grid:
-        """The grid of the whole image, or of its `volumes`. Refuses volumes that it lacks, and sizes past the limits."""
+        """The grid of the whole image, or of its `volumes`. Refuses volumes that it lacks, and too large a size."""
         shape = self.shape
         # Many programs write a volume as a series of length 1.
         while self.affine is not None and len(shape) > 3 and shape[-1] == 1:
