@@ -8,8 +8,9 @@ from numpy.testing import assert_allclose
 
 import widefit
 from widefit import SIMPLS, EnvelopePLSClassifier, EnvelopePLSRegressor, SparsePLS
+from widefit.cli import main
 
-FIT = "fit envelope samples.csv --response y --id sample --n-components 2 --alpha 0 --out result"
+FIT = "fit envelope samples.csv --response y --id sample --n-components 2 --alpha 0 --no-validate --out result"
 PREDICT = "predict result/model.npz new.csv --out predicted.csv"
 DISTANCES = ["score_distance", "residual_distance", "outside"]
 PREDICTORS = list("abcdef")
@@ -24,7 +25,7 @@ def summary():
 
 
 def test_fit_writes_what_python_gives(run, samples):
-    printed = run(f"{FIT} --no-validate").out
+    printed = run(FIT).out
     model = dense_fit(samples[PREDICTORS], samples["y"])
     written = pd.read_csv("result/coefficients.csv")
     assert list(written["term"]) == ["(intercept)", *PREDICTORS]
@@ -32,7 +33,8 @@ def test_fit_writes_what_python_gives(run, samples):
     assert summary()["columns"] == {"responses": ["y"], "predictors": PREDICTORS, "id": ["sample"]}
     assert summary()["settings"] == model.get_params()
     assert "Predictors: a, b, c, d, e, f Id: sample Ignored: none" in " ".join(printed.split())
-    assert {path.name for path in Path("result").iterdir()} == {"model.npz", "coefficients.csv", "summary.json"}
+    files = {"model.npz", "coefficients.csv", "summary.json", "report.html"}
+    assert {path.name for path in Path("result").iterdir()} == files
 
 
 def test_predict_matches_columns_by_name_and_keeps_rows_and_ids(run, samples):
@@ -175,16 +177,16 @@ def test_an_earlier_result_is_replaced_only_on_request_and_only_by_a_whole_one(r
     assert summary()["columns"]["ignored"] == ["a"]
     assert Path("result/notes.txt").read_text() == "mine"
     assert not Path("result/coefficients.npy").exists()
-    assert "--overwrite" in refused("predict result/model.npz samples.csv --out samples.csv")
+    assert "one of the inputs" in refused("predict result/model.npz samples.csv --out samples.csv")
+    assert "--overwrite" in refused("predict result/model.npz samples.csv --out result/notes.txt")
 
 
-def test_an_interrupt_leaves_nothing(run, samples, monkeypatch):
+def test_an_interrupt_leaves_nothing(samples, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
     monkeypatch.setattr("widefit.io.results.write_table", interrupt)
-    with pytest.raises(SystemExit, match="130"):
-        run(FIT)
+    assert main(FIT.split()) == 130
     assert [path.name for path in Path().iterdir()] == ["samples.csv"]
 
 
@@ -222,6 +224,6 @@ def test_bad_input_to_predict(run, refused, samples):
 def test_tecator_file(run, shared):
     Path("tecator.csv").write_bytes((shared / "envelope/data/tecator.csv").read_bytes())
     columns = "--response fat --ignore water --ignore protein"
-    run(f"fit envelope tecator.csv {columns} --n-components 10 --alpha 0 --out result")
+    run(f"fit envelope tecator.csv {columns} --n-components 10 --alpha 0 --no-validate --out result")
     run("predict result/model.npz tecator.csv --out predicted.csv")
     assert pd.read_csv("predicted.csv")["fat"].corr(pd.read_csv("tecator.csv")["fat"]) > 0.95

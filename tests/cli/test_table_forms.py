@@ -47,8 +47,8 @@ def test_only_the_wavelengths_are_predictors(run, spectra, axis):
 
 
 def test_without_an_axis_text_and_ids_are_ignored_aloud(run, spectra):
-    spectra.rename(columns=dict(zip(["name", *AXIS], ["ID", *"abcdefgh"], strict=True))).to_csv("table.csv")
-    assert "Ignored: ID, site, column 1 (no name)" in " ".join(run(FIT).out.split())
+    spectra.rename(columns=dict(zip(AXIS, "abcdefgh", strict=True))).assign(ID=range(24)).to_csv("table.csv")
+    assert "Ignored: name, site, ID, column 1 (no name)" in " ".join(run(FIT).out.split())
     assert_fitted_on(spectra[[*AXIS, "Year"]], spectra["fat"])
 
 
@@ -97,7 +97,11 @@ def test_samples_in_columns(run, spectra, corner):
     spectra.set_index("name")[AXIS].T.to_csv("table.csv", index_label=corner)
     spectra[["name", "fat"]].to_csv("lab.csv", index=False)
     run(f"{FIT} --samples-in-columns --id name --reference lab.csv")
-    assert_fitted_on(spectra[AXIS], spectra["fat"])
+    model = assert_fitted_on(spectra[AXIS], spectra["fat"])
+    run(PREDICT.replace("new.csv", "table.csv --samples-in-columns"))
+    predicted = pd.read_csv("predicted.csv", dtype={"name": str})
+    assert list(predicted["name"]) == list(spectra["name"])
+    assert_allclose(predicted["fat"], model.predict(spectra[AXIS]))
 
 
 @pytest.mark.parametrize("option", ["--id sample", ""])

@@ -37,10 +37,6 @@ class Layout:
         }
         return replace(self, **parts, levels={table.spelled(name): levels for name, levels in self.levels.items()})
 
-    def terms(self) -> list[str]:
-        """The model's names for the predictors or covariates, in which a text column stands as its indicators."""
-        return [term for name in self.predictors or self.covariates for term in terms_of(name, self.levels)]
-
     def columns(self) -> list[str]:
         """Every column that has a part."""
         return [name for names in self.parts().values() for name in names]

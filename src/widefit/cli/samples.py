@@ -16,6 +16,7 @@ from widefit.cli.study import (
     Study,
     covariate_frame,
     leave_out,
+    padded_columns,
     rows_with_response,
     say_layout,
     text_columns,
@@ -95,7 +96,7 @@ def _with_predictors(table: Table, layout: Layout) -> Layout:
     free = layout.others(table.columns)
     axis, unit = axis_of(np.array(free, dtype=object))
     if axis is None:
-        unused = {*text_columns(table, free), *filter(ID_NAME.fullmatch, free)}
+        unused = {*text_columns(table, free), *padded_columns(table, free), *filter(ID_NAME.fullmatch, free)}
         rule = "text and ids are not predictors"
     else:
         unused = {name for name, place in zip(free, axis, strict=True) if np.isnan(place)}

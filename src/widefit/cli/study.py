@@ -100,8 +100,18 @@ def text_columns(table: Table, names: Sequence[str]) -> list[str]:
     """Those columns in which most values are text. Stray text among numbers, such as >1700, does not count."""
     if not names:
         return []
-    glimpse = table.take(np.linspace(0, len(table) - 1, GLIMPSE, dtype=int)).floats(names)
+    glimpse = _glimpse(table).floats(names)
     return [names[at] for at in np.flatnonzero(np.isnan(glimpse).any(axis=0)).tolist() if _is_text(table, names[at])]
+
+
+def padded_columns(table: Table, names: Sequence[str]) -> list[str]:
+    """Those columns that hold numbers with leading zeros, such as 007: labels, and not amounts."""
+    columns = zip(names, _glimpse(table).text(names).T, strict=True)
+    return [name for name, cells in columns if any(re.fullmatch(r"0\d+", cell) for cell in cells)]
+
+
+def _glimpse(table: Table) -> Table:
+    return table.take(np.linspace(0, len(table) - 1, GLIMPSE, dtype=int))
 
 
 def _is_text(table: Table, name: str) -> bool:
