@@ -1,16 +1,22 @@
 import json
+from pathlib import Path
 
 import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_array_equal, assert_equal
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import KFold
 
 import widefit
 from widefit import EnvelopePLSClassifier, EnvelopePLSRegressor, Scans, TensorGEEClassifier, TensorGEERegressor
+from widefit.cli import main
 from widefit.datasets import make_envelope, make_scans, make_signal
+
+STORED = Path(__file__).parent / "format-1"
 
 
 def envelope():
@@ -115,3 +121,24 @@ def test_a_newer_format_is_refused(saved):
     rewrite(saved, format=99)
     with pytest.raises(ValueError, match=r"format 99.*Upgrade"):
         widefit.load(saved)
+
+
+@given(st.data())
+def test_any_damage_is_refused_or_harmless(tmp_path_factory, data):
+    path = tmp_path_factory.mktemp("damaged") / "model.npz"
+    content = bytearray((STORED / "envelope.npz").read_bytes())
+    content[data.draw(st.integers(0, len(content) - 1))] ^= data.draw(st.integers(1, 255))
+    path.write_bytes(content[: data.draw(st.sampled_from([None, None, len(content) // 2]))])
+    try:
+        outcome = widefit.load(path).coef_.tolist()
+    except ValueError as error:
+        outcome = str(error).partition(" is ")[2][:7]
+    assert outcome in ("damaged", widefit.load(STORED / "envelope.npz").coef_.tolist())
+
+
+@pytest.mark.parametrize("name", ["envelope", "classes", "tensor"])
+def test_models_of_format_1_still_predict_as_they_did(name, tmp_path):
+    """The files in `format-1` came from `widefit fit` on simulated data. They must never be written again."""
+    table = STORED / ("visits.csv" if name == "tensor" else "samples.csv")
+    assert main(["predict", str(STORED / f"{name}.npz"), str(table), "--out", str(tmp_path / "new.csv")]) == 0
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "new.csv"), pd.read_csv(STORED / f"{name}.csv"))

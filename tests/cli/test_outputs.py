@@ -1,0 +1,81 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from widefit.cli import fit, main
+
+FIT = "fit envelope samples.csv --response y --id sample --out result"
+
+
+def test_the_reported_error_is_that_of_the_held_out_predictions(run, samples):
+    printed = run(FIT).out
+    held_out = pd.read_csv("result/validation.csv", dtype={"sample": str})
+    summary = json.loads(Path("result/summary.json").read_text())["validation"]
+    assert held_out["sample"].tolist() == samples["sample"].tolist()
+    error = np.sqrt(np.mean((held_out["predicted_y"] - samples["y"]) ** 2))
+    assert summary["scores"]["widefit"]["rmse"] == pytest.approx(error)
+    assert summary["verdict"] in printed
+
+
+def test_validation_can_be_skipped_and_leaves_no_earlier_file(run, samples):
+    run(FIT)
+    run(FIT + " --no-validate --overwrite")
+    assert not Path("result/validation.csv").exists()
+    assert json.loads(Path("result/summary.json").read_text())["validation"] is None
+
+
+def test_a_class_too_rare_to_validate_still_gives_a_model(run, samples):
+    samples.assign(y=["rare"] + ["usual"] * 39).to_csv("samples.csv", index=False)
+    assert "could not be validated" in run(FIT + " --family binomial").err
+    assert Path("result/model.npz").exists()
+
+
+@pytest.mark.parametrize("earlier", [False, True])
+def test_an_interruption_changes_no_file(run, samples, monkeypatch, tmp_path, earlier):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    def files():
+        return {path: path.is_file() and path.read_bytes() for path in tmp_path.rglob("*")}
+
+    if earlier:
+        run(FIT + " --no-validate --n-components 1")
+    before = files()
+    monkeypatch.setattr(fit.results, "write_summary", interrupt)
+    assert main(f"{FIT} --no-validate --overwrite".split()) == 130
+    assert files() == before
+
+
+def test_predictions_never_replace_their_input(run, refused, samples):
+    run(FIT + " --no-validate")
+    assert "one of the inputs" in refused("predict result/model.npz samples.csv --out samples.csv --overwrite")
+
+
+@pytest.mark.skipif(not hasattr(os, "openpty"), reason="needs a pseudo-terminal")
+def test_a_terminal_shows_progress(samples):
+    reader, terminal = os.openpty()
+    command = [sys.executable, "-c", "from widefit.cli import main; main()", *FIT.split(), "--model", "simpls"]
+    with subprocess.Popen(command, stderr=terminal, stdout=subprocess.DEVNULL, env=os.environ | {"TERM": "xterm"}):
+        shown = b""
+        os.close(terminal)
+        with open(reader, "rb", buffering=0) as screen, pytest.raises((OSError, EOFError)):  # noqa: PT012
+            while part := screen.read(4096):
+                shown += part
+            raise EOFError
+    assert b"Validation" in shown
+
+
+def test_predict_compiles_nothing(run, samples, study):
+    run(FIT + " --no-validate")
+    run("fit tensor study/visits.csv --response score --subject who --image nifti --rank 1 --no-validate --out scans")
+    script = "import sys; from widefit.cli import main; sys.exit(main() or 'numba' in sys.modules)"
+    for model, table in (("result", "samples.csv"), ("scans", "study/visits.csv")):
+        subprocess.run(
+            [sys.executable, "-c", script, "predict", f"{model}/model.npz", table, "--out", f"{model}.csv"], check=True
+        )
