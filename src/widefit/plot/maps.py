@@ -128,7 +128,7 @@ def _slices(volume: Volume, units: str) -> Figure:
         shapes = shapes.clip(2 / ELONGATED, ELONGATED / 2)
     rows = 2 if top and len(planes) > 1 else 1
     figure = Figure((WIDTH, rows * (min(5.3 / shapes.sum(), 2.8) + 0.6) + 0.6 * bool(top)), layout="constrained")
-    grid = figure.subplots(rows, len(planes), width_ratios=shapes, squeeze=False)
+    grid = figure.subplots(rows, len(planes), width_ratios=list(shapes), squeeze=False)
     finite = volume.mean[np.isfinite(volume.mean)]
     dark, light = np.percentile(finite, [0.5, 99.5]) if finite.size else (0, 1)
     mean = np.where(np.isfinite(volume.mean), volume.mean, dark)

@@ -85,9 +85,8 @@ def _spectrum(figure: Any, model: Any, values: Array, names: list[str]) -> None:
     top.plot(broken(x), broken(model.x_mean_[columns]), color="black", linewidth=1, rasterized=many)
     top.set_ylabel("Mean spectrum" + (",\npreprocessed" if model.preprocess else ""))
     top.set_title(f"{kept.sum():,} of {len(x):,} variables kept" + (" (shaded)" if 0 < kept.mean() < 1 else ""))
-    if not kept.all():
-        first, after = np.flatnonzero(np.diff(kept, prepend=False, append=False)).reshape(-1, 2).T
-        runs = list(zip(starts[first], ends[after - 1] - starts[first], strict=True))
+    if 0 < kept.mean() < 1:
+        runs = _runs(starts[kept], ends[kept], np.ptp(x) / MOST_VECTOR_MARKS)
         for ax in [top] if is_map else [top, *axes]:
             ax.broken_barh(runs, (0, 1), transform=ax.get_xaxis_transform(), color=BAND, linewidth=0.3, zorder=0)
     if is_map:
@@ -107,6 +106,13 @@ def _spectrum(figure: Any, model: Any, values: Array, names: list[str]) -> None:
     axes[-1].set_xlabel(AXIS_LABELS.get(model.axis_unit_, "Wavelength, in the units of the headers"))
     top.set_xlim((ends[-1], starts[0]) if model.axis_unit_ in REVERSED else (starts[0], ends[-1]))
     figure.align_ylabels()
+
+
+def _runs(starts: Array, ends: Array, unseen: float) -> Array:
+    """The start and width (runs, 2) of ordered cells, joined across gaps too narrow to see."""
+    parted = starts[1:] - ends[:-1] > unseen
+    first, last = starts[np.append(True, parted)], ends[np.append(parted, True)]
+    return np.column_stack([first, last - first])
 
 
 def _largest(figure: Any, model: Any, columns: Array, values: Array, names: list[str]) -> None:

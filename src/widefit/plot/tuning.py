@@ -120,7 +120,7 @@ def _draw(ax: Axes, panel: Panel) -> None:
         ax.axvline(panel.chosen, color="black", linestyle="--", linewidth=0.8)
     ax.set(title=panel.title, xlabel=panel.varied, ylabel=panel.score)
     if not is_numeric:
-        ax.tick_params("x", labelrotation=25)
+        ax.set_xticks(range(len(points)), points.index, rotation=30, ha="right", rotation_mode="anchor")
     elif _is_wide(points.index):
         ax.set_xscale("log")
         _plain_decades(ax.xaxis, points.index)

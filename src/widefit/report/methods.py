@@ -193,11 +193,10 @@ def _envelope(model: Any) -> Iterator[str]:
 
 
 def _tensor(model: Any, opening: str) -> Iterator[str]:
-    name = {"ar1": "first-order autoregressive"}.get(model.correlation_, model.correlation_)
-    yield (
-        f"{opening} by tensor generalized estimating equations (Zhang et al., 2019), with {_family(model)}, under "
-        f"{'a' if model.correlation_ == 'ar1' else 'an'} {name} working correlation."
-    )
+    yield f"{opening} by tensor generalized estimating equations (Zhang et al., 2019), with {_family(model)}."
+    if has_repeats := model.n_samples_ > model.n_subjects_:
+        name = {"ar1": "first-order autoregressive"}.get(model.correlation_, model.correlation_)
+        yield f"The working correlation of a subject's visits was {name}."
     if k := len(model.covariate_coef_):
         names = model.covariate_names_
         yield f"We adjusted for {joined(names) if names and k <= MOST_NAMES else count(k, 'covariate')}."
@@ -224,7 +223,7 @@ def _tensor(model: Any, opening: str) -> Iterator[str]:
         yield f"The {joined(tuned)} {'were' if len(tuned) > 1 else 'was'} chosen by {', followed by '.join(judges)}."
     if "correlation" in stages:
         yield f"The working correlation was chosen by {TENSOR_JUDGES['qic' if model.criterion == 'qic' else 'bic']}."
-    if model.correlation_params_.size and model.moments == "corrected":
+    if has_repeats and model.correlation_params_.size and model.moments == "corrected":
         yield "Moment estimates of the scale and correlation were corrected for leverage."
 
 
@@ -234,6 +233,7 @@ def _validation(validation: Validation | None, units: str) -> str:
     own = validation.scores.loc[MODEL]
     if validation.classes is not None:
         result = f"accuracy was {share(own['accuracy'])} and the area under the ROC curve {share(own['auc'])}"
+        result += " (the mean of each class against the rest)" * (len(validation.classes) > 2)
     elif validation.observed.shape[1] > 1:
         result = f"mean R² over the responses was {share(own['r2'])}"
     else:

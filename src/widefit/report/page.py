@@ -107,7 +107,7 @@ def _sections(
 
 
 def _names_in(y: Any) -> list[str]:
-    names = list(y.columns) if isinstance(y, pd.DataFrame) else [getattr(y, "name", None)]
+    names: list[Any] = list(y.columns) if isinstance(y, pd.DataFrame) else [getattr(y, "name", None)]
     return names if all(isinstance(name, str) for name in names) else []
 
 
