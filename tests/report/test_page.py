@@ -92,7 +92,8 @@ def test_many_responses_and_columns_give_a_small_page(write):
 
 def test_thousands_of_bands_give_a_small_page(write):
     X, y = spectra(12, 20_000)
-    model = SparsePLS(1, 0.3, scale=True).fit(X, np.random.default_rng(1).permutation(y))
+    X += np.random.default_rng(1).normal(scale=10, size=X.shape)
+    model = SparsePLS(1, 0.3).fit(X, y)
     path = write(model, X, y)
     assert f"Of {len(model.bands_):,}, the 30 widest" in Page(path).sections["Coefficients"]
     assert len(model.bands_) > 1000
