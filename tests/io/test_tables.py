@@ -124,6 +124,7 @@ def test_header_is_found_without_names(read, form):
         (CLEAN + CLEAN, "line 5 is a second header row"),
         (CLEAN + "Mean,7.9,0.6,-409\n", "line 5 looks like a summary"),
         ("fat;1100;1102.5\n1,234;1;2\n", "line 2, column 'fat'.*decimal mark or a thousands separator"),
+        ("fat;1100;1102.5\n1.200;0,5;2.5\n", "line 2, column 'fat'.*decimal mark or a thousands separator"),
         ("fat;1100;1102.5\n1.234;0,5;2\n", "line 2, column 'fat'.*decimal mark or a thousands separator"),
     ],
 )

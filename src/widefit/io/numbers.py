@@ -1,6 +1,7 @@
 """Numbers as spreadsheets write them: with either decimal mark, and with or without thousands separators."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 
 import numpy as np
@@ -11,16 +12,19 @@ from widefit.io.records import BREAK
 # Minus signs, and the spaces and apostrophes that group digits.
 TYPOGRAPHY = str.maketrans("\u2212\u2013\u00a0\u202f\u2009\u2019", "--   '")
 FORMATTED = re.compile(r"[, ']|[eE][-+]")
+MIXED = ".,"
+# A mark seen in fewer than this share of the numbers is a stray, and does not make a table's marks mixed.
+STRAY = 0.1
 FORMS = {
     mark: re.compile(rf"[-+]?((\d+|[1-9]\d{{0,2}}([{other} ']\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?")
     for mark, other in (".,", ",.")
 }
 
 
-def decimal_marks(cells: Iterable[str]) -> set[str]:
-    """The decimal marks that these cells prove. 0,5 proves the comma, but 1,234 proves nothing."""
-    readings = (_readings(cell) for cell in cells)
-    return {mark for reading in readings if len(reading) == 1 for mark in reading}
+def decimal_mark(cells: Iterable[str]) -> str | None:
+    """The decimal mark that these cells prove, or MIXED, or None. 0,5 proves the comma, but 1,234 proves nothing."""
+    counts = Counter(mark for reading in map(_readings, cells) if len(reading) == 1 for mark in reading)
+    return "".join(mark for mark in MIXED if counts[mark] > STRAY * counts.total()) or None
 
 
 def is_ambiguous(cell: str) -> bool:
@@ -30,6 +34,8 @@ def is_ambiguous(cell: str) -> bool:
 
 def parse_plain(records: Array, places: list[int], decimal: str | None) -> Array | None:
     """These columns (rows, len(places)) at the speed of NumPy's parser, or None if a cell needs a closer look."""
+    if decimal == MIXED:
+        return None
     # Beside decimal commas a point may separate thousands, so it is made to fail.
     rows = (row.replace(".", "?").replace(",", ".") if decimal == "," else row for row in records)
     try:
@@ -52,7 +58,7 @@ def parse_column(cells: Array, decimal: str | None) -> Array:
             values[row] = distinct.pop()
         elif distinct and len(proven) == 1:
             values[row] = reading[min(proven)]
-        elif distinct and not proven and (decimal or ".") in cell:
+        elif distinct and not proven and decimal != MIXED and (decimal or ".") in cell:
             values[row] = reading[decimal or "."]
     return values
 

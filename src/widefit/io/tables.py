@@ -12,7 +12,7 @@ import numpy as np
 
 from widefit.core.checks import listing
 from widefit.core.types import Array
-from widefit.io.numbers import decimal_marks, is_ambiguous, parse_column, parse_plain, plain_names
+from widefit.io.numbers import decimal_mark, is_ambiguous, parse_column, parse_plain, plain_names
 from widefit.io.records import BREAK, find_start, read_records, spelling, squared, transposed
 from widefit.io.sources import read_sheets
 from widefit.io.times import coded_times, date_readings
@@ -33,7 +33,7 @@ BLOCK = 5_000_000
 class Table:
     """The text of a file: the position of each named column, and the `records` (rows,) with their line numbers.
 
-    `decimal` is the mark that the table's numbers show, if they agree. With `in_columns`, the file holds each record
+    `decimal` is the mark that the table's numbers show, if any. With `in_columns`, the file holds each record
     as a column, whose number stands in `lines`. `notes` say what the reader passed over.
     """
 
@@ -230,8 +230,7 @@ def _positions(path: Path, header: str, decimal: str | None) -> dict[str, int]:
 
 def _decimal(records: Array) -> str | None:
     rows = (record.split(BREAK) for record in records[:: len(records) // SAMPLE + 1])
-    marks = decimal_marks(cell for row in rows for cell in row[:: len(row) // SAMPLE + 1])
-    return marks.pop() if len(marks) == 1 else None
+    return decimal_mark(cell for row in rows for cell in row[:: len(row) // SAMPLE + 1])
 
 
 def _inert(value: object) -> object:
