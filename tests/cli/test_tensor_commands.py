@@ -1,5 +1,6 @@
 import json
 from pathlib import Path
+from unittest import mock
 
 import nibabel as nib
 import numpy as np
@@ -7,7 +8,9 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from widefit import Scans, TensorGEEClassifier, TensorGEERegressor
+from widefit import Scans, TensorGEEClassifier, TensorGEERegressor, load
+from widefit.cli.layout import Layout
+from widefit.cli.visits import read_for_prediction
 
 FIT = (
     "fit tensor study/visits.csv --response score --subject who --time month --covariate age --image nifti "
@@ -118,7 +121,9 @@ def test_inference_maps(run, study):
 
 
 def fitted_map(run, command=FIT):
-    run(f"{command} --overwrite")
+    # Drawing the report would take most of each test's time.
+    with mock.patch("widefit.cli.fit.write_report"):
+        run(f"{command} --overwrite")
     return nib.load("result/coefficients.nii.gz").get_fdata()
 
 
@@ -160,6 +165,15 @@ def test_a_pattern_finds_the_scans_and_is_remembered(run, refused, study):
     assert "'visit'" in refused(f"{command.replace('{month}', '{visit}')} --overwrite")
 
 
+def test_a_pattern_at_prediction_replaces_the_column(run, study):
+    fitted_map(run)
+    expected = predictions(run)
+    study.table.drop(columns="nifti").assign(row=study.table.index).to_csv("study/visits.csv", index=False)
+    model = load("result/model.npz")
+    layout = Layout(**model.table_layout_ | {"image": "{row}.nii.gz"})
+    assert_allclose(model.predict(read_for_prediction(Path("study/visits.csv"), model, layout)[2]), expected)
+
+
 def test_volumes_of_one_file(run, refused, study):
     expected, predicted = fitted_map(run), predictions(run)
     nib.Nifti1Image(np.moveaxis(study.images[::-1], 0, 3), study.affine).to_filename("study/all.nii.gz")
@@ -192,12 +206,14 @@ def test_two_rows_for_one_visit_are_named_where_time_matters(run, refused, study
 
 
 def test_reordered_copies_predict_the_same_and_shifted_ones_are_named(run, refused, study):
-    run(FIT)
+    fitted_map(run)
     expected = predictions(run)
     for rows in ([0], study.table.index[1:]):
         rewrite(lambda image: image.as_reoriented([[0, -1], [1, 1], [2, 1]]), rows)
         assert_allclose(predictions(run), expected)
     rewrite(lambda image: nib.Nifti1Image(image.get_fdata(), image.affine + 6 * np.eye(4, k=3)), [7])
+    assert "affine of study/7.nii.gz" in refused(f"{PREDICT} --overwrite")
+    study.table[7:8].to_csv("study/visits.csv", index=False)
     assert "affine of study/7.nii.gz" in refused(f"{PREDICT} --overwrite")
 
 
@@ -205,7 +221,8 @@ def test_reordered_copies_predict_the_same_and_shifted_ones_are_named(run, refus
 def test_any_number_of_axes_but_not_swapped(run, refused, study, shape):
     for row, image in enumerate(study.images):
         nib.Nifti1Image(image.reshape(shape), study.affine).to_filename(f"study/{row}.nii.gz")
-    assert fitted_map(run).shape == shape
+    run(FIT)
+    assert nib.load("result/coefficients.nii.gz").shape == shape
     rewrite(lambda image: nib.Nifti1Image(image.get_fdata().T, study.affine), study.table.index)
     assert "shape" in refused(PREDICT)
 

@@ -18,7 +18,9 @@ from widefit.cli.study import Study, covariate_frame, rows_with_response, say_la
 from widefit.cli.tensor import ImageOptions, TensorOptions
 from widefit.core.types import Array
 from widefit.io.tables import Table, read_table
+from widefit.tensor.files import check_training_grid
 from widefit.tensor.forecast import TIMED
+from widefit.tensor.grids import Grid
 from widefit.tensor.reduction import Reduction
 from widefit.tensor.scans import Scans
 
@@ -87,7 +89,7 @@ def scans_for(table: Table, layout: Layout, model: Any, is_timed: bool = False) 
     if mask is not None and model.affine_ is not None:
         mask = nib.Nifti1Image(mask.astype(np.uint8), model.affine_)
     reference = model.coef_img_ if source.resampled else None
-    scans = _read_scans(table, layout, source, is_timed, mask, reference, is_fitted=True)[0]
+    scans = _read_scans(table, layout, source, is_timed, mask, reference, Grid(model.coef_.shape, model.affine_))[0]
     # The columns stand in the model's order, whatever this table calls them.
     scans.covariate_names = None
     return scans
@@ -138,17 +140,19 @@ def _read_scans(
     is_timed: bool,
     mask: Any,
     reference: Any,
-    is_fitted: bool = False,
+    fitted: Grid | None = None,
 ) -> tuple[Scans, Layout]:
-    """The scans, and `layout` with the levels of its text covariates. With no subjects, each row is its own."""
+    """The scans, and `layout` with the levels of its text covariates. `fitted` is the model's grid at prediction."""
     subjects = table.labels(layout.subject) if layout.subject else np.arange(len(table))
     times = table.times(layout.time, is_timed) if layout.time else None
     if is_timed and times is not None:
         _check_distinct_times(table, subjects, times)
-    covariates, levels = covariate_frame(table, layout.covariates, layout.levels if is_fitted else None)
+    covariates, levels = covariate_frame(table, layout.covariates, layout.levels if fitted else None)
     volumes = table.numbers([table.find(source.volume)])[:, 0] if source.volume else None
     paths = table.paths(layout.image) if layout.image else matched_paths(table, source.pattern or "")
-    if not is_fitted and volumes is None and len(set(paths)) == 1 < len(paths):
+    if fitted and not source.resampled:
+        check_training_grid(paths, volumes is not None, fitted)
+    if not fitted and volumes is None and len(set(paths)) == 1 < len(paths):
         raise ValueError(f"Every row has the image {paths[0]}. If it is a 4-D file, name a column with --volume.")
     scans = Scans(
         paths, subjects, times, covariates if layout.covariates else None, mask, volumes=volumes, reference=reference

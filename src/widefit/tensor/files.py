@@ -119,6 +119,13 @@ def read_mask(mask: Any, affine: Array | None, shape: tuple[int, ...], resamplin
     return inside
 
 
+def check_training_grid(images: Sequence[Any], by_volume: bool, grid: Grid) -> None:
+    """Refuse by name a file that does not lie on a fitted model's `grid`. Only headers are read."""
+    for file in _open_all(images, [0] * len(images) if by_volume else None)[0]:
+        own = file.grid
+        turn_to_grid(file.source.name, own.affine, own.shape, "the training images", grid.affine, grid.shape)
+
+
 def _open_one(part: str, image: Any) -> Source:
     name = f"{part} {name_of(image, 'image')}"
     try:
