@@ -4,7 +4,7 @@ import argparse
 import os
 from importlib import import_module
 
-DEFAULT = ["envelope", "automatic", "glm", "baselines", "tensor", "tensor_automatic"]
+DEFAULT = ["envelope", "automatic", "glm", "baselines", "tensor", "tensor_automatic", "readers"]
 MODULES = [*DEFAULT, "basins"]
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
 HEADINGS = ["Job", "Seconds", "Floor, s", "x floor", "Peer", "Peer, s", "Speed-up", "Peak MB", "Accuracy"]

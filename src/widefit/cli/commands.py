@@ -35,6 +35,7 @@ def predict(
     ignore: list[str] | None = None,
     history: Path | None = None,
     samples_in_columns: bool = False,
+    sheet: str | None = None,
     overwrite: bool = False,
 ) -> None:
     """Predict each row of a table from a saved model.
@@ -62,13 +63,15 @@ def predict(
         Table of earlier visits with their responses, from which a tensor model forecasts each subject.
     samples_in_columns
         The table has a column for each sample, and a row for each predictor.
+    sheet
+        Sheet of a workbook of samples, if it has several.
     overwrite
         Replace an earlier result.
     """
     from widefit.cli.predict import predict_table
 
     given = Layout(id=id, image=image, covariates=covariate or [], ignored=ignore or [])
-    predict_table(model, table, given, out, overwrite, history, samples_in_columns)
+    predict_table(model, table, given, out, overwrite, history, samples_in_columns, sheet)
 
 
 @app.command

@@ -43,7 +43,12 @@ def fit_and_write(read: Callable[[], Study], output: Output, method: str | None)
 
         ids = [(name, study.rows.text([name])[:, 0]) for name in layout.identifiers()]
         labels = [" ".join(parts) for parts in zip(*(column for _, column in ids), strict=True)]
-        shown = {"validation": validation, "inference": inference, "account": account, "warnings": list(warned)}
+        shown: dict[str, Any] = {
+            "validation": validation,
+            "inference": inference,
+            "account": account,
+            "warnings": list(warned),
+        }
         labels = labels or [f"line {line}" for line in study.rows.lines]
         write_report(draft / results.REPORT, model, study.X, study.y, responses=layout.responses, ids=labels, **shown)
         results.write_model(draft, model, layout.responses)
@@ -69,7 +74,7 @@ def _validation(study: Study) -> Validation | None:
     """A study too small to validate still gets its fit, with a warning."""
     model, units = study.model, getattr(study.X, "subjects", study.groups)
     folds = min(FOLDS, len(study.y) if units is None else len(np.unique(units)))
-    settings = {"n_jobs": model.n_jobs, "random_state": model.random_state}
+    settings: dict[str, Any] = {"n_jobs": model.n_jobs, "random_state": model.random_state}
     try:
         found = validate(
             model, study.X, study.y, study.groups, cv=folds, verbose=model.verbose or sys.stderr.isatty(), **settings
@@ -111,13 +116,14 @@ def _summary(
     study: Study, findings: dict[str, Any], inference: Inference | None, validation: Validation | None
 ) -> dict[str, Any]:
     used = len(study.rows)
+    read = used + sum(row["table"] == str(study.rows.path) for row in study.left_out)
     scores = {name: row.dropna().to_dict() for name, row in validation.scores.iterrows()} if validation else {}
     return {
         "version": widefit.__version__,
         "model": type(study.model).__name__,
         "table": str(study.rows.path),
         "columns": study.layout.parts(),
-        "rows": {"read": used + len(study.left_out), "used": used, "left_out": study.left_out},
+        "rows": {"read": read, "used": used, "left_out": study.left_out},
         "settings": study.model.get_params(),
         "fitted": findings,
         "validation": validation and {"verdict": validation.verdict, "scores": scores},

@@ -24,6 +24,7 @@ def predict_table(
     overwrite: bool,
     history: Path | None = None,
     samples_in_columns: bool = False,
+    sheet: str | None = None,
 ) -> None:
     """Write the predictions of a saved model. The parts named in `given` replace those that the model remembers."""
     if out.exists() and any(
@@ -39,7 +40,7 @@ def predict_table(
         if hasattr(model, "forecast"):
             table, own, predicted, extra = _for_visits(model, path, layout, history)
         else:
-            table, own, predicted, extra = _for_samples(model, path, layout, samples_in_columns)
+            table, own, predicted, extra = _for_samples(model, path, layout, samples_in_columns, sheet)
         table.require(given.columns())
         ids = [(name, table.text([name])[:, 0]) for name in own.identifiers() if name in table.columns]
         columns = predicted_columns(predicted, getattr(model, "classes_", None), layout.responses)
@@ -49,10 +50,12 @@ def predict_table(
     say("Wrote", f"{len(table)} rows of predictions to {out}")
 
 
-def _for_samples(model: Any, path: Path, layout: Layout, in_columns: bool) -> tuple[Table, Layout, Array, Any]:
+def _for_samples(
+    model: Any, path: Path, layout: Layout, in_columns: bool, sheet: str | None
+) -> tuple[Table, Layout, Array, Any]:
     from widefit.cli.samples import read_for_prediction
 
-    table, layout, X = read_for_prediction(path, model, layout, in_columns)
+    table, layout, X = read_for_prediction(path, model, layout, in_columns, sheet=sheet)
     return table, layout, _predict(model, X), model.distances(X)
 
 
