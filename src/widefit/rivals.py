@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import linalg
 from sklearn.linear_model import LogisticRegression
 
 from widefit.core.folds import Fold, make_folds
@@ -88,7 +89,7 @@ def _lasso(X: Array, Y: Array, fold: Fold) -> Array:
     new, most = (X[test] - own.mean(axis=0)) / lengths, max(1, min(len(train) - 1, X.shape[1], LARGEST_SCREEN))
     if len(train) > 2 * len(columns):
         # The path depends on the rows only through inner products, which a triangular factor keeps.
-        triangle = np.linalg.qr(np.column_stack([columns.T, targets]), mode="r")[: len(columns)]
+        triangle = linalg.qr(np.column_stack([columns.T, targets]), mode="r")[0][: len(columns)]
         columns, targets = np.ascontiguousarray(triangle[:, : len(columns)].T), triangle[:, len(columns) :]
     paths = (lasso.follow(columns, y, most, LASSO_SHARES)[1] for y in np.ascontiguousarray(targets.T))
     return y_mean + np.stack([coefs @ new.T for coefs in paths], axis=2)

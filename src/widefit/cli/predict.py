@@ -1,6 +1,6 @@
 """`widefit predict`: one row of predictions for each row of a table, in order."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +41,7 @@ def predict_table(
             table, own, predicted, extra = _for_visits(model, path, layout, history)
         else:
             table, own, predicted, extra = _for_samples(model, path, layout, samples_in_columns, sheet)
-        table.require(given.columns())
+        table.require(replace(given, image=None).resolved(table).columns())
         ids = [(name, table.text([name])[:, 0]) for name in own.identifiers() if name in table.columns]
         columns = predicted_columns(predicted, getattr(model, "classes_", None), layout.responses)
         write_table(draft / out.name, [*ids, *columns, *extra.items()])
