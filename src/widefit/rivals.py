@@ -17,7 +17,6 @@ from widefit.core.types import Array
 from widefit.envelope import inputs, lasso, pls, screens
 from widefit.envelope.ridge import LARGEST_SCREEN, principal_scores
 from widefit.tensor import passes
-from widefit.tensor.blocks import Blocks
 from widefit.tensor.scans import Scans
 
 INNER_FOLDS = 5
@@ -108,7 +107,7 @@ def _ridge(X: Array, Z: Array, Y: Array, fold: Fold) -> Array:
 
 def _flattened(scans: Scans) -> Array:
     """Columns (rows, at most rows) with the images' distances between rows."""
-    images = Blocks(scans.images, scans.rows, scans.mask)
+    images = scans.blocks()
     most = MOST_NUMBERS // len(images) if len(images) <= MOST_SIDE else MOST_SIDE
     shapes = (tuple(math.ceil(size / block) for size in images.shape) for block in range(1, max(images.shape) + 1))
     shape = next(shape for shape in shapes if math.prod(shape) <= most)

@@ -77,7 +77,9 @@ def test_penalties_are_free_of_units(penalty):
 def test_every_family_converges_with_more_parameters_than_rows(penalty, family, correlation):
     study = make_scans(make_signal("square", (24, 24)), 30, 3, family=family, smooth=1.5, correlation=0.3)
     settings = {"penalty": penalty, "alpha": 300 if penalty == "ridge" else 1, "correlation": correlation}
-    model = TensorGEEClassifier(2, **settings) if family == "binomial" else TensorGEERegressor(2, family=family, **settings)
+    model = (
+        TensorGEEClassifier(2, **settings) if family == "binomial" else TensorGEERegressor(2, family=family, **settings)
+    )
     model.fit(scans_of(study), study.y)
     assert model.converged_
     assert model.df_ < 90
@@ -97,8 +99,15 @@ def test_penalties_beat_none_where_their_structure_holds():
 @pytest.mark.parametrize("penalty", ["smooth", "fused"])
 def test_an_axis_without_order_is_not_harmed(penalty):
     rng = np.random.default_rng(0)
-    study = make_scans(np.outer(rng.standard_normal(14), np.hanning(20) if penalty == "smooth" else np.arange(20) // 7 == 1), 40, 3, noise=3)
-    errors = [error(TensorGEERegressor(1, penalty=name).fit(scans_of(study), study.y), study) for name in ("scad", penalty)]
+    study = make_scans(
+        np.outer(rng.standard_normal(14), np.hanning(20) if penalty == "smooth" else np.arange(20) // 7 == 1),
+        40,
+        3,
+        noise=3,
+    )
+    errors = [
+        error(TensorGEERegressor(1, penalty=name).fit(scans_of(study), study.y), study) for name in ("scad", penalty)
+    ]
     assert errors[1] < 1.1 * errors[0]
 
 

@@ -1,8 +1,14 @@
-"""A map over blocks of image rows: the one place that knows where the images live."""
+"""A map over blocks of image rows: the one place that knows where the images live.
+
+The blocks depend on the images alone, and their sums are taken in order, so any number of threads gives one result.
+"""
 
 import math
-from collections.abc import Callable, Iterator
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,8 +16,10 @@ import numpy as np
 from widefit.core.checks import listing
 from widefit.core.types import Array
 
-# Images that need converting or loading come in blocks of about this many voxels.
-BLOCK_VOXELS = 2**20
+# Images that need converting or loading come in blocks of about this many voxels, or of a few large images.
+BLOCK_VOXELS, FEWEST_ROWS, LARGEST_BLOCK = 2**20, 8, 2**24
+# Images that are read where they lie are shared out in this many parts, if they hold more voxels than this in all.
+PARTS, WORTH_SHARING = 4, 2**22
 
 # Takes images (any number, voxels), the rows of them to use, and those rows' weights.
 # Returns a matrix with a line for each row, and an array that is summed over the blocks.
@@ -20,11 +28,15 @@ Work = Callable[[Array, Array, Array], tuple[Array, Array]]
 
 @dataclass(frozen=True)
 class Blocks:
-    """Some rows of `source` (any number, p1, ..., pD), with zeros outside `mask`. Nothing is copied whole."""
+    """Some rows of `source` (any number, p1, ..., pD), with zeros outside `mask`. Nothing is copied whole.
+
+    `source` is an array, a memory map, a Dask array, or anything that gives an array for a slice of rows, as Zarr does.
+    """
 
     source: Any
     rows: Array
     mask: Array | None = None
+    threads: int = 1
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -36,36 +48,31 @@ class Blocks:
 
     @property
     def voxels(self) -> int:
+        """The size of one image."""
         return math.prod(self.shape)
 
     def take(self, rows: Array) -> "Blocks":
+        """Some of these rows."""
         return replace(self, rows=self.rows[rows])
 
     def image(self, row: int) -> Array:
         """One image, flat."""
-        return self._load(self.rows[row : row + 1])[0].astype(float)
+        return _prepared(self.source[self.rows[row] : self.rows[row] + 1], self.mask)[0].astype(float)
 
     def map(self, work: Work, weights: Array | None = None) -> tuple[Array, Array]:
         """The lines that `work` gives for all rows, in order, and the sum of its other results."""
         weights = np.zeros(len(self)) if weights is None else weights
-        lines = []
-        total: Any = 0.0
-        for part, data, rows in self._blocks():
-            part_lines, part_total = work(data, rows, weights[part])
-            lines.append(part_lines)
-            total += part_total
-        return lines[0] if len(lines) == 1 else np.concatenate(lines), np.asarray(total)
+        if is_dask(self.source):
+            return self._collect(self._on_workers(work, weights))
+        run = partial(self._run, work, weights)
+        if self.threads == 1 or len(self._parts) == 1:
+            return self._collect(map(run, self._parts))
+        with ThreadPoolExecutor(self.threads) as pool:
+            return self._collect(pool.map(run, self._parts))
 
     def dot(self, image: Array) -> Array:
         """Each row's inner product with an image, (rows,). It compiles nothing."""
-        flat, step = image.ravel(), max(1, BLOCK_VOXELS // 8 // self.voxels)
-
-        def work(data: Array, rows: Array, _: Array) -> tuple[Array, Array]:
-            parts = [_rows_of(data, rows[at : at + step]) @ flat for at in range(0, len(rows), step)]
-            return np.concatenate(parts), np.zeros(0)
-
-        with np.errstate(invalid="ignore"):
-            products = self.map(work)[0]
+        products = self.map(partial(_dot, image.ravel()))[0]
         if (bad := np.flatnonzero(~np.isfinite(products))).size:
             raise ValueError(
                 f"X has missing (NaN) or infinite voxels in rows {listing(bad)}, counting from 0. "
@@ -73,34 +80,94 @@ class Blocks:
             )
         return products
 
-    def _blocks(self) -> Iterator[tuple[slice, Array, Array]]:
+    @cached_property
+    def _is_ready(self) -> bool:
+        """Whether the compiled loops can read the source where it lies."""
         source = self.source
-        if isinstance(source, np.ndarray) and self.mask is None and source.flags.c_contiguous and _is_float(source):
-            yield slice(None), _flat(source), self.rows
-            return
-        step = max(1, BLOCK_VOXELS // self.voxels)
-        for at in range(0, len(self), step):
-            data = self._load(self.rows[at : at + step])
-            yield slice(at, at + step), data, np.arange(len(data))
+        return isinstance(source, np.ndarray) and self.mask is None and source.flags.c_contiguous and _is_float(source)
 
-    def _load(self, rows: Array) -> Array:
-        data = np.asarray(_rows_of(self.source, rows))
-        if self.mask is not None:
-            data = np.where(self.mask, data, 0)
-        return _flat(np.ascontiguousarray(data, None if _is_float(data) else float))
+    @cached_property
+    def _edges(self) -> Array:
+        """The source's row numbers at which blocks start. No stored chunk is split, so each is decoded once a pass."""
+        if is_dask(self.source):
+            return np.cumsum([0, *self.source.chunks[0]])
+        step = max(BLOCK_VOXELS // self.voxels, min(FEWEST_ROWS, LARGEST_BLOCK // self.voxels), 1)
+        stored = (getattr(self.source, "chunks", None) or [1])[0]
+        return np.arange(0, self.source.shape[0], max(1, step // stored) * stored)
+
+    @cached_property
+    def _parts(self) -> list[Array]:
+        """For each block, its places among `rows`."""
+        if self._is_ready:
+            return np.array_split(np.arange(len(self)), min(PARTS, len(self)) if self._is_large else 1)
+        blocks = np.searchsorted(self._edges, self.rows, "right")
+        order = np.argsort(blocks, kind="stable")
+        return np.split(order, np.flatnonzero(np.diff(blocks[order])) + 1)
+
+    @property
+    def _is_large(self) -> bool:
+        return len(self) * self.voxels > WORTH_SHARING
+
+    def _run(self, work: Work, weights: Array, places: Array) -> tuple[Array, Array]:
+        rows = self.rows[places]
+        first, after = (0, None) if self._is_ready else (rows.min(), rows.max() + 1)
+        return _on_block(work, self.mask, self.source[first:after], rows - first, weights[places])
+
+    def _on_workers(self, work: Work, weights: Array) -> Iterator[tuple[Array, Any]]:
+        """Each chunk is reduced where it lies, and the sums are joined in pairs there. Only the results come back."""
+        import dask
+
+        chunks = self.source.rechunk(dict.fromkeys(range(1, self.source.ndim), -1)).to_delayed(False).ravel()
+        shared, results = dask.delayed(partial(_on_block, work, self.mask), traverse=False), []
+        for places in self._parts:
+            at = np.searchsorted(self._edges, self.rows[places[0]], "right") - 1
+            task = chunks[at], self.rows[places] - self._edges[at], weights[places]
+            results.append(dask.delayed(operator.call)(shared, *task))
+        sums = [result[1] for result in results]
+        while len(sums) > 1:
+            sums = [*sums[2:], sums[0] + sums[1]]
+        total, *lines = dask.compute(sums[0], *(result[0] for result in results))
+        return zip(lines, [total] + [0.0] * (len(lines) - 1), strict=True)
+
+    def _collect(self, results: Iterable[tuple[Array, Any]]) -> tuple[Array, Array]:
+        results = iter(results)
+        lines, total = next(results)
+        if len(self._parts) == 1:
+            return lines, total
+        whole, total = np.empty((len(self), *lines.shape[1:])), np.array(total)
+        whole[self._parts[0]] = lines
+        for places, (lines, own) in zip(self._parts[1:], results, strict=True):
+            whole[places] = lines
+            total += own
+        return whole, total
+
+
+def is_dask(array: Any) -> bool:
+    """Whether an array's chunks are computed by Dask."""
+    return hasattr(array, "to_delayed")
+
+
+def _on_block(work: Work, mask: Array | None, block: Any, rows: Array, weights: Array) -> tuple[Array, Array]:
+    # The callers look for NaN and infinity in the results, and name the rows at fault.
+    with np.errstate(invalid="ignore", over="ignore"):
+        return work(_prepared(block, mask), rows, weights)
+
+
+def _prepared(block: Any, mask: Array | None) -> Array:
+    """Flat floating-point images, as a read-only view, so that memory and memory maps share one compiled loop."""
+    data = np.asarray(block) if mask is None else np.where(mask, np.asarray(block), 0)
+    view = np.ascontiguousarray(data, None if _is_float(data) else float).reshape(len(data), -1)
+    view.flags.writeable = False
+    return view
+
+
+def _dot(image: Array, data: Array, rows: Array, _: Array) -> tuple[Array, Array]:
+    """A few rows at a time, so that their conversion to float64 stays in the cache."""
+    step = max(1, BLOCK_VOXELS // 8 // len(image))
+    parts = (rows[at : at + step] for at in range(0, len(rows), step))
+    views = (data[part[0] : part[-1] + 1] if (np.diff(part) == 1).all() else data[part] for part in parts)
+    return np.concatenate([view @ image for view in views]), np.zeros(0)
 
 
 def _is_float(data: Array) -> bool:
     return data.dtype in (np.float32, np.float64)
-
-
-def _rows_of(source: Any, rows: Array) -> Any:
-    """A view where the rows are consecutive."""
-    return source[rows[0] : rows[-1] + 1] if (np.diff(rows) == 1).all() else source[rows]
-
-
-def _flat(data: Array) -> Array:
-    """A read-only view, so that memory and memory maps share one compiled loop."""
-    view = np.asarray(data).reshape(len(data), -1)
-    view.flags.writeable = False
-    return view

@@ -15,12 +15,14 @@ from widefit.tensor.problem import Problem
 from widefit.tensor.quadratic import SHORTEST_SMOOTH_AXIS, Quadratic
 from widefit.tensor.solver import Fit, solve
 from widefit.tensor.sparsity import Sparsity
-from widefit.tensor.starts import Level, lift
+from widefit.tensor.starts import Level, largest_rank, lift, refined
 from widefit.tensor.system import Penalty
 
 # During a search a fit ends at a step of this many standard errors, or after this many steps.
 TOLERANCE, STEPS = 1.5, 6
 UNPENALISED_STEPS = 30
+# Passes are dear from this many voxels in all the rows.
+DEAR = 2**26
 # A concave penalty starts from a few steps under a light lasso, which has no false minima to keep.
 LASSO_STEPS, LASSO_ALPHA = 2, 0.3
 # A self-tuned binary fit has a ridge of at least this many voxel variances.
@@ -122,6 +124,8 @@ class Explorer:
 
     def _soft(self, rank: int) -> Fit:
         """The fit under ridge and roughness penalties that tune themselves. It gains one component at a time."""
+        if self._coarse and rank <= largest_rank(self._coarse.problem.images.shape):
+            return self._tuned(self._refined(self._coarse.fit(Candidate(rank, "soft"))), 2 * TOLERANCE)
         if rank == 1:
             smaller, level = self._unpenalised_start(0), self.level
         else:
@@ -132,6 +136,21 @@ class Explorer:
             point = self.problem.point(point.fixed, point.cp.orthogonal())
         light = Penalty(Quadratic(0.3 * self._variance * len(point.theta)))
         return self._tuned(Fit(point, smaller.correlation, smaller.penalty or light), 2 * TOLERANCE)
+
+    @cached_property
+    def _coarse(self) -> "Explorer | None":
+        """Where passes are dear, components are grown on a coarse copy, so that all ranks share its one pass."""
+        if len(self.problem.y) * self.problem.images.voxels < DEAR or not self.level.coarser:
+            return None
+        return Explorer(self.problem.on(self.level.survey.coarse), self.correlation, self.corrected, self.rows)
+
+    def _refined(self, coarse: Fit) -> Fit:
+        """A coarse fit as a start on the images themselves, with its penalty put in their units."""
+        (fixed, cp), quadratic, shape = coarse.coefficients(), coarse.penalty.quadratic, self.problem.images.shape
+        cell = np.divide(shape, cp.shape)
+        roughness = None if quadratic.roughness is None else quadratic.roughness * cell**2 / cell.prod()
+        penalty = Penalty(Quadratic(quadratic.ridge / cell.prod(), roughness))
+        return Fit(self.problem.point(fixed, refined(cp, shape)), coarse.correlation, penalty)
 
     def _sparse_start(self, soft: Fit, name: str, alpha: float) -> Fit:
         assert soft.errors is not None

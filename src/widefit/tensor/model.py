@@ -11,16 +11,15 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from widefit.core.checks import check_choice, check_length, check_number, is_auto, listing
 from widefit.core.families import EDGE, FAMILIES, LINKS, Family, Link
-from widefit.core.parallel import Workers
 from widefit.core.saving import SavedModel
 from widefit.core.types import Array
-from widefit.tensor.blocks import Blocks
 from widefit.tensor.correlation import CORRELATIONS, Independence, Visits
 from widefit.tensor.cp import CP
 from widefit.tensor.forecast import TIMED, FittedCorrelation, check_distinct_times, expected_residuals
 from widefit.tensor.inference import InferenceMixin
 from widefit.tensor.reduction import Reduction
 from widefit.tensor.scans import Scans, as_scans
+from widefit.tensor.threads import pass_threads
 
 if TYPE_CHECKING:
     from widefit.tensor.problem import Problem
@@ -50,11 +49,12 @@ class TensorModel(InferenceMixin, SavedModel):
         """Fit, with folds that keep `fold_groups` (rows,) whole."""
         from widefit.tensor.selection import choose
 
-        problem, centre, spread, mean = self._prepare(scans, self._learn_target(y))
-        request = self._request(problem, fold_groups)
-        if self.correlation in TIMED:
-            check_distinct_times(scans, "X")
-        choice = choose(problem, request)
+        with pass_threads(self.n_jobs) as threads:
+            problem, centre, spread, mean = self._prepare(scans, self._learn_target(y), threads)
+            request = self._request(problem, fold_groups)
+            if self.correlation in TIMED:
+                check_distinct_times(scans, "X")
+            choice = choose(problem, request)
         self._store_data(scans, problem)
         self._store_choice(choice, problem.visits)
         self.factors_ = _factors(choice.cp, problem.images.source.shape[1:])
@@ -71,7 +71,7 @@ class TensorModel(InferenceMixin, SavedModel):
         """The problem, whose covariates are ones and then (Z - centre) / spread, with that centre and spread."""
         return self._prepare(scans, y)[:3]
 
-    def _prepare(self, scans: Scans, y: Array) -> tuple["Problem", Array, Array, Array | None]:
+    def _prepare(self, scans: Scans, y: Array, threads: int = 1) -> tuple["Problem", Array, Array, Array | None]:
         """The same, and the mean of the original images if they were reduced."""
         from widefit.tensor.problem import Problem
 
@@ -79,7 +79,7 @@ class TensorModel(InferenceMixin, SavedModel):
         family, link = self._family_and_link()
         family.check(y)
         reduction = Reduction.of(self.downsample, scans.image_shape, scans.mask)
-        images, mean = reduction.reduce(Blocks(scans.images, scans.rows, scans.mask))
+        images, mean = reduction.reduce(scans.blocks(threads))
         centre, spread = scans.covariates.mean(axis=0), np.ptp(scans.covariates, axis=0)
         spread[spread == 0] = np.inf
         covariates = np.column_stack([np.ones(len(y)), (scans.covariates - centre) / spread])
@@ -106,7 +106,7 @@ class TensorModel(InferenceMixin, SavedModel):
             cv=self.cv,
             groups=np.unique(groups, return_inverse=True)[1],
             random_state=self.random_state,
-            workers=Workers(self.n_jobs, self.verbose),
+            verbose=self.verbose,
         )
 
     def _store_data(self, scans: Scans, problem: "Problem") -> None:
@@ -194,7 +194,7 @@ class TensorModel(InferenceMixin, SavedModel):
 
     def _mean(self, X: Any) -> Array:
         scans = self._conform(X)
-        eta = Blocks(scans.images, scans.rows, scans.mask).dot(self.coef_)
+        eta = scans.blocks().dot(self.coef_)
         return LINKS[self.link_].mean(eta + scans.covariates @ self.covariate_coef_ + self.intercept_)
 
     def _forecast(self, scans: Scans, history: Scans, y_history: Any) -> Array:

@@ -44,8 +44,7 @@ def survey(images: Blocks, weights: Array, coarse_shape: Sequence[int] | None = 
     cells = [cells_of(size, count) for size, count in zip(images.shape, coarse_shape, strict=True)]
     # Subtracting one image from all keeps a large mean from swamping the sums.
     origin = images.image(0)
-    with np.errstate(invalid="ignore", over="ignore"):
-        coarse, totals = images.map(partial(_survey, origin, cells), weights)
+    coarse, totals = images.map(partial(_survey, origin, cells), weights)
     if not np.isfinite(totals[-1]):
         images.dot(np.ones(images.voxels))  # This names the rows at fault.
         raise ValueError("X has voxels too large to square. Rescale the images.")

@@ -116,4 +116,4 @@ class Problem:
 
     def on(self, images: Array) -> "Problem":
         """The same problem on other images, such as a coarse copy."""
-        return replace(self, images=Blocks(images, np.arange(len(images))))
+        return replace(self, images=Blocks(images, np.arange(len(images)), threads=self.images.threads))

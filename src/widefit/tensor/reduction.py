@@ -44,7 +44,8 @@ class Reduction:
         sums = found.coarse.reshape(len(images), -1)
         # The survey's sums are right up to an offset that all rows share, which the mean image settles.
         sums = sums + (np.bincount(self._cells.ravel(), found.mean.ravel()) - sums.mean(axis=0))
-        return Blocks((sums / self._counts).reshape(-1, *self.grid), np.arange(len(images))), found.mean
+        averages = (sums / self._counts).reshape(-1, *self.grid)
+        return Blocks(averages, np.arange(len(images)), threads=images.threads), found.mean
 
     def expand(self, image: Array) -> Array:
         """The coefficients of `shape` that give an image the inner product that `image` gives its averages."""

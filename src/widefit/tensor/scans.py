@@ -10,6 +10,7 @@ from sklearn.utils import check_array
 
 from widefit.core.checks import check_finite, check_length, listing
 from widefit.core.types import Array
+from widefit.tensor.blocks import Blocks, is_dask
 from widefit.tensor.files import read_images, read_mask
 from widefit.tensor.grids import TurnedImages, turn_to_grid
 from widefit.tensor.sources import REAL_KINDS, is_image
@@ -70,6 +71,11 @@ class Scans:
         if files is not None:
             chosen = None if volumes is None else _volumes(volumes, count)
             self.images, self.affine, self.mask = read_images(files, mask, chosen, reference)
+        self._mask_applied = None if files is None else self.mask
+
+    def blocks(self, threads: int = 1) -> Blocks:
+        """The images, for passes over them. Files were masked as they were read, which spares each pass a copy."""
+        return Blocks(self.images, self.rows, None if self.mask is self._mask_applied else self.mask, threads)
 
     @property
     def image_shape(self) -> tuple[int, ...]:
@@ -114,9 +120,8 @@ class Scans:
         if turn.changes_nothing():
             return self
         view = copy.copy(self)
-        view.images = (
-            turn.apply(self.images) if isinstance(self.images, np.ndarray) else TurnedImages(self.images, turn)
-        )
+        has_views = isinstance(self.images, np.ndarray) or is_dask(self.images)
+        view.images = turn.apply(self.images) if has_views else TurnedImages(self.images, turn)
         view.mask = None if self.mask is None else np.ascontiguousarray(turn.apply(self.mask))
         view.affine = affine
         return view

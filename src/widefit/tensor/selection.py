@@ -73,7 +73,7 @@ class Request:
     cv: Any = DEFAULT_CV
     groups: Any = None
     random_state: Any = 0
-    workers: Workers = field(default_factory=Workers)
+    verbose: bool = False
 
 
 @dataclass(frozen=True)
@@ -298,7 +298,8 @@ class Search:
     def _row_losses(self, candidate: Candidate) -> Array:
         if candidate not in self._losses:
             label = f"Rank {candidate.rank}, {candidate.penalty or 'no'} penalty"
-            found = self.request.workers.map(partial(_fold_losses, candidate), self._folds, label)
+            # Each fold keeps its earlier fits as starts, so they stay in this process. Their passes use the cores.
+            found = Workers(1, self.request.verbose).map(partial(_fold_losses, candidate), self._folds, label)
             self._losses[candidate] = losses = self.held_out.by_row(found)
             df = np.mean([explorer.fit(candidate).df for explorer, _ in self._folds])
             self.note(candidate, float(df), self.whole.correlation, "cv", cv_loss=losses.mean())

@@ -65,11 +65,7 @@ class Level:
         entrants = []
         if self.coarser and (thorough or len(shape) > 2) and rank <= largest_rank(self.survey.coarse.shape[1:]):
             coarse = self.coarser.settle(self.coarser.start(rank)).cp
-            lifted = [
-                mode[:, passes.cells_of(size, mode.shape[1])]
-                for mode, size in zip(coarse.directions, shape, strict=True)
-            ]
-            entrants.append(self.place(CP.of(lifted)))
+            entrants.append(self.place(refined(coarse, shape)))
         if entrants and entrants[0].cp.rank == rank and rows_each < SCARCE:
             return entrants[0]
         entrants.append(self.place(approximate(self.survey.gradient, rank)))
@@ -118,6 +114,12 @@ class Level:
 def largest_rank(shape: tuple[int, ...]) -> int:
     """No image of this shape has a higher rank."""
     return math.prod(shape) // max(shape)
+
+
+def refined(coarse: CP, shape: tuple[int, ...]) -> CP:
+    """The image of `shape` that gives the same linear predictors as `coarse` does on the sums over cells."""
+    pairs = zip(coarse.directions, shape, strict=True)
+    return CP.of([mode[:, passes.cells_of(size, mode.shape[1])] for mode, size in pairs], coarse.weights)
 
 
 def lift(problem: Problem, base: Point, start: Point) -> Point:
