@@ -1,17 +1,19 @@
-"""A wide table from its file to the matrix of numbers, beside a plain `pandas.read_csv`."""
+"""Tables and scans from their files to arrays, beside pandas and nibabel."""
 
 import csv
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import nibabel as nib
 import numpy as np
 import pandas as pd
-from timing import peak_mb, timed
+from timing import compare, python_peer, row
+from workloads import RUN, capped, fresh, sized
 
+from widefit import Scans
 from widefit.io.tables import read_table
 
-ROWS, COLUMNS = 200, 20_000
 # What each form passes to both `to_csv` and `read_csv`, and what only to `to_csv`.
 FORMS = {
     "17 digits": ({}, {}),
@@ -21,25 +23,46 @@ FORMS = {
 }
 
 
+def random_frame(n, p):
+    values = np.random.default_rng(RUN.seed).normal(size=(n, p))
+    return pd.DataFrame(values, pd.Index([f"s{i}" for i in range(n)], name="sample"), [f"x{j}" for j in range(p)])
+
+
 def matrix(path):
     table = read_table(path, ["sample"])
     return table.numbers(list(table.columns)[1:])
 
 
+@row
+def table_row(path, frame, write, read):
+    def score(values):
+        return f"largest error {np.abs(values - frame.to_numpy()).max():.1g}"
+
+    write(path)
+    peer = python_peer("pandas", lambda: read(path, index_col=0).to_numpy())
+    return compare(partial(matrix, path), score, [peer], path.read_bytes) | {"shape": "{} x {}".format(*frame.shape)}
+
+
+@row
+def scans_row(folder, ending):
+    images = np.random.default_rng(RUN.seed).normal(1000, 1, (fresh(sized(100, 20)), 40, 48, 40)).astype(np.float32)
+    paths = [folder / f"{i}.{ending}" for i in range(len(images))]
+    for path, image in zip(paths, images, strict=True):
+        nib.Nifti1Image(image, np.eye(4)).to_filename(path)
+    peer = python_peer("nibabel", lambda: np.stack([nib.load(path).get_fdata(dtype=np.float32) for path in paths]))
+    read = partial(Scans, paths, np.arange(len(paths)))
+    found = compare(read, peers=[peer], floor=lambda: [path.read_bytes() for path in paths])
+    return found | {"shape": " x ".join(map(str, images.shape))}
+
+
 def rows():
-    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(ROWS, COLUMNS))).rename(columns=str)
-    frame.index = pd.Index([f"s{row}" for row in range(ROWS)], name="sample")
-    with TemporaryDirectory() as folder:
-        path = Path(folder) / "table.csv"
-        for name, (dialect, style) in FORMS.items():
-            frame.to_csv(path, **dialect, **style)
-            seconds, values = timed(partial(matrix, path))
-            peer_seconds, peer = timed(partial(pd.read_csv, path, **dialect))
-            yield {
-                "job": f"Read {ROWS} x {COLUMNS}, {name}",
-                "seconds": seconds,
-                "peer": "pandas.read_csv",
-                "peer_seconds": peer_seconds,
-                "accuracy": f"largest difference {np.abs(values - peer.iloc[:, 1:].to_numpy()).max():.1g}",
-                "peak_mb": peak_mb(partial(matrix, path)),
-            }
+    wide, sheet = random_frame(capped(100, 30), fresh(sized(10_000, 1000))), random_frame(fresh(sized(200, 30)), 200)
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        for form, (dialect, style) in FORMS.items():
+            write, read = partial(wide.to_csv, **dialect, **style), partial(pd.read_csv, **dialect)
+            yield table_row(f"Read CSV with {form}", folder / "table.csv", wide, write, read)
+        read = partial(pd.read_excel, engine="calamine")
+        yield table_row("Read a workbook", folder / "table.xlsx", sheet, sheet.to_excel, read)
+        for ending in ("nii", "nii.gz"):
+            yield scans_row(f"Read .{ending} scans", folder, ending)

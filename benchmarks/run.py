@@ -1,41 +1,73 @@
-"""Time the fits beside their floors and peers, on one thread: `python benchmarks/run.py [MODULE ...]`."""
+"""Time the whole product beside its floors and peers, on one thread unless a row says otherwise."""
 
 import argparse
 import os
+import random
+import sys
 from importlib import import_module
 
-DEFAULT = ["envelope", "automatic", "glm", "baselines", "tensor", "tensor_automatic", "readers"]
-MODULES = [*DEFAULT, "basins"]
+from timing import failure
+
+DEFAULT = ["envelope", "baselines", "tensor", "fitted", "scaling", "readers", "commands"]
+EXTRA = ["tensor_large", "basins"]
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
-HEADINGS = ["Job", "Seconds", "Floor, s", "x floor", "Peer", "Peer, s", "Speed-up", "Peak MB", "Accuracy"]
+HEADINGS = ["Job", "Seconds", "Floor, s", "x floor", "Fastest peer", "Peer, s", "Speed-up", "Peak MB", "Accuracy"]
 
 
 def shown(value):
     if value is None:
         return "-"
-    return value if isinstance(value, str) else f"{float(f'{value:.3g}'):g}"
+    return " ".join(value.replace("|", "/").split()) if isinstance(value, str) else f"{float(f'{value:.3g}'):g}"
 
 
 def cells(row):
-    seconds, floor, peer = row["seconds"], row.get("floor_seconds"), row.get("peer_seconds")
+    seconds, floor, peer = row.get("seconds"), row.get("floor_seconds"), row.get("peer_seconds")
     timings = [seconds, floor, floor and seconds / floor, row.get("peer"), peer, peer and peer / seconds]
     return [shown(value) for value in (row["job"], *timings, row.get("peak_mb"), row.get("accuracy"))]
 
 
-def main():
+def print_line(cells):
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def rows_of(name):
+    """A module's rows. An error between two of them, or a missing library, ends that module alone."""
+    try:
+        yield from import_module(name).rows()
+    except Exception as error:
+        yield failure(f"The rest of {name}", error)
+
+
+def read_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("modules", nargs="*", help=f"any of {', '.join(MODULES)}; by default {' and '.join(DEFAULT)}")
-    names = parser.parse_args().modules or DEFAULT
-    if unknown := [name for name in names if name not in MODULES]:
-        parser.error(f"no benchmark is called {', '.join(unknown)}. Use any of: {', '.join(MODULES)}.")
+    choices = f"{', '.join(DEFAULT)} (the default), {', '.join(EXTRA)}"
+    parser.add_argument("modules", nargs="*", default=DEFAULT, help=f"any of {choices}")
+    parser.add_argument("--size", choices=["small", "usual", "large"], default="usual", help="large is ten times usual")
+    parser.add_argument(
+        "--seed", type=int, default=random.randrange(10**6), help="of data and shapes; fresh by default"
+    )
+    arguments = parser.parse_args()
+    if unknown := [name for name in arguments.modules if name not in DEFAULT + EXTRA]:
+        parser.error(f"no benchmark is called {', '.join(unknown)}. Use any of: {choices}.")
+    return arguments
+
+
+def main():
+    arguments = read_arguments()
     # The libraries read these when they are first imported.
     os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))
-    table = [HEADINGS, *(cells(row) for name in names for row in import_module(name).rows())]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    table.insert(1, ["-" * width for width in widths])
-    for line in table:
-        print("|", " | ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)), "|")
+    run = import_module("workloads").RUN
+    run.size, run.seed = arguments.size, arguments.seed
+    print(f"Size {run.size}, seed {run.seed}.\n")
+    print_line(HEADINGS)
+    print_line(["---"] * len(HEADINGS))
+    failed = False
+    for name in arguments.modules:
+        for row in rows_of(name):
+            print_line(cells(row))
+            failed |= row.get("failed", False)
+    return int(failed)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
