@@ -1,4 +1,4 @@
-"""Large tensor fits: from disk, on two cores, and at ten times the rows or voxels. Writes 3.7 GB to a temporary file."""
+"""Large tensor fits: from disk, on two cores, and at ten times the rows or voxels. Needs 3.7 GB of disk."""
 
 import tempfile
 from functools import partial
@@ -9,6 +9,7 @@ from scipy import ndimage
 from timing import peak_mb, timed
 
 from widefit import Scans, TensorGEERegressor
+from widefit.datasets import make_scans, make_signal
 
 VISITS = 5
 
@@ -59,17 +60,22 @@ def from_disk():
 
 
 def on_two_cores():
-    scans, y, coef = smooth_study(64, 200)
-    fits = [partial(TensorGEERegressor(3, penalty="smooth", alpha=1, n_jobs=jobs).fit, scans, y) for jobs in (1, 2)]
-    (one, alone), (two, model) = (timed(fit, repeats=2) for fit in fits)
-    same = "the same" if np.array_equal(alone.coef_, model.coef_) else "DIFFERENT"
-    yield {
-        "job": "Tensor, 1000 scans of 64^3, rank 3, smooth, two cores",
-        "seconds": two,
-        "peer": "one core",
-        "peer_seconds": one,
-        "accuracy": f"{same} coefficients; {overlap(model, coef)}",
+    rough = make_scans(make_signal("cubes", (64, 64, 64)), 200, VISITS, dtype=np.float32)
+    jobs = {
+        "rank 2, no penalty": (Scans(rough.images, rough.subjects), rough.y, rough.coef, {"rank": 2, "penalty": None}),
+        "rank 3, smooth": (*smooth_study(64, 200), {"rank": 3, "penalty": "smooth", "alpha": 1}),
     }
+    for name, (scans, y, coef, settings) in jobs.items():
+        fits = [partial(TensorGEERegressor(**settings, n_jobs=cores).fit, scans, y) for cores in (1, 2)]
+        (one, alone), (two, model) = map(timed, fits)
+        same = "the same" if np.array_equal(alone.coef_, model.coef_) else "DIFFERENT"
+        yield {
+            "job": f"Tensor, 1000 scans of 64^3, {name}, two cores",
+            "seconds": two,
+            "peer": "one core",
+            "peer_seconds": one,
+            "accuracy": f"{same} coefficients; {overlap(model, coef)}",
+        }
 
 
 def tenfold():

@@ -1,4 +1,4 @@
-"""The two passes over the images. Both read each voxel once and accumulate in float64, whatever the storage."""
+"""The passes over the images. Each reads every voxel once and accumulates in float64, whatever the storage."""
 
 import math
 from collections.abc import Sequence
@@ -56,6 +56,11 @@ def survey(images: Blocks, weights: Array, coarse_shape: Sequence[int] | None = 
     return Survey(next(maps), next(maps), next(maps), variance, coarse.reshape(-1, *coarse_shape))
 
 
+def gradient(images: Blocks, weights: Array) -> Array:
+    """The survey's `gradient` alone, at the cost of one read."""
+    return images.map(_weighted, weights - weights.mean())[1].reshape(images.shape)
+
+
 def cells_of(size: int, count: int) -> Array:
     """Which of `count` nearly equal cells holds each of `size` positions."""
     return np.arange(size) * count // size
@@ -109,34 +114,42 @@ def _contract(X: Array, rows: Array, U: Array, V: Array, UX: Array) -> Array:
     return VX
 
 
-def _survey(origin: Array, cells: Sequence[Array], data: Array, rows: Array, weights: Array) -> tuple[Array, Array]:
-    """Each row's coarse copy; and, end to end, the weighted sum of the images, their sum, and the sum of squares."""
-    # The loop pools the first axis, along long runs of memory. Products pool the others, on what is then less data.
-    first, rest = (cells[0], cells[1:]) if len(cells) > 1 else (np.zeros(1, int), cells)
-    X = data.reshape(len(data), len(first), -1)
-    count, width = first[-1] + 1, X.shape[2]
-    poolers = [np.equal.outer(np.arange(axis[-1] + 1), axis).astype(float) for axis in rest]
-    totals = np.zeros(2 * data.shape[1] + 1)
-    sums = totals[:-1].reshape(2, *X.shape[1:])
-    lines = np.empty((len(rows), count * math.prod(map(len, poolers))))
-    step = 4 * max(1, BUFFER // (4 * count * width))
-    for at in range(0, len(rows), step):
-        part = slice(at, at + step)
-        pooled = np.zeros((len(rows[part]), count, width))
-        totals[-1] += _accumulate(X, rows[part], weights[part], origin.reshape(X.shape[1:]), first, sums, pooled)
-        after = width
-        for pooler in poolers:
-            size = pooler.shape[1]
-            after //= size
-            pooled = pooler @ pooled.reshape(-1, size, after) if after > 1 else pooled.reshape(-1, size) @ pooler.T
-        lines[part] = pooled.reshape(-1, lines.shape[1])
-    return lines, totals
+def _weighted(data: Array, rows: Array, weights: Array) -> tuple[Array, Array]:
+    total = np.zeros(data.shape[1])
+    _add_rows(data, rows, weights, total)
+    return np.zeros((len(rows), 0)), total
 
 
 @kernel
-def _accumulate(X: Array, rows: Array, w: Array, origin: Array, cells: Array, sums: Array, pooled: Array) -> float:
+def _add_rows(X: Array, rows: Array, w: Array, total: Array) -> None:
+    last = len(rows) - 1
+    for start in range(0, len(total), BUFFER):
+        part = total[start : start + BUFFER]
+        for n in range(0, len(rows), 2):
+            other = min(n + 1, last)
+            a, b, wa, wb = X[rows[n], start:], X[rows[other], start:], w[n], w[other] * (other > n)
+            for j in range(len(part)):
+                part[j] += wa * a[j] + wb * b[j]
+
+
+def _survey(origin: Array, cells: Sequence[Array], data: Array, rows: Array, weights: Array) -> tuple[Array, Array]:
+    """Each row's coarse copy; and, end to end, the weighted sum of the images, their sum, and the sum of squares."""
+    first, rest = (cells[0], cells[1:]) if len(cells) > 1 else (np.zeros(1, int), cells)
+    counts = [axis[-1] + 1 for axis in rest]
+    X, within = data.reshape(len(data), len(first), -1), np.ravel_multi_index(np.ix_(*rest), counts).ravel()
+    coarse, totals = np.zeros((len(rows), first[-1] + 1, math.prod(counts))), np.zeros(2 * data.shape[1] + 1)
+    sums = totals[:-1].reshape(2, *X.shape[1:])
+    totals[-1] = _accumulate(X, rows, weights, origin.reshape(X.shape[1:]), first, within, sums, coarse)
+    return coarse.reshape(len(rows), -1), totals
+
+
+@kernel
+def _accumulate(
+    X: Array, rows: Array, w: Array, origin: Array, cells: Array, within: Array, sums: Array, coarse: Array
+) -> float:
+    """X is (any number, a, b). Lines that share one of `cells` (a,) are summed first, then pooled by `within` (b,)."""
     _, a, b = X.shape
-    squares, last = 0.0, len(rows) - 1
+    squares, last, lines = 0.0, len(rows) - 1, np.zeros((4, b))
     # Four images share the loads and stores of the sums. Past the end, the last one repeats with no weight.
     for n in range(0, len(rows), 4):
         n1, n2, n3 = min(n + 1, last), min(n + 2, last), min(n + 3, last)
@@ -149,8 +162,17 @@ def _accumulate(X: Array, rows: Array, w: Array, origin: Array, cells: Array, su
                 squares += x0 * x0 + x1 * x1 + x2 * x2 + x3 * x3
                 sums[0, i, j] += w0 * x0 + w1 * x1 + w2 * x2 + w3 * x3
                 sums[1, i, j] += x0 + x1 + x2 + x3
-            for k in range(n, n3 + 1):
-                m, cell = rows[k], cells[i]
+            for k in range(n3 + 1 - n):
+                line, image = lines[k], X[rows[n + k], i]
                 for j in range(b):
-                    pooled[k, cell, j] += X[m, i, j]
+                    line[j] += image[j]
+            if i == a - 1 or cells[i + 1] != cells[i]:
+                c0, c1, c2, c3 = coarse[n, cells[i]], coarse[n1, cells[i]], coarse[n2, cells[i]], coarse[n3, cells[i]]
+                for j in range(b):
+                    at = np.uintp(within[j])
+                    c0[at] += lines[0, j]
+                    c1[at] += lines[1, j]
+                    c2[at] += lines[2, j]
+                    c3[at] += lines[3, j]
+                lines[:] = 0.0
     return squares

@@ -96,7 +96,7 @@ def solve(
             return replace(moved, penalty=fit.penalty, last_step=step.change, n_iter=iteration, converged=True)
         curved = point.cp.rank > 0 and len(point.cp.shape) > 1 and (curved or SLOW * earlier < length < 3)
         if curved := curved and not retune:
-            gradient = passes.survey(problem.images, system.row_scores).gradient - fit.penalty.quadratic.pull(point.cp)
+            gradient = passes.gradient(problem.images, system.row_scores) - fit.penalty.quadratic.pull(point.cp)
             system = replace(system, curvature=point.cp.curvature(gradient))
         point, damping = _advance(problem, fit, system, damping, None if curved or damping else step)
         fit, earlier = replace(moved, point=point, n_iter=iteration), length

@@ -88,7 +88,7 @@ class Level:
 
     def grown(self, point: Point) -> Point:
         """With one more component, fitted to what `point` leaves."""
-        left = passes.survey(self.problem.images, self.problem.y - point.eta).gradient
+        left = passes.gradient(self.problem.images, self.problem.y - point.eta)
         return self.place(point.cp.joined(approximate(left, 1)))
 
     def settle(self, point: Point) -> Point:

@@ -1,4 +1,4 @@
-"""Threads for the passes over the images, in place of those of BLAS, which gain little on the small matrices between."""
+"""Threads for the passes over the images, in place of those of BLAS, which gain little on small matrices."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
