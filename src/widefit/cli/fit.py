@@ -1,6 +1,7 @@
 """`widefit fit`: fit a study, validate it, and write the results together."""
 
 import sys
+import time
 import warnings
 from collections.abc import Callable
 from dataclasses import asdict
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 import widefit
+from widefit.cli import cluster
 from widefit.cli.messages import abridged, recorded, say, shown_warnings, working
 from widefit.cli.options import Output
 from widefit.cli.study import Study
@@ -25,21 +27,30 @@ FINDINGS = (
     *("df", "scale", "converged", "n_iter"),
 )
 FOLDS = 5
+REPLICATES = 200
 
 
 def fit_and_write(read: Callable[[], Study], output: Output, method: str | None) -> None:
     """Read a study, fit it, and write the results, with inference by `method` if one is given."""
-    with staged(output.out, results.RESULT_FILES, output.overwrite) as draft, shown_warnings() as warned:
+    with (
+        cluster.connected(output.scheduler) as client,
+        staged(output.out, results.RESULT_FILES, output.overwrite) as draft,
+        shown_warnings() as warned,
+    ):
         with recorded() as account:
-            study = read()
+            study = cluster.placed(read(), client)
         layout, model = study.layout, study.model
+        start = time.perf_counter()
         with working("Fitting"):
             model.fit(study.X, study.y, groups=study.groups)
+        seconds = time.perf_counter() - start
         model.table_layout_ = asdict(layout)
         findings = _findings(model)
         _say_findings(findings, getattr(model, "axis_unit_", ""))
-        inference = _inference(study, method) if method else None
-        validation = None if output.no_validate else _validation(study)
+        with cluster.refitting(client, REPLICATES * seconds):
+            inference = _inference(study, method) if method else None
+        with cluster.refitting(client, FOLDS * seconds):
+            validation = None if output.no_validate else _validation(study)
 
         ids = [(name, study.rows.text([name])[:, 0]) for name in layout.identifiers()]
         labels = [" ".join(parts) for parts in zip(*(column for _, column in ids), strict=True)]
@@ -64,7 +75,7 @@ def fit_and_write(read: Callable[[], Study], output: Output, method: str | None)
 def _inference(study: Study, method: str) -> Inference:
     model, verbose = study.model, study.model.verbose
     model.verbose = verbose or sys.stderr.isatty()
-    inference: Inference = model.inference(study.X, study.y, method, groups=study.groups)
+    inference: Inference = model.inference(study.X, study.y, method, groups=study.groups, n_boot=REPLICATES)
     model.verbose = verbose
     say("Inference", inference.method)
     return inference

@@ -19,7 +19,7 @@ class ModelOptions:
     cv: int | None = None
     "Number of cross-validation folds."
     n_jobs: int | None = None
-    "Number of workers."
+    "Number of workers. By default, validation and the bootstrap use all cores if they are long."
     random_state: int | None = None
     "Seed for folds and starting values."
 
@@ -34,7 +34,7 @@ class ModelOptions:
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class Output:
-    """What `fit` writes.
+    """What `fit` writes, and where it runs.
 
     Parameters
     ----------
@@ -44,8 +44,11 @@ class Output:
         Skip the outer cross-validation, which repeats the whole fit in each of five folds.
     overwrite
         Replace an earlier result.
+    scheduler
+        Address of a Dask scheduler, such as tcp://host:8786, whose workers take the refits or large scans.
     """
 
     out: Path
     no_validate: bool = False
     overwrite: bool = False
+    scheduler: str | None = None

@@ -10,7 +10,7 @@ from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 from widefit.core.checks import check_choice, listing
 from widefit.core.families import FAMILIES, LINKS
 from widefit.core.types import Array
-from widefit.envelope import inputs
+from widefit.envelope import inputs, tall
 from widefit.envelope.model import EnvelopeModel
 from widefit.envelope.spectra import Spectra
 
@@ -98,10 +98,17 @@ class EnvelopePLSRegressor(MultiOutputMixin, RegressorMixin, EnvelopeModel):
         self.verbose = verbose
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Fit to X (n, p) and y, (n,) or (n, r). `groups` marks replicates of one sample, which stay in one fold."""
+        """Fit to X (n, p) and y, (n,) or (n, r). `groups` marks replicates of one sample, which stay in one fold.
+
+        X may be a Dask or Zarr array or a memory map. If it is tall, it is reduced to its moments chunk by chunk.
+        """
         check_choice("family", self.family, list(REGRESSION_LINKS))
         link = REGRESSION_LINKS[self.family]
         check_choice("link", self.link, [None, link])
+        if self.family == "gaussian" and tall.is_chunked(X):
+            y, Y, _ = self._read_target(y, X.shape[0])
+            if tall.is_tall(X, Y.shape[1]) and self._fit_tall(X, Y, groups, flat=y.ndim == 1):
+                return self
         names, X = inputs.read_training(X, self.preprocess)
         y, Y, _ = self._read_target(y, len(X))
         FAMILIES[self.family].check(Y)

@@ -12,6 +12,7 @@ from sklearn.utils.validation import column_or_1d
 
 from widefit.core.checks import check_choice, check_finite, check_length, listing
 from widefit.core.types import Array
+from widefit.envelope import tall
 from widefit.envelope.moments import varies
 from widefit.envelope.spectra import Spectra, axis_of
 
@@ -58,6 +59,7 @@ def is_numbering(names: Iterable[str]) -> bool:
 
 def read_predictors(X: Any) -> Array:
     """X as finite numbers (n, p)."""
+    tall.check_gathering(X)
     values = _numbers("X", X)
     if values.ndim != 2 or not len(values):
         raise ValueError(
@@ -76,6 +78,11 @@ def read_training(X: Any, preprocess: Any) -> tuple[Array | None, Array]:
         raise ValueError(f"preprocess={preprocess!r} is not known. Use None or a widefit.Spectra.")
     names, values = column_names(X), read_predictors(X)
     return names, preprocess.apply(values, axis_of(names)[0]) if preprocess else values
+
+
+def read_chunk(preprocess: Any, X: Any) -> Array:
+    """Some rows of a table outside memory, after any preprocessing."""
+    return read_training(X, preprocess)[1]
 
 
 def read_new_predictors(X: Any, names: Array | None, width: int, model: str) -> Array:

@@ -1,7 +1,8 @@
 """What the envelope's regressor and classifier share: check the arguments, call the selection, store its answer."""
 
 import warnings
-from typing import Any, Self
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -10,9 +11,14 @@ from widefit.core.checks import check_choice, check_number, is_auto
 from widefit.core.folds import group_codes
 from widefit.core.inference import Uncertainty, wald
 from widefit.core.types import Array
-from widefit.envelope import inference, inputs
+from widefit.envelope import inference, inputs, tall
 from widefit.envelope.base import ComponentModel
+from widefit.envelope.diagnostics import importance
 from widefit.envelope.moments import varies
+
+if TYPE_CHECKING:
+    from widefit.envelope.routes import Request
+    from widefit.envelope.selection import Choice
 
 
 class EnvelopeModel(ComponentModel):
@@ -32,12 +38,49 @@ class EnvelopeModel(ComponentModel):
         # Imported here, so that predicting does not wait for numba.
         from widefit.envelope.likelihood import Likelihood
         from widefit.envelope.responses import Gaussian
-        from widefit.envelope.selection import Request, choose
+        from widefit.envelope.selection import choose
 
-        support = None if self.support is None else inputs.read_support(self.support, names, X.shape[1])
-        self._check_arguments(X.shape[1], support)
+        request = self._request(names, X.shape[1], groups, classes)
         n_groups = int(group_codes(groups, len(X)).max()) + 1
-        request = Request(
+        columns, x_scale = inputs.scaled(X, self.scale)
+        choice = choose(columns, Gaussian(Y) if family == "gaussian" else Likelihood(Y, family, link), request)
+        self._store(X, names, x_scale, choice.fit.coef, choice.fit.intercept, choice.fit.components, flat)
+        self._store_choice(choice, family, link, Y, n_groups)
+        self._warn()
+        return self
+
+    def _fit_tall(self, X: Any, Y: Array, groups: Any, flat: bool) -> bool:
+        """Fit continuous responses from the moments of a table outside memory. False if its rows are needed."""
+        from widefit.envelope.responses import Gaussian
+        from widefit.envelope.selection import choose_by_moments
+
+        p = X.shape[1]
+        request = self._request(None, p, groups, None)
+        if request.needs_rows:
+            return False
+        n_groups = int(group_codes(groups, len(Y)).max()) + 1
+        summary = tall.summarise(X, Y, partial(inputs.read_chunk, self.preprocess))
+        rows, x_mean, sample = summary.stand_in(), summary.mean[:p], summary.sample[:, :p]
+        columns, x_scale = inputs.scaled(rows[:, :p], self.scale)
+        choice = choose_by_moments(columns, Gaussian(rows[:, p:], stands_for=summary.n), request)
+        if choice is None:
+            return False
+        coef, components = choice.fit.coef, choice.fit.components
+        intercept = summary.mean[p:] - coef @ (x_mean / x_scale)
+        # The sample gives the limits for outliers, about the mean of all rows. The rest comes from the moments.
+        self._store(sample - sample.mean(axis=0) + x_mean, None, x_scale, coef, intercept, components, flat)
+        self.n_samples_, self.x_mean_ = summary.n, x_mean
+        self.importance_ = importance(columns @ components.T, components, coef)
+        self._store_choice(choice, "gaussian", "identity", Y, n_groups)
+        self._warn()
+        return True
+
+    def _request(self, names: Array | None, p: int, groups: Any, classes: Array | None) -> "Request":
+        from widefit.envelope.routes import Request
+
+        support = None if self.support is None else inputs.read_support(self.support, names, p)
+        self._check_arguments(p, support)
+        return Request(
             d=None if is_auto(self.n_components) else int(self.n_components),
             alpha=None if is_auto(self.alpha) else float(self.alpha),
             covariance=self.covariance,
@@ -51,18 +94,17 @@ class EnvelopeModel(ComponentModel):
             n_jobs=self.n_jobs,
             verbose=self.verbose,
         )
-        columns, x_scale = inputs.scaled(X, self.scale)
-        choice = choose(columns, Gaussian(Y) if family == "gaussian" else Likelihood(Y, family, link), request)
-        fit = choice.fit
 
-        self._store(X, names, x_scale, fit.coef, fit.intercept, fit.components, flat)
+    def _store_choice(self, choice: "Choice", family: str, link: str, Y: Array, n_groups: int) -> None:
+        fit = choice.fit
         self.family_, self.link_, self.y_mean_, self.n_groups_ = family, link, Y.mean(axis=0), n_groups
         self.route_, self.covariance_, self.ridge_ = choice.route, choice.covariance, choice.ridge
         self.alpha_, self.exponent_, self.penalty_weights_ = fit.alpha, fit.exponent, fit.weights
         self.objective_, self.selection_ = fit.objective, choice.table
         self.converged_, self.n_iter_, self.separated_ = fit.converged, fit.n_iter, fit.separated
-        self._warn()
-        return self
+
+    def _linear_predictor(self, X: Any) -> Array:
+        return np.concatenate(tall.map_rows(partial(ComponentModel._linear_predictor, self), X))
 
     def _check_arguments(self, p: int, support: Array | None) -> None:
         largest = p if support is None else int(support.sum())

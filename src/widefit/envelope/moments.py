@@ -1,6 +1,6 @@
 """All that the linear model needs from the rows of X and Y. Covariances use divisor n."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -44,6 +44,12 @@ class Moments:
         signal = white.T @ X @ axes.T / np.sqrt(n)
         cross = ((Y - y_mean) * varies(Y)).T @ white @ signal / np.sqrt(n)
         return cls(n, x_mean, y_mean, varying, values + ridge, axes, cross, signal[:most])
+
+    def of_rows(self, n: int) -> "Moments":
+        """The same covariances as those of n rows, in which more of the smallest eigenvalues are rounding error."""
+        kept = self.values > self.values.max(initial=0) * (n * np.finfo(float).eps) ** 2
+        values, axes, cross, signal = self.values[kept], self.axes[kept], self.cross[:, kept], self.signal[:, kept]
+        return replace(self, n=n, values=values, axes=axes, cross=cross, signal=signal)
 
     @cached_property
     def objective(self) -> Objective:

@@ -10,10 +10,14 @@ from widefit.envelope.moments import Moments
 
 @dataclass(frozen=True)
 class Gaussian:
-    """Responses Y (n, r). The envelope is found from their `most` leading principal components, or from all."""
+    """Responses Y (n, r). The envelope is found from their `most` leading principal components, or from all.
+
+    If the rows only stand in for a taller table with the same moments, `stands_for` is its number of rows.
+    """
 
     Y: Array
     most: int | None = None
+    stands_for: int | None = None
 
     def take(self, rows: Array) -> "Gaussian":
         """The same responses in some of the rows."""
@@ -35,4 +39,5 @@ class Gaussian:
 
     def model(self, X: Array, ridge: float = 0.0) -> Moments:
         """What the solvers need of X (n, p) and these responses."""
-        return Moments.from_data(X, self.Y, ridge, self.most)
+        moments = Moments.from_data(X, self.Y, ridge, self.most)
+        return moments.of_rows(self.stands_for) if self.stands_for else moments

@@ -39,6 +39,11 @@ class Request:
     n_jobs: int | None = None
     verbose: bool = False
 
+    @property
+    def needs_rows(self) -> bool:
+        """Whether the arguments call for folds, for which the moments are not enough."""
+        return self.criterion == "cv" or self.covariance in ("ridge", "spice")
+
 
 @dataclass(frozen=True)
 class Outcome:

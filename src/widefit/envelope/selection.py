@@ -50,18 +50,34 @@ class Choice:
 
 
 def choose(X: Array, response: Response, request: Request) -> Choice:
-    """Fit X (n, p). Continuous responses are standardised meanwhile, so that each counts alike in held-out errors."""
+    """Fit X (n, p)."""
     n = len(X)
     if request.d is not None and request.d >= max(n, 1) > 1:
         raise ValueError(f"n_components={request.d} is more than {n} samples allow. Use at most {n - 1}, or 'auto'.")
-    spread = np.ones(response.Y.shape[1])
-    if isinstance(response, Gaussian):
-        spread = np.where(varies(response.Y), response.Y.std(axis=0), 1.0)
-        response = Gaussian(response.Y / spread)
+    response, spread = _standardised(response)
     repeats = 1 if X.size > MOST_REPEATED_CELLS else min(MOST_REPEATS, -(-HELD_OUT_ROWS // n))
     folds = make_folds(request.cv, n, request.groups, request.classes, repeats, request.random_state)
     contest = Contest(X, response, request, folds)
-    outcome = contest.winner()
+    return _choice(contest, contest.winner(), spread)
+
+
+def choose_by_moments(X: Array, response: Gaussian, request: Request) -> Choice | None:
+    """What `choose` gives for the tall table that these rows stand for, or None if it would have to hold rows out."""
+    standard, spread = _standardised(response)
+    contest = Contest(X, standard, request, [])
+    outcome = contest.named() or contest.unrivalled()
+    return _choice(contest, outcome, spread) if outcome else None
+
+
+def _standardised(response: Response) -> tuple[Response, Array]:
+    """Continuous responses over their spread (r,), so that each counts alike in held-out errors."""
+    if not isinstance(response, Gaussian):
+        return response, np.ones(response.Y.shape[1])
+    spread = np.where(varies(response.Y), response.Y.std(axis=0), 1.0)
+    return replace(response, Y=response.Y / spread), spread
+
+
+def _choice(contest: "Contest", outcome: Outcome, spread: Array) -> Choice:
     fit = replace(outcome.fit, coef=outcome.fit.coef * spread[:, None], intercept=outcome.fit.intercept * spread)
     return Choice(fit, outcome.route, outcome.covariance, outcome.ridge, contest.table(outcome))
 
@@ -78,6 +94,18 @@ class Contest:
 
     def winner(self) -> Outcome:
         """The outcome that the arguments, or else the evidence, lead to."""
+        request = self.request
+        if outcome := self.named():
+            return outcome
+        if request.support is not None:
+            narrow = replace(self, X=self.X[:, request.support], request=replace(request, support=None, alpha=0.0))
+            return routes.on_support(narrow._regularised(), request.support)
+        if request.covariance == "ridge" or request.alpha is not None:
+            return self._regularised()
+        return self.unrivalled() or self._by_evidence()
+
+    def named(self) -> Outcome | None:
+        """The mean alone or the paper's estimator, if the arguments ask for it."""
         (n, p), request = self.X.shape, self.request
         has_inverse = n > np.count_nonzero(varies(self.X)) + 1
         if request.covariance == "sample" and not has_inverse:
@@ -97,12 +125,14 @@ class Contest:
             request.covariance == "auto" and has_inverse and names_the_paper
         ):
             return self._noted(routes.paper(self.X, self.response, request, self.folds))
-        if request.support is not None:
-            narrow = replace(self, X=self.X[:, request.support], request=replace(request, support=None, alpha=0.0))
-            return routes.on_support(narrow._regularised(), request.support)
-        if request.covariance == "ridge" or request.alpha is not None:
-            return self._regularised()
-        return self._by_evidence()
+        return None
+
+    def unrivalled(self) -> Outcome | None:
+        """The paper's estimator, if no other route can be clearly better."""
+        if self._paper is None:
+            return None
+        outcome, model = self._paper
+        return outcome if self._is_near_the_limit(outcome.fit, model) else None
 
     def table(self, winner: Outcome) -> pd.DataFrame:
         """A row for each candidate. The last is the model returned."""
@@ -112,13 +142,18 @@ class Contest:
         table = {name: [row.get(name, np.nan) for row in rows] for name in [*columns, "cv_loss"]}
         return pd.DataFrame(table | {"chosen": np.arange(len(rows)) == len(self.rows)})
 
+    @cached_property
+    def _paper(self) -> tuple[Outcome, Model] | None:
+        """The paper's estimator and its model, if the sample covariance is good enough for it."""
+        X, response, request = self.X, self.response, self.request
+        if len(X) < 2 * X.shape[1] + 2 or not _is_well_conditioned(model := routes.paper_model(X, response, request)):
+            return None
+        return self._noted(routes.paper(X, response, request, self.folds, model)), model
+
     def _by_evidence(self) -> Outcome:
         X, response, request = self.X, self.response, self.request
-        model = routes.paper_model(X, response, request) if len(X) >= 2 * X.shape[1] + 2 else None
-        if model is not None and _is_well_conditioned(model):
-            sparse = self._noted(routes.paper(X, response, request, self.folds, model))
-            if self._is_near_the_limit(sparse.fit, model):
-                return sparse
+        if self._paper is not None:
+            sparse = self._paper[0]
             repeat: Route = partial(routes.paper_roughly, request=request, like=sparse.fit)
         elif request.criterion == "cv" or (request.d or 0) > routes.STEPWISE_SHARE * len(X):
             return self._regularised()
@@ -133,7 +168,7 @@ class Contest:
 
     def _is_near_the_limit(self, fit: Fit, model: Model) -> bool:
         """Whether no route can be clearly better, since the fit's expected loss is near the full model's noise."""
-        n, kept = len(self.X), fit.n_kept
+        n, kept = moments_of(model).n, fit.n_kept
         if isinstance(model, GLM):
             if model.separated:
                 return False

@@ -1,0 +1,82 @@
+"""Where `widefit fit` runs its refits: on this machine's cores, or on the Dask cluster that --scheduler names."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from joblib import parallel_config
+
+import widefit
+from widefit.cli.messages import say
+from widefit.cli.study import Study
+from widefit.core.parallel import LARGEST_COPY
+
+# A scheduler that is up answers at once, but its workers may still be starting.
+CONNECT_SECONDS = 3
+WORKER_SECONDS = 30
+# Starting worker processes takes a few seconds, which less work than this does not repay.
+WORTH_PROCESSES_SECONDS = 15
+# Scans go to a cluster in chunks of about this many bytes, large beside the cost of a task.
+CHUNK_BYTES = 2**26
+
+
+@contextmanager
+def connected(address: str | None) -> Iterator[Any]:
+    """A client of the scheduler at `address`, or None without one."""
+    if address is None:
+        yield None
+        return
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise ValueError("--scheduler needs Dask. Install it with: pip install 'widefit[dask]'") from error
+    try:
+        client = Client(address, timeout=CONNECT_SECONDS)
+    except (OSError, ValueError) as error:
+        raise ValueError(
+            f"No Dask scheduler answers at --scheduler {address} ({error}). "
+            "Give the address that `dask scheduler` printed, or leave the option out."
+        ) from error
+    with client:
+        say("Cluster", f"{_count_workers(client, address)} workers at {address}")
+        yield client
+
+
+def placed(study: Study, client: Any) -> Study:
+    """The study, with its scans spread over the cluster if they are too large for each worker to hold a copy."""
+    images = getattr(study.X, "images", None)
+    if client is None or images is None or images.nbytes <= LARGEST_COPY:
+        return study
+    import dask.array as da
+
+    step = max(1, CHUNK_BYTES // images[0].nbytes)
+    chunks = (np.asarray(images[at : at + step]) for at in range(0, len(images), step))
+    scans = copy.copy(study.X)
+    scans.images = da.concatenate(
+        [da.from_delayed(client.scatter(chunk, hash=False), chunk.shape, chunk.dtype) for chunk in chunks]
+    )
+    return replace(study, X=scans)
+
+
+def refitting(client: Any, seconds: float) -> AbstractContextManager[Any]:
+    """The workers for refits that would take about `seconds` on one core. A model's own `n_jobs` overrides them."""
+    if client is not None:
+        return parallel_config(backend="dask")
+    return parallel_config(n_jobs=-1 if seconds > WORTH_PROCESSES_SECONDS else 1)
+
+
+def _count_workers(client: Any, address: str) -> int:
+    """Refuses a cluster that could not give this machine's results."""
+    try:
+        client.wait_for_workers(1, timeout=WORKER_SECONDS)
+    except TimeoutError as error:
+        raise ValueError(f"--scheduler {address} has no workers. Start some with `dask worker {address}`.") from error
+    # A lambda travels whole, so it also runs where widefit is absent.
+    versions = client.run(lambda: import_module("widefit").__version__, on_error="return")
+    if others := [worker for worker, version in versions.items() if version != widefit.__version__]:
+        raise ValueError(f"The worker at {others[0]} lacks widefit {widefit.__version__}. Install it on every worker.")
+    return len(versions)

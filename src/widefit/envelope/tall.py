@@ -1,0 +1,144 @@
+"""Tables outside memory, as Dask or Zarr arrays or memory maps, read in chunks of rows.
+
+Each chunk gives its mean and the triangular root of its centred sums of products. Roots are merged by QR, so a large
+mean cancels nothing, and collinear columns keep the digits that the sums themselves would lose.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial, reduce
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import numpy as np
+
+from widefit.core.parallel import is_dask
+from widefit.core.types import Array
+
+Result = TypeVar("Result")
+
+# The limits for outliers come from this many rows, which leave ten beyond each limit.
+SAMPLE_ROWS = 2000
+# With fewer rows for each column, the root and the sample together would be about as large as the table.
+ROWS_PER_COLUMN = 4
+# A memory map or a Zarr array is read about this many cells at a time.
+CHUNK_CELLS = 2**20
+# A Dask task merges this many summaries.
+FAN_IN = 8
+# Where a method needs all rows at once, a Dask or Zarr array is loaded up to this many bytes in double precision.
+LARGEST_GATHERED = 2**30
+
+
+@dataclass(frozen=True)
+class Summary:
+    """For n rows of [X, Y]: the `mean` (c,), a `root` (at most c, c) of the centred products, and a `sample`."""
+
+    n: int
+    mean: Array
+    root: Array
+    sample: Array
+
+    def stand_in(self) -> Array:
+        """Centred rows (2c, c) with the same covariance. A constant column is exactly zero."""
+        return np.vstack([self.root, -self.root]) * np.sqrt(len(self.root) / self.n)
+
+
+def is_chunked(X: Any) -> bool:
+    """Whether X is a table that lies outside memory."""
+    if is_dask(X) and np.isnan(X.shape).any():
+        raise ValueError(f"X is a Dask array of unknown shape {X.shape}. Call X.compute_chunk_sizes() first.")
+    is_stored = isinstance(X, np.memmap) or getattr(X, "chunks", None) is not None
+    return is_stored and len(getattr(X, "shape", ())) == 2 and min(X.shape) > 0
+
+
+def is_tall(X: Any, responses: int) -> bool:
+    """Whether X lies outside memory and is worth summarising."""
+    return is_chunked(X) and X.shape[0] > _sample_size(X.shape[1] + responses)
+
+
+def check_gathering(X: Any) -> None:
+    """Refuse to load a table that may not fit in memory. A memory map needs no loading."""
+    if is_chunked(X) and not isinstance(X, np.memmap) and (size := 8 * X.shape[0] * X.shape[1]) > LARGEST_GATHERED:
+        raise ValueError(
+            f"X of shape {X.shape} would take {size / 2**30:.1f} GiB, and this needs all its rows in memory. Only a "
+            "tall table can be fitted in chunks, by EnvelopePLSRegressor with family='gaussian', covariance='sample' "
+            "and criterion='bic'. Use those, or a sample of the rows, or load it yourself with numpy.asarray(X)."
+        )
+
+
+def summarise(X: Any, Y: Array, read: Callable[[Any], Array]) -> Summary:
+    """One pass over X (n, p), beside Y (n, r). `read` checks and preprocesses some rows of X."""
+    # Measured from the first row, a constant column is zero and a large mean is gone before any sum.
+    origin = np.append(_on_rows(read, 0, X[:1]), Y[0])
+    sampled = np.zeros(len(Y), bool)
+    sampled[np.random.default_rng(0).choice(len(Y), _sample_size(len(origin)), replace=False)] = True
+    parts = _over_chunks(partial(_summary, read, origin), X, Y, sampled)
+    if is_dask(X):
+        from dask import delayed
+
+        level = list(parts)
+        while len(level) > 1:
+            level = [delayed(_merged)(*level[at : at + FAN_IN]) for at in range(0, len(level), FAN_IN)]
+        whole = level[0].compute()
+    else:
+        whole = reduce(_merged, parts)
+    return Summary(whole.n, whole.mean + origin, whole.root, whole.sample + origin)
+
+
+def map_rows(work: Callable[[Any], Result], X: Any) -> list[Result]:
+    """What `work` gives for each chunk of rows, in order. A table in memory is one chunk."""
+    if not is_chunked(X):
+        return [work(X)]
+    parts = list(_over_chunks(work, X))
+    if not is_dask(X):
+        return parts
+    from dask import compute
+
+    return list(compute(*parts))
+
+
+def _sample_size(columns: int) -> int:
+    return max(SAMPLE_ROWS, ROWS_PER_COLUMN * columns)
+
+
+def _over_chunks(work: Callable[..., Any], X: Any, *beside: Array) -> Iterator[Any]:
+    """`work` on each chunk of X and the same rows of the arrays `beside` it. For a Dask array these are tasks."""
+    run: Any = partial(_on_rows, work)
+    if is_dask(X):
+        from dask import delayed
+
+        run, chunks, edges = delayed(run), X.rechunk({1: -1}).to_delayed().ravel(), np.cumsum([0, *X.chunks[0]])
+    else:
+        # Whole stored chunks, so that none is decompressed twice.
+        stored = int(np.max(getattr(X, "chunks", (1,))[0]))
+        step = -(-max(CHUNK_CELLS // X.shape[1], 1) // stored) * stored
+        edges = np.append(np.arange(0, X.shape[0], step), X.shape[0])
+        chunks = (X[start:stop] for start, stop in pairwise(edges))
+    for chunk, (start, stop) in zip(chunks, pairwise(edges), strict=True):
+        if stop > start:
+            yield run(int(start), chunk, *(array[start:stop] for array in beside))
+
+
+def _on_rows(work: Callable[..., Result], start: int, chunk: Any, *beside: Array) -> Result:
+    try:
+        return work(chunk, *beside)
+    except ValueError as error:
+        if not start:
+            raise
+        raise ValueError(f"In the chunk of X that starts at row {start}: {error}") from error
+
+
+def _summary(read: Callable[[Any], Array], origin: Array, X: Any, Y: Array, sampled: Array) -> Summary:
+    table = np.hstack([read(X), Y])
+    table -= origin
+    mean, sample = table.mean(axis=0), table[sampled]
+    table -= mean
+    return Summary(len(table), mean, np.linalg.qr(table, mode="r"), sample)
+
+
+def _merged(*parts: Summary) -> Summary:
+    """The sums of products within the parts, plus those between their means."""
+    counts, means = np.array([part.n for part in parts]), np.array([part.mean for part in parts])
+    mean = counts @ means / counts.sum()
+    rows = np.vstack([*(part.root for part in parts), np.sqrt(counts)[:, None] * (means - mean)])
+    return Summary(int(counts.sum()), mean, np.linalg.qr(rows, mode="r"), np.vstack([part.sample for part in parts]))
