@@ -1,6 +1,20 @@
 """How inner loops are compiled."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar, cast
+
 from numba import njit
 
+Function = TypeVar("Function", bound=Callable[..., Any])
+
 # Sums may be reordered, so that they vectorise, but NaN and infinity keep their meaning.
-kernel = njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+_compile = partial(njit, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first use, and keep the result beside the package or else in the user's cache folder."""
+    try:
+        return cast(Function, _compile(cache=True)(function))
+    except RuntimeError:  # Neither place can be written, as in some containers, so each process compiles anew.
+        return cast(Function, _compile()(function))
