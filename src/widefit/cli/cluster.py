@@ -1,5 +1,6 @@
 """Where `widefit fit` runs its refits: on this machine's cores, or on the Dask cluster that --scheduler names."""
 
+import asyncio
 import copy
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -35,10 +36,11 @@ def connected(address: str | None) -> Iterator[Any]:
     except ImportError as error:
         raise ValueError("--scheduler needs Dask. Install it with: pip install 'widefit[dask]'") from error
     try:
+        asyncio.run(asyncio.wait_for(_greet(address), CONNECT_SECONDS))
         client = Client(address, timeout=CONNECT_SECONDS)
     except (OSError, ValueError) as error:
         raise ValueError(
-            f"No Dask scheduler answers at --scheduler {address} ({error}). "
+            f"No Dask scheduler answers at --scheduler {address} ({str(error) or 'timed out'}). "
             "Give the address that `dask scheduler` printed, or leave the option out."
         ) from error
     with client:
@@ -67,6 +69,15 @@ def refitting(client: Any, seconds: float) -> AbstractContextManager[Any]:
     if client is not None:
         return parallel_config(backend="dask")
     return parallel_config(n_jobs=-1 if seconds > WORTH_PROCESSES_SECONDS else 1)
+
+
+async def _greet(address: str) -> None:
+    """Dask's own timeout does not cover the handshake, so a client would wait for ever at a port that stays silent."""
+    from distributed import Security
+    from distributed.comm import connect
+
+    connection = await connect(address, **Security().get_connection_args("client"))
+    await connection.close()
 
 
 def _count_workers(client: Any, address: str) -> int:

@@ -133,7 +133,7 @@ def _summary(read: Callable[[Any], Array], origin: Array, X: Any, Y: Array, samp
     table -= origin
     mean, sample = table.mean(axis=0), table[sampled]
     table -= mean
-    return Summary(len(table), mean, np.linalg.qr(table, mode="r"), sample)
+    return Summary(len(table), mean, _root(table), sample)
 
 
 def _merged(*parts: Summary) -> Summary:
@@ -141,4 +141,8 @@ def _merged(*parts: Summary) -> Summary:
     counts, means = np.array([part.n for part in parts]), np.array([part.mean for part in parts])
     mean = counts @ means / counts.sum()
     rows = np.vstack([*(part.root for part in parts), np.sqrt(counts)[:, None] * (means - mean)])
-    return Summary(int(counts.sum()), mean, np.linalg.qr(rows, mode="r"), np.vstack([part.sample for part in parts]))
+    return Summary(int(counts.sum()), mean, _root(rows), np.vstack([part.sample for part in parts]))
+
+
+def _root(rows: Array) -> Array:
+    return np.asarray(np.linalg.qr(rows, mode="r"))
