@@ -20,7 +20,7 @@ class Peer(NamedTuple):
 
 
 def timed(call, repeats=3, budget=math.inf):
-    """The shortest wall time of `repeats` calls, or of those that start within `budget` seconds, and the last result."""
+    """The shortest wall time of `repeats` calls, or of those within `budget` seconds, and the last result."""
     times = []
     while len(times) < repeats and sum(times) < budget:
         start = time.perf_counter()

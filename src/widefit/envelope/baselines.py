@@ -7,6 +7,7 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
+from scipy import linalg
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 
@@ -190,7 +191,12 @@ def _fold_errors(X: Array, Y: Array, scale: bool, settings: list[Setting], d: in
     x_mean, y_mean = _mean(known), _mean(Y[train])
     known -= x_mean
     new, truth = X[test] / x_scale - x_mean, Y[test] - y_mean
-    paths = (path(known, Y[train] - y_mean, d) for path, _ in settings)
+    responses = Y[train] - y_mean
+    if len(settings) > 1 and len(train) > 2 * (X.shape[1] + Y.shape[1]):
+        # The fits depend on the rows through their cross-products alone, which this shorter table shares.
+        known, responses = np.hsplit(np.linalg.qr(np.hstack([known, responses]), mode="r"), [X.shape[1]])
+        known = np.asfortranarray(known)
+    paths = (path(known, responses, d) for path, _ in settings)
     return np.array([[np.square(truth - fit.predict(new)).sum() for fit in path] for path in paths]).T
 
 
@@ -211,6 +217,6 @@ def _mean(table: Array) -> Array:
 def _orthonormal(weights: Array) -> Array:
     """Gram and Schmidt's basis for the rows (d, p), with exact zeros kept and each row's largest entry positive."""
     components, kept = np.zeros_like(weights), weights.any(axis=0)
-    components[:, kept] = np.linalg.qr(weights[:, kept].T)[0].T
+    components[:, kept] = linalg.qr(weights[:, kept].T, mode="economic", check_finite=False)[0].T
     largest = np.take_along_axis(components, np.abs(components).argmax(axis=1)[:, None], axis=1)
     return components * np.sign(largest)

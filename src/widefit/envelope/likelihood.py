@@ -32,10 +32,14 @@ DEPENDENT = 1e-14
 
 
 class Regression(NamedTuple):
-    """`intercept` (r,), `coef` (r, k), the penalised deviance per row, and whether only `FLOOR` keeps them finite."""
+    """`intercept` (r,), `coef` (r, k), the linear predictor `eta` (n, r) and the penalised deviance per row.
+
+    `separated` says that only `FLOOR` keeps them finite.
+    """
 
     intercept: Array
     coef: Array
+    eta: Array
     loss: float
     converged: bool
     separated: bool = False
@@ -44,7 +48,8 @@ class Regression(NamedTuple):
 def mean_of(eta: Array, family: str, link: str | None) -> Array:
     """The expected response at the linear predictor `eta` (..., r)."""
     if family == "multinomial":
-        return np.asarray(special.softmax(eta, axis=-1))
+        odds = np.exp(eta - eta.max(axis=-1, keepdims=True))
+        return np.asarray(odds / odds.sum(axis=-1, keepdims=True))
     return family_and_link(family, link)[1].mean(eta)
 
 
@@ -84,7 +89,7 @@ class Likelihood:
         """Each row's deviance (..., n) at `eta` (..., n, r). It works in logarithms, so it is convex in the tails."""
         if self.family == "multinomial":
             shifted = eta - eta.max(axis=-1, keepdims=True)
-            return np.asarray(2 * (np.log(np.exp(shifted).sum(axis=-1)) - (self.Y * shifted).sum(axis=-1)))
+            return np.asarray(2 * (np.log(np.exp(shifted).sum(axis=-1)) - (self._by_column * shifted).sum(axis=-1)))
         y, eta = self.Y[:, 0], eta[..., 0]
         if self.family == "poisson":
             return np.asarray(2 * (_exp(eta) - y * eta + self._saturated))
@@ -99,9 +104,9 @@ class Likelihood:
     def derivatives(self, eta: Array) -> tuple[Array, Array]:
         """Each row's score (n, free) and observed information (n, free, free) for the contrasts of `eta` (n, r)."""
         if self.family == "multinomial":
-            mu, H = mean_of(eta, self.family, None), self.contrasts
-            mean, squares = mu @ H.T, np.tensordot(mu, H.T[:, :, None] * H.T[:, None, :], 1)
-            return (self.Y - mu) @ H.T, squares - mean[:, :, None] * mean[:, None, :]
+            mu, H = mean_of(eta, self.family, None).T, self.contrasts
+            mean, squares = H @ mu, (H[:, None] * H) @ mu
+            return (self._contrasted - mean).T, (squares - mean[:, None] * mean).transpose(2, 0, 1)
         if self.family == "poisson":
             weight = _exp(eta)
             score = self.Y - weight
@@ -136,6 +141,24 @@ class Likelihood:
         return np.asarray(special.xlogy(self.Y, self.Y) - self.Y)[:, 0]
 
     @cached_property
+    def _by_column(self) -> Array:
+        """Y in the memory order of the solver's linear predictors, in which sums over the classes are quick."""
+        return np.asfortranarray(self.Y)
+
+    @cached_property
+    def _contrasted(self) -> Array:
+        return self.contrasts @ self.Y.T
+
+    @cached_property
+    def _scale(self) -> float:
+        """The deviance of large counts carries a rounding error in proportion to them."""
+        return max(1.0, float(self.Y.mean()))
+
+    @cached_property
+    def _null_loss(self) -> float:
+        return self._state(np.ones((1, len(self.Y))), np.zeros(1), self._null[:, None])[0]
+
+    @cached_property
     def _null(self) -> Array:
         """The contrasts (free,) of the intercept when there are no predictors."""
         mean = np.maximum(self.Y.mean(axis=0), FLOOR)
@@ -155,21 +178,22 @@ class Likelihood:
         """Newton steps, halved until they descend. `design` is (1 + k, n); `relative` ties `tolerance` to the loss."""
         H, (size, n) = self.contrasts, design.shape
         penalty, theta = np.zeros(size), np.zeros((len(H), size))
-        penalty[1:], theta[:, 0] = ridge, self._null
-        state = self._state(design, penalty, theta)
+        penalty[1:], state = ridge, None
         if start is not None:
-            theta, shared = np.zeros_like(theta), start.coef[:, : size - 1]
+            shared = start.coef[:, : size - 1]
             theta[:, 0], theta[:, 1 : 1 + shared.shape[1]] = H @ start.intercept, H @ shared
-            state = min(state, self._state(design, penalty, theta), key=lambda rival: rival[0])
-        # The deviance of large counts carries a rounding error in proportion to them.
-        scale, converged = max(1.0, float(self.Y.mean())), False
+            state = self._state(design, penalty, theta)
+        if state is None or not state[0] < self._null_loss:
+            theta[:, 0], theta[:, 1:] = self._null, 0
+            state = self._state(design, penalty, theta)
+        scale, converged, sides = self._scale, False, np.empty((2, *theta.shape))
+        descent, pull = sides
         for _ in range(MAX_ITER):
             loss, eta, theta = state
             score, weight = self.derivatives(eta)
-            pull = FLOOR / n * (design @ eta @ H.T).T
-            descent = (design @ score).T / n - penalty * theta - pull
-            steps = _solve(_information(design, weight, penalty), np.column_stack([descent.ravel(), pull.ravel()]))
-            step, drift = steps.T.reshape(2, *theta.shape)
+            pull[:] = FLOOR / n * H.dot(design.dot(eta).T)
+            descent[:] = design.dot(score).T / n - penalty * theta - pull
+            step, drift = _solve(_information(design, weight, penalty), sides.reshape(2, -1).T).T.reshape(sides.shape)
             converged = bool(np.vdot(step, descent) <= tolerance * (loss if relative else scale))
             for halving in range(HALVINGS):
                 trial = self._state(design, penalty, theta + 0.5**halving * step)
@@ -178,8 +202,8 @@ class Likelihood:
                     break
             if converged or state is not trial:
                 break
-        theta = H.T @ state[2]
-        return Regression(theta[:, 0], theta[:, 1:], state[0], converged, bool(abs(drift @ design).max() > SEPARATED))
+        theta, separated = H.T @ state[2], bool(abs(drift @ design).max() > SEPARATED)
+        return Regression(theta[:, 0], theta[:, 1:], state[1], state[0], converged, separated)
 
 
 def _exp(eta: Array) -> Array:
@@ -195,10 +219,10 @@ def _with_ones(scores: Array) -> Array:
 def _information(design: Array, weight: Array, penalty: Array) -> Array:
     """Half the Hessian of the loss, with one block of rows and columns for each contrast."""
     (size, n), free = design.shape, weight.shape[1]
-    blocks = np.empty((free, size, free, size))
+    blocks, diagonal = np.empty((free, size, free, size)), np.diag(penalty)
     for a in range(free):
         root = design * np.sqrt((np.abs(weight[:, a, a]) + FLOOR) / n)
-        blocks[a, :, a] = root @ root.T + np.diag(penalty)
+        blocks[a, :, a] = root.dot(root.T) + diagonal
         for b in range(a):
             blocks[a, :, b] = blocks[b, :, a] = design * (weight[:, a, b] / n) @ design.T
     return blocks.reshape(free * size, free * size)

@@ -3,10 +3,13 @@
 Each gives the fits of all smaller sizes on the way to the one asked for, and neither forms a p by p matrix.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice, repeat
 
 import numpy as np
+from scipy import linalg
 
 from widefit.core.types import Array
 
@@ -35,60 +38,57 @@ class Factors:
         """The centred predictions (m, r) for centred X (m, p)."""
         return X @ self.weights.T @ self.loadings
 
-    def first(self, d: int) -> "Factors":
-        """The fit on the first d components."""
-        return Factors(self.weights[:d], self.loadings[:d], d)
 
-
-def simpls(X: Array, Y: Array, d: int) -> Factors:
-    """At most d components: fewer if they already give least squares.
+def simpls_path(X: Array, Y: Array, d: int) -> Iterator[Factors]:
+    """The SIMPLS fits of 0 to d components. Once one gives least squares, the later ones repeat it.
 
     Scores and X loadings are orthogonalised against all earlier ones, as rounding error undoes the short recurrence
     on collinear data.
     """
     n, p = X.shape
-    d = min(d, n - 1, p)
-    weights, scores, spanned = np.empty((d, p)), np.empty((d, n)), np.empty((d, p))
+    most = min(d, n - 1, p)
+    weights, scores, spanned, loadings = (np.empty((most, size)) for size in (p, n, p, Y.shape[1]))
+    yield (fit := Factors(weights[:0], loadings[:0], 0))
     cross = Y.T @ X
-    floor, longest = EXHAUSTED * np.linalg.norm(cross), 0.0
-    k = 0
-    while k < d and np.linalg.norm(cross) > floor:
+    floor, longest = EXHAUSTED * _length(cross), 0.0
+    for k in range(most):
+        if k:
+            loading = _project_out(_project_out(scores[k - 1] @ X, spanned[: k - 1]), spanned[: k - 1])
+            spanned[k - 1] = loading / _length(loading)
+            cross = _project_out(cross, spanned[:k])
+        if not _length(cross) > floor:
+            break
         weight = _leading_direction(cross)
         score = X @ weight
-        overlap = scores[:k] @ score
-        score -= overlap @ scores[:k]
-        length = float(np.linalg.norm(score))
+        overlap = scores[:k].dot(score)
+        score -= overlap.dot(scores[:k])
+        length = _length(score)
         if length <= EXHAUSTED * (longest := max(longest, length)):
             break
-        scores[k], weights[k] = score / length, (weight - overlap @ weights[:k]) / length
-        k += 1
-        if k < d:
-            loading = _project_out(_project_out(scores[k - 1] @ X, spanned[: k - 1]), spanned[: k - 1])
-            spanned[k - 1] = loading / np.linalg.norm(loading)
-            cross = _project_out(cross, spanned[:k])
-    return Factors(weights[:k], scores[:k] @ Y, k)
-
-
-def simpls_path(X: Array, Y: Array, d: int) -> Iterator[Factors]:
-    """The SIMPLS fits of 0 to d components."""
-    return map(simpls(X, Y, d).first, range(d + 1))
+        scores[k], weights[k] = score / length, (weight - overlap.dot(weights[:k])) / length
+        loadings[k] = scores[k].dot(Y)
+        yield (fit := Factors(weights[: k + 1], loadings[: k + 1], k + 1))
+    yield from repeat(fit, d - len(fit.weights))
 
 
 def sparse_path(X: Array, Y: Array, d: int, eta: float) -> Iterator[Factors]:
     """The sparse fits after 0 to d steps, as in R's spls with kappa = 0.5, select = "pls2" and fit = "simpls".
 
-    Step k adds the predictors in a sparse direction for the residuals, and fits k components on all those kept.
+    Step k adds the predictors in a sparse direction for the residuals, and fits k components on all those kept. A step
+    that adds none carries on with the fit before it.
     """
     p = X.shape[1]
     fit, kept = Factors(np.zeros((0, p)), np.zeros((0, Y.shape[1])), 0), np.zeros(p, bool)
-    floor = EXHAUSTED * np.linalg.norm(Y.T @ X)
+    floor, later = EXHAUSTED * _length(Y.T @ X), iter([fit])
     yield fit
     for k in range(1, d + 1):
         cross = (Y - fit.predict(X)).T @ X
-        if np.linalg.norm(cross) > floor:
-            direction, n_iter, converged = sparse_direction(cross, eta)
-            kept |= direction != 0
-            small = simpls(X[:, kept], Y, k)
+        if _length(cross) > floor:
+            direction, n_iter, converged = (np.zeros(p), 0, True) if kept.all() else sparse_direction(cross, eta)
+            if direction[~kept].any():
+                kept |= direction != 0
+                later = islice(simpls_path(X[:, kept], Y, d), k, None)
+            small = next(later)
             weights = np.zeros((len(small.weights), p))
             weights[:, kept] = small.weights
             fit = Factors(weights, small.loadings, fit.n_iter + n_iter, fit.converged and converged)
@@ -101,15 +101,16 @@ def sparse_direction(cross: Array, eta: float) -> tuple[Array, int, bool]:
     The threshold is soft, at `eta` times the largest entry. There may be several fixed points. We start from equal
     entries, as R does, unless they have no covariance with Y: the rows of X may all have one sum.
     """
-    cross = cross / np.linalg.norm(cross)
+    cross = cross / _length(cross)
     direction = np.full(cross.shape[1], cross.shape[1] ** -0.5)
-    if np.linalg.norm(cross @ direction) < DIRECTION_TOLERANCE:
+    if _length(cross @ direction) < DIRECTION_TOLERANCE:
         direction = _leading_direction(cross)
+    back = cross @ cross.T @ cross if len(cross) <= cross.shape[1] else cross @ (cross.T @ cross)
     for n_iter in range(1, MAX_ITER + 1):
-        previous, target = direction, cross @ (cross @ direction @ cross) @ cross
+        previous, target = direction, cross.dot(direction).dot(back)
         size = np.abs(target)
         direction = np.copysign(np.maximum(size - eta * size.max(), 0), target)
-        direction /= np.linalg.norm(direction)
+        direction /= _length(direction)
         if len(cross) == 1 or np.abs(direction - previous).max() < DIRECTION_TOLERANCE:
             return direction, n_iter, True
     return direction, MAX_ITER, False
@@ -119,10 +120,19 @@ def _leading_direction(cross: Array) -> Array:
     """The first right singular vector (p,) of `cross` (r, p)."""
     r, p = cross.shape
     if r > p:
-        return np.linalg.eigh(cross.T @ cross)[1][:, -1]
-    direction = cross[0] if r == 1 else np.linalg.eigh(cross @ cross.T)[1][:, -1] @ cross
-    return direction / np.linalg.norm(direction)
+        return _leading_eigenvector(cross.T @ cross)
+    direction = cross[0] if r == 1 else _leading_eigenvector(cross.dot(cross.T)).dot(cross)
+    return direction / _length(direction)
 
 
 def _project_out(rows: Array, orthonormal: Array) -> Array:
-    return rows - rows @ orthonormal.T @ orthonormal
+    return np.asarray(rows - rows.dot(orthonormal.T).dot(orthonormal))
+
+
+def _leading_eigenvector(square: Array) -> Array:
+    return np.asarray(linalg.lapack.dsyevd(square)[1][:, -1])
+
+
+def _length(array: Array) -> float:
+    """The root of the sum of squares. Tuning makes so many small calls that numpy's checks would outweigh it."""
+    return math.sqrt(np.vdot(array, array))

@@ -14,6 +14,7 @@ import numpy as np
 from widefit.core.types import Array
 from widefit.envelope.likelihood import FLOOR, Likelihood, Regression
 from widefit.envelope.objective import Objective, principal_axes
+from widefit.envelope.starts import orthonormal_rows
 
 # The working response leaves at most this much to gain. The Gaussian objective has a minimum only below 1.
 LARGEST_GAIN = 0.8
@@ -79,7 +80,7 @@ class Profile:
 
     def at(self, basis: Array, near: Point | None = None) -> Point:
         """Profile at a basis (d, k), starting from the coefficients of a point nearby."""
-        orthonormal = np.linalg.qr(basis.T)[0].T
+        orthonormal = orthonormal_rows(basis)
         rotation, spread, _ = np.linalg.svd(orthonormal * np.sqrt(self.values), full_matrices=False)
         white = (rotation / spread).T @ orthonormal
         start = None if near is None else near.fit._replace(coef=near.fit.coef * self.values @ white.T)
@@ -94,7 +95,7 @@ class Profile:
         The weight W stands for the deviance's curvature. Any W gives the same gradient, and a larger a shorter step.
         """
         beta = self.likelihood.contrasts @ point.fit.coef
-        score, weights = self.likelihood.derivatives((point.fit.coef @ self.scores.T).T + point.fit.intercept)
+        score, weights = self.likelihood.derivatives(point.fit.eta)
         slope = score.T @ self.scores / len(score) - self._penalty * beta
         step = slope / self.values
         share = self.ridge * np.vdot(step, step) / max(float(np.vdot(step, slope)), np.finfo(float).tiny)
@@ -118,7 +119,7 @@ class Profile:
         """The squared sines of the angles from the span at `point` to another (d, k), summed over metrics S and N."""
         root, total = np.sqrt(self.values), 0.0
         for units in (root, 1 / root):
-            here, there = (np.linalg.qr((basis * units).T)[0] for basis in (point.white, other))
+            here, there = (orthonormal_rows(basis * units).T for basis in (point.white, other))
             total += float(np.square(there - here @ (here.T @ there)).sum())
         return total
 

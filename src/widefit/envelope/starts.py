@@ -7,9 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import linalg
 
+from widefit.core.compiled import kernel
 from widefit.core.types import Array
 from widefit.envelope import dense
+from widefit.envelope.kernels import add, cholesky, gram, mix, solve
 from widefit.envelope.objective import Objective
 
 # A race ends when a step gains less than this: enough to tell the minima apart.
@@ -19,6 +22,8 @@ MAX_ITER = 500
 # Random starts are added until they have cost about this many multiplications for each product with the Hessian.
 START_BUDGET = 12_000
 MOST_STARTS = 60
+# A direction of a start that is this much shorter than its longest is rounding error.
+DEPENDENT = 1e-10
 
 
 @dataclass(frozen=True)
@@ -85,18 +90,58 @@ def _planned_starts(objective: Objective, d: int) -> Iterator[Array]:
 def _complete(objective: Objective, basis: Array, d: int, rng: np.random.Generator | None = None) -> Array:
     """Add eigenvectors until there are d rows: each time the one that explains most of what is left, or a draw."""
     root = np.sqrt(objective.n)
-    signal = objective.signal * root
-    _, lengths, spanned = np.linalg.svd(basis / root, full_matrices=False)
-    spanned = spanned[lengths > 1e-10 * lengths.max(initial=0)]
-    while len(spanned) < d:
-        explained = signal @ spanned.T
-        left = signal - explained @ spanned
-        novelty = 1 - (spanned**2).sum(axis=0)
-        weight = np.eye(len(signal)) - explained @ explained.T * (1 - 1e-9)
-        gain = (left * np.linalg.solve(weight, left)).sum(axis=0) / np.maximum(novelty, 1e-6)
-        score = np.log(np.abs(gain) + 1e-300) + (0 if rng is None else 2 * rng.gumbel(size=len(gain)))
-        axis = np.argmax(np.where(novelty > 1e-3 * novelty.max(), score, -np.inf))
-        fresh = -spanned[:, axis] @ spanned
-        fresh[axis] += 1
-        spanned = np.vstack([spanned, fresh / np.linalg.norm(fresh)])
-    return np.linalg.qr((spanned * root).T)[0].T
+    lengths, given = np.zeros(0), basis
+    if len(basis):
+        _, lengths, given = linalg.lapack.dgesdd(basis / root, full_matrices=False)[:3]
+    rank = np.count_nonzero(lengths > DEPENDENT * lengths.max(initial=0))
+    spanned, luck = np.zeros((max(d, rank), len(root))), np.ones((max(d - rank, 0), len(root)))
+    spanned[:rank] = given[:rank]
+    if rng is not None:
+        luck = np.exp(2 * rng.gumbel(size=luck.shape))
+    _fill(spanned, np.ascontiguousarray(objective.signal * root), luck)
+    return orthonormal_rows(spanned * root)
+
+
+@kernel
+def _fill(spanned: Array, signal: Array, luck: Array) -> None:
+    """Write a last orthonormal row of `spanned` (d, k) for each row of `luck`, which multiplies the axes' gains."""
+    (d, k), r = spanned.shape, len(signal)
+    explained, weight, column, novelty = np.zeros((r, d)), np.zeros((r, r)), np.zeros(r), np.zeros(k)
+    for j in range(d - len(luck), d):
+        left, most = signal.copy(), 0.0
+        gram(signal, spanned, explained)
+        mix(left, -1.0, explained, spanned)
+        gram(explained, explained, weight)
+        for a in range(r):
+            for b in range(r):
+                weight[a, b] = (a == b) - weight[a, b] * (1 - 1e-9)
+        # A signal that explains everything and more has no such weight, and its responses count equally.
+        weighted = not np.isnan(cholesky(weight))
+        for i in range(k):
+            novelty[i] = 1.0
+            for a in range(j):
+                novelty[i] -= spanned[a, i] ** 2
+            most = max(most, novelty[i])
+        axis, best = 0, -1.0
+        for i in range(k):
+            for a in range(r):
+                column[a] = left[a, i]
+            if weighted:
+                solve(weight, column)
+            gain = 0.0
+            for a in range(r):
+                gain += column[a] * left[a, i]
+            score = (abs(gain) / max(novelty[i], 1e-6) + 1e-300) * luck[j - d + len(luck), i]
+            if novelty[i] > 1e-3 * most and score > best:
+                axis, best = i, score
+        length = np.sqrt(novelty[axis])
+        spanned[j, axis] = 1 / length
+        for a in range(j):
+            add(spanned[j], -spanned[a, axis] / length, spanned[a])
+
+
+def orthonormal_rows(basis: Array) -> Array:
+    """Orthonormal rows with the span of `basis` (d, k), d <= k. Small bases cost a fifth of what numpy's QR does."""
+    if not basis.size:
+        return basis
+    return np.asarray(linalg.lapack.dorgqr(*linalg.lapack.dgeqrf(basis.T)[:2])[0].T)
