@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 from widefit import Scans, TensorGEEClassifier, TensorGEERegressor, load
 from widefit.datasets import make_scans, make_signal
-from widefit.tensor.correlation import Visits
+from widefit.tensor.visits import Visits
 
 STUDY = make_scans(0.2 * make_signal("square", (4, 5)), 60, 4)
 TIMES = np.array([0.0, 1, 4, 6])

@@ -13,6 +13,7 @@ import numpy as np
 from scipy import optimize, sparse
 
 from widefit.core.types import Array
+from widefit.tensor.visits import Visits
 
 # Every working correlation keeps its eigenvalues above about this.
 SMALLEST_EIGENVALUE = 1e-4
@@ -21,79 +22,6 @@ REPAIRED_EIGENVALUE = 0.01
 # AR(1) is estimated from pairs at most this many visits apart, so that long series cost linear time.
 FARTHEST_PAIR = 30
 MOST_WAVES = 50
-
-
-@dataclass(frozen=True)
-class Visits:
-    """Each row's subject, as a code from 0, and its time."""
-
-    subjects: Array
-    times: Array
-
-    @classmethod
-    def of(cls, subjects: Array, times: Array | None = None) -> "Visits":
-        """Without times, a subject's rows count as visits 0, 1, 2 and so on."""
-        codes = np.unique(subjects, return_inverse=True)[1]
-        if times is None:
-            order, times = np.argsort(codes, kind="stable"), np.empty(len(codes))
-            times[order] = np.arange(len(codes)) - np.searchsorted(codes[order], codes[order])
-        return cls(codes, times)
-
-    def take(self, rows: Array) -> "Visits":
-        return Visits.of(self.subjects[rows], self.times[rows])
-
-    @cached_property
-    def sizes(self) -> Array:
-        return np.bincount(self.subjects)
-
-    @cached_property
-    def summing(self) -> sparse.csr_array:
-        """(subjects, rows): sums each subject's rows."""
-        rows = len(self.subjects)
-        return sparse.csr_array((np.ones(rows), (self.subjects, np.arange(rows))))
-
-    @cached_property
-    def order(self) -> Array:
-        return np.lexsort((self.times, self.subjects))
-
-    def pairs(self, apart: int) -> tuple[Array, Array]:
-        """The earlier and the later row of each pair of a subject's visits that are `apart` places apart."""
-        earlier, later = self.order[:-apart], self.order[apart:]
-        same = self.subjects[earlier] == self.subjects[later]
-        return earlier[same], later[same]
-
-    @cached_property
-    def gaps(self) -> Array:
-        earlier, later = self.pairs(1)
-        return self.times[later] - self.times[earlier]
-
-    @cached_property
-    def is_regular(self) -> bool:
-        """Whether all gaps are multiples of the smallest."""
-        steps = self.gaps / self.gaps.min(initial=np.inf)
-        return bool(np.allclose(steps, steps.round(), rtol=0, atol=1e-6) and steps.min(initial=1) == 1) and (
-            not steps.size or np.median(steps) < 10
-        )
-
-    @cached_property
-    def step(self) -> float:
-        """The time over which the AR(1) parameter is the correlation."""
-        return float((np.min if self.is_regular else np.median)(self.gaps)) if self.gaps.size else 1.0
-
-    def lags(self, earlier: Array, later: Array) -> Array:
-        steps = (self.times[later] - self.times[earlier]) / self.step
-        return steps.round() if self.is_regular else steps
-
-    @cached_property
-    def waves(self) -> tuple[Array, Array]:
-        """The distinct times, and each row's place among them."""
-        return np.unique(self.times, return_inverse=True)
-
-    @cached_property
-    def by_size(self) -> list[Array]:
-        """For each number of visits, the rows of the subjects with that many, (subjects, visits), in order of time."""
-        starts = np.cumsum(self.sizes) - self.sizes
-        return [self.order[starts[self.sizes == size, None] + np.arange(size)] for size in np.unique(self.sizes)]
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,7 @@ class Explorer:
     correlation: str
     corrected: bool
     rows: int
-    _fits: dict[Candidate, Fit] = field(default_factory=dict)
+    _fits: dict[Candidate, Fit] = field(default_factory=dict, init=False)
 
     def fit(self, candidate: Candidate) -> Fit:
         """A fit close enough to be compared with others."""

@@ -10,8 +10,9 @@ from widefit.core.families import Family, Link
 from widefit.core.types import Array
 from widefit.tensor import passes
 from widefit.tensor.blocks import Blocks
-from widefit.tensor.correlation import Independence, Visits
+from widefit.tensor.correlation import Independence
 from widefit.tensor.cp import CP
+from widefit.tensor.visits import Visits
 
 
 @dataclass(frozen=True)
