@@ -46,9 +46,11 @@ class Independence:
         return whitened.T @ whitened
 
     def log_determinant(self) -> float:
+        """log|R|, summed over the subjects."""
         return 0.0
 
     def estimate(self, roots: Array) -> Array:
+        """The moment estimate of the parameters."""
         return self.params
 
     def estimate_corrected(self, residuals: Array, design: Array, spread: Callable[[Array], Array]) -> Array:

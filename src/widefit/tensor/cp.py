@@ -46,14 +46,17 @@ class CP:
 
     @classmethod
     def zero(cls, shape: Sequence[int]) -> "CP":
+        """The image of zeros, which has no components."""
         return cls(np.zeros(0), tuple(np.zeros((0, size)) for size in shape))
 
     @property
     def rank(self) -> int:
+        """The number of components, R."""
         return len(self.weights)
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """(p1, ..., pD)."""
         return tuple(mode.shape[1] for mode in self.directions)
 
     @cached_property
@@ -100,6 +103,7 @@ class CP:
         return CP.of([left.T[: self.rank], right[: self.rank]], values[: self.rank])
 
     def joined(self, other: "CP") -> "CP":
+        """The sum of two images, with the components of both."""
         modes = tuple(np.vstack(pair) for pair in zip(self.directions, other.directions, strict=True))
         return CP(np.concatenate([self.weights, other.weights]), modes)
 

@@ -29,10 +29,12 @@ class Point:
 
     @cached_property
     def theta(self) -> Array:
+        """All coordinates (k + P,)."""
         return np.concatenate([self.fixed, self.cp.profiles])
 
     @cached_property
     def eta(self) -> Array:
+        """The linear predictors (rows,)."""
         return self.design @ self.theta
 
 
@@ -49,13 +51,16 @@ class Problem:
 
     @property
     def is_linear(self) -> bool:
+        """Whether the equations are linear in the linear predictor."""
         return (self.family.name, self.link.name) == ("gaussian", "identity")
 
     @cached_property
     def fixed_rank(self) -> int:
+        """The number of independent covariates, with the intercept."""
         return int(np.linalg.matrix_rank(self.covariates))
 
     def take(self, rows: Array) -> "Problem":
+        """The problem on some of its rows."""
         parts = self.images.take(rows), self.covariates[rows], self.y[rows], self.visits.take(rows)
         return Problem(*parts, self.family, self.link)
 
@@ -89,6 +94,7 @@ class Problem:
         return Point(fixed, cp, point.design * np.concatenate([np.ones(len(fixed)), cp.spread(signs)]))
 
     def intercept_only(self) -> Point:
+        """The point at which every row has the mean response."""
         fixed = np.zeros(self.covariates.shape[1])
         mean = self.y.mean() if self.link.name == "identity" else self.y.mean() or 1 / len(self.y)
         fixed[0] = self.link.link(np.array(abs(mean) if self.link.name == "log" else mean))

@@ -51,10 +51,12 @@ class Level:
 
     @cached_property
     def survey(self) -> passes.Survey:
+        """The first pass over the images."""
         return passes.survey(self.problem.images, self.problem.y, self._coarse_shape)
 
     @cached_property
     def coarser(self) -> "Level | None":
+        """The next level, or None if the images are small already."""
         return Level(self.problem.on(self.survey.coarse)) if self._coarse_shape else None
 
     def start(self, rank: int) -> Point:
@@ -98,6 +100,7 @@ class Level:
         return solve(self.problem, start, False, RACE_TOLERANCE, RACE_STEPS).point
 
     def loss(self, point: Point) -> float:
+        """The residual sum of squares."""
         return float(np.square(self.problem.y - point.eta).sum())
 
     @cached_property

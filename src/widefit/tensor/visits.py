@@ -26,10 +26,12 @@ class Visits:
         return cls(codes, times)
 
     def take(self, rows: Array) -> "Visits":
+        """The visits of some rows, with their subjects numbered afresh."""
         return Visits.of(self.subjects[rows], self.times[rows])
 
     @cached_property
     def sizes(self) -> Array:
+        """Each subject's number of visits."""
         return np.bincount(self.subjects)
 
     @cached_property
@@ -40,6 +42,7 @@ class Visits:
 
     @cached_property
     def order(self) -> Array:
+        """The rows, sorted by subject and then by time."""
         return np.lexsort((self.times, self.subjects))
 
     def pairs(self, apart: int) -> tuple[Array, Array]:
@@ -50,6 +53,7 @@ class Visits:
 
     @cached_property
     def gaps(self) -> Array:
+        """The times between subjects' consecutive visits."""
         earlier, later = self.pairs(1)
         return self.times[later] - self.times[earlier]
 
@@ -67,6 +71,7 @@ class Visits:
         return float((np.min if self.is_regular else np.median)(self.gaps)) if self.gaps.size else 1.0
 
     def lags(self, earlier: Array, later: Array) -> Array:
+        """The times between pairs of rows, in units of `step`."""
         steps = (self.times[later] - self.times[earlier]) / self.step
         return steps.round() if self.is_regular else steps
 
