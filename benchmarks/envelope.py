@@ -34,13 +34,14 @@ def gaussian_rows():
     yield fit_row("Envelope M, dense", EnvelopePLSRegressor(3, 0), M)
     yield fit_row("Envelope M, oracle", EnvelopePLSRegressor(3, support=range(5)), M)
     for criterion in ("bic", "aic", "lrt", "cv"):
-        yield fit_row(f"Envelope M, by {criterion}", EnvelopePLSRegressor(criterion=criterion), M, tuned_pls)
+        yield fit_row(f"Envelope S, by {criterion}", EnvelopePLSRegressor(criterion=criterion), S, tuned_pls)
 
 
 def wide_rows():
     collinear, peers = spectra(sized(200, 100), capped(100, 30)), (lasso, glmnet("gaussian"))
     yield fit_row("Envelope on spectra, automatic", EnvelopePLSRegressor(), collinear, lasso)
-    yield fit_row("Envelope on spectra, by bic", EnvelopePLSRegressor(criterion="bic"), collinear, lasso)
+    # Left to itself, BIC takes 20 or more dimensions on such data, and the fit takes minutes.
+    yield fit_row("Envelope on spectra, d given, by bic", EnvelopePLSRegressor(5, criterion="bic"), collinear, lasso)
     wide = table(100, sized(6000, 500), 1, 1)
     yield fit_row("Envelope wide, automatic", EnvelopePLSRegressor(), wide, *peers)
     yield fit_row("Envelope wide, ridge", EnvelopePLSRegressor(covariance="ridge"), wide, *peers)

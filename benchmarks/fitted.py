@@ -32,7 +32,7 @@ def save_and_load(model, path):
 @row
 def cores_row(model, X, y):
     def run(n_jobs):
-        return model.set_params(n_jobs=n_jobs).inference(X, y, "bootstrap", n_boot=capped(100, 40))
+        return model.set_params(n_jobs=n_jobs).inference(X, y, "bootstrap", n_boot=capped(60, 40))
 
     return compare(partial(run, 2), spread, [python_peer("the same on one core", partial(run, 1))])
 

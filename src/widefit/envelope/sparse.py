@@ -23,6 +23,10 @@ from widefit.envelope.kernels import (
 )
 
 HALVINGS = 30
+# The first multiple of the metric that is added to an indefinite Hessian, and the ratio from each to the next.
+FIRST_DAMPING, DAMPING_STEP = 0.01, 5.0
+# Newton steps without a sweep between them end after this many, or with one that gains less than this.
+SETTLING_STEPS, SETTLED = 50, 1e-4
 
 
 @kernel
@@ -165,16 +169,20 @@ def _newton_system(M: Array, N: Array, products: Array, penalty: Array, kept: Ar
 
 
 @kernel
-def _factorise(hessian: Array, metric: Array) -> Array:
-    """The Cholesky factor of the Hessian plus the least multiple of the metric that makes it positive definite."""
+def _factorise(hessian: Array, metric: Array, least: float) -> tuple[Array, float]:
+    """The Cholesky factor of the Hessian plus the least multiple of the metric that makes it positive definite.
+
+    The multiples are 0, `least` and upwards. It also returns the `least` for the next step, which lies below the one
+    used: on collinear data the metric dwarfs the Hessian in some directions, and any fixed multiple stalls the descent.
+    """
     damping = 0.0
     for _ in range(HALVINGS):
         factor = hessian.copy()
         add(factor.ravel(), damping, metric.ravel())
         if not math.isnan(cholesky(factor)):
             break
-        damping = max(5 * damping, 0.01)
-    return factor
+        damping = max(DAMPING_STEP * damping, least)
+    return factor, max(damping / DAMPING_STEP**2, ROUNDING) if damping else least
 
 
 @kernel
@@ -217,12 +225,14 @@ def _stop_at_zero(factor: Array, step: Array, entries: Array, d: int) -> Array:
 
 
 @kernel
-def _newton(M: Array, N: Array, G: Array, penalty: Array, kept: Array, rounding: float) -> Array:
-    """G after a Newton step on the kept predictors."""
+def _newton(
+    M: Array, N: Array, G: Array, penalty: Array, kept: Array, rounding: float, least: float
+) -> tuple[Array, float]:
+    """G after a Newton step on the kept predictors, and the `least` damping for the next."""
     d = len(G)
     products, value = _state(M, N, G, penalty)
     step, hessian, metric = _newton_system(M, N, products, penalty, kept)
-    factor = _factorise(hessian, metric)
+    factor, least = _factorise(hessian, metric, least)
     solve(factor, step)
     entries = np.zeros(len(step))
     for c in range(len(step)):
@@ -233,8 +243,34 @@ def _newton(M: Array, N: Array, G: Array, penalty: Array, kept: Array, rounding:
             for c in range(len(step)):
                 trial[c % d, kept[c // d]] = entries[c] - 0.5**halving * direction[c]
             if _state(M, N, trial, penalty)[1] <= value + rounding:
-                return trial
-    return G
+                return trial, least
+    return G, FIRST_DAMPING
+
+
+@kernel
+def _kept(G: Array, penalty: Array) -> Array:
+    """The numbers of the predictors in the support, but for the pivots."""
+    kept, count = np.zeros(len(penalty), np.int64), 0
+    for i in range(len(penalty)):
+        if penalty[i] > 0 and _length(G, i) > 0:
+            kept[count] = i
+            count += 1
+    return kept[:count]
+
+
+@kernel
+def _settle(M: Array, N: Array, G: Array, penalty: Array, rounding: float, least: float) -> tuple[Array, float]:
+    """A Newton step, and more for as long as they descend if that one dropped a predictor.
+
+    On collinear data a sweep admits many predictors that only stand in for the kept ones' unfinished descent.
+    """
+    admitted, value = len(_kept(G, penalty)), _state(M, N, G, penalty)[1]
+    for _ in range(SETTLING_STEPS):
+        G, least = _newton(M, N, G, penalty, _kept(G, penalty), rounding, least)
+        before, value = value, _state(M, N, G, penalty)[1]
+        if len(_kept(G, penalty)) == admitted or not before - value > max(rounding, SETTLED):
+            break
+    return G, least
 
 
 @kernel
@@ -247,8 +283,7 @@ def minimize(
     """
     G = start.copy()
     d, p = G.shape
-    kept = np.zeros(p, np.int64)
-    iteration, credit = 0, 0.0
+    iteration, credit, least = 0, 0.0, FIRST_DAMPING
     while True:
         products = _state(M, N, G, penalty)[0]
         value, _, inverses = evaluate(products)
@@ -260,12 +295,9 @@ def minimize(
         iteration += 1
         _sweep(M, N, products, penalty)
         G = products[2].copy()
-        count = 0
-        for i in range(p):
-            if penalty[i] > 0 and _length(G, i) > 0:
-                kept[count] = i
-                count += 1
+        count = len(_kept(G, penalty))
         # A large support takes its Newton step only once the sweeps have cost as much, since they often suffice.
         credit += 40.0 * (count + 10 * d) * d * p + 3e6
         if credit >= (count * d) ** 3:
-            G, credit = _newton(M, N, G, penalty, kept[:count], in_value), 0.0
+            G, least = _settle(M, N, G, penalty, in_value, least)
+            credit = 0.0
