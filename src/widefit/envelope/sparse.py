@@ -259,18 +259,19 @@ def _kept(G: Array, penalty: Array) -> Array:
 
 
 @kernel
-def _settle(M: Array, N: Array, G: Array, penalty: Array, rounding: float, least: float) -> tuple[Array, float]:
-    """A Newton step, and more for as long as they descend if that one dropped a predictor.
+def _settle(M: Array, N: Array, G: Array, penalty: Array, rounding: float, least: float) -> tuple[Array, float, int]:
+    """A Newton step, and more for as long as they descend if that one dropped a predictor. It counts the extra ones.
 
     On collinear data a sweep admits many predictors that only stand in for the kept ones' unfinished descent.
     """
     admitted, value = len(_kept(G, penalty)), _state(M, N, G, penalty)[1]
-    for _ in range(SETTLING_STEPS):
+    extra = 0
+    while True:
         G, least = _newton(M, N, G, penalty, _kept(G, penalty), rounding, least)
         before, value = value, _state(M, N, G, penalty)[1]
-        if len(_kept(G, penalty)) == admitted or not before - value > max(rounding, SETTLED):
-            break
-    return G, least
+        if len(_kept(G, penalty)) == admitted or not before - value > max(rounding, SETTLED) or extra == SETTLING_STEPS:
+            return G, least, extra
+        extra += 1
 
 
 @kernel
@@ -299,5 +300,5 @@ def minimize(
         # A large support takes its Newton step only once the sweeps have cost as much, since they often suffice.
         credit += 40.0 * (count + 10 * d) * d * p + 3e6
         if credit >= (count * d) ** 3:
-            G, least = _settle(M, N, G, penalty, in_value, least)
-            credit = 0.0
+            G, least, extra = _settle(M, N, G, penalty, in_value, least)
+            iteration, credit = min(iteration + extra, max_iter), 0.0
