@@ -18,6 +18,7 @@ from widefit.core.checks import check_length
 from widefit.core.folds import Fold, group_codes, make_folds
 from widefit.core.parallel import Workers
 from widefit.core.types import Array
+from widefit.envelope.tall import check_gathering
 from widefit.tensor.scans import as_scans
 
 MODEL, MEAN = "widefit", "mean"
@@ -78,6 +79,7 @@ def validate(
         X = as_scans(X, groups)
         groups = X.subjects
     elif not isinstance(X, pd.DataFrame):
+        check_gathering(X)
         X = np.asarray(X)
     y, rows = np.asarray(y), len(X)
     check_length("y", len(y), rows)

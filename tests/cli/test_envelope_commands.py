@@ -185,7 +185,7 @@ def test_an_interrupt_leaves_nothing(samples, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("widefit.io.results.write_table", interrupt)
+    monkeypatch.setattr("widefit.cli.results.write_table", interrupt)
     assert main(FIT.split()) == 130
     assert [path.name for path in Path().iterdir()] == ["samples.csv"]
 

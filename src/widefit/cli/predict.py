@@ -10,8 +10,8 @@ from sklearn.base import is_classifier
 import widefit
 from widefit.cli.layout import Layout
 from widefit.cli.messages import say, shown_warnings
+from widefit.cli.results import predicted_columns
 from widefit.core.types import Array
-from widefit.io.results import predicted_columns
 from widefit.io.staging import staged
 from widefit.io.tables import Table, write_table
 

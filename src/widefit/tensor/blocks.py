@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from widefit.core.checks import listing
+from widefit.core.parallel import is_dask
 from widefit.core.types import Array
 
 # Images that need converting or loading come in blocks of about this many voxels, or of a few large images.
@@ -140,11 +141,6 @@ class Blocks:
             whole[places] = lines
             total += own
         return whole, total
-
-
-def is_dask(array: Any) -> bool:
-    """Whether an array's chunks are computed by Dask."""
-    return hasattr(array, "to_delayed")
 
 
 def _on_block(work: Work, mask: Array | None, block: Any, rows: Array, weights: Array) -> tuple[Array, Array]:

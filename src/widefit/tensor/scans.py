@@ -9,8 +9,9 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from widefit.core.checks import check_finite, check_length, listing
+from widefit.core.parallel import is_dask
 from widefit.core.types import Array
-from widefit.tensor.blocks import Blocks, is_dask
+from widefit.tensor.blocks import Blocks
 from widefit.tensor.files import read_images, read_mask
 from widefit.tensor.grids import TurnedImages, turn_to_grid
 from widefit.tensor.sources import REAL_KINDS, is_image
