@@ -43,7 +43,7 @@ def cold_and_warm(job, *arguments):
 
 
 def rows():
-    data = spectra(sized(200, 60), capped(100, 30))
+    data = spectra(sized(170, 50), capped(100, 30))
     with TemporaryDirectory() as name:
         folder = Path(name)
         pd.DataFrame(data.X).add_prefix("x").assign(y=data.y).to_csv(folder / "spectra.csv", index=False)

@@ -38,10 +38,8 @@ def gaussian_rows():
 
 
 def wide_rows():
-    collinear, peers = spectra(sized(200, 100), capped(100, 30)), (lasso, glmnet("gaussian"))
+    collinear, peers = spectra(sized(170, 50), capped(100, 30)), (lasso, glmnet("gaussian"))
     yield fit_row("Envelope on spectra, automatic", EnvelopePLSRegressor(), collinear, lasso)
-    # Left to itself, BIC takes 20 or more dimensions on such data, and the fit takes minutes.
-    yield fit_row("Envelope on spectra, d given, by bic", EnvelopePLSRegressor(5, criterion="bic"), collinear, lasso)
     wide = table(100, sized(6000, 500), 1, 1)
     yield fit_row("Envelope wide, automatic", EnvelopePLSRegressor(), wide, *peers)
     yield fit_row("Envelope wide, ridge", EnvelopePLSRegressor(covariance="ridge"), wide, *peers)

@@ -1,3 +1,5 @@
+from itertools import islice
+
 import numpy as np
 import pytest
 from envelope import truth
@@ -9,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from widefit import EnvelopePLSRegressor
 from widefit.datasets import load_tecator, make_envelope
-from widefit.envelope import path, sparse
+from widefit.envelope import path, sparse, starts
 from widefit.envelope.moments import Moments
 
 DATA = make_envelope(200, 20, 3, random_state=1)
@@ -80,3 +82,12 @@ def test_a_fit_cut_short_warns(monkeypatch):
     monkeypatch.setattr(path, "MAX_ITER", 1)
     with pytest.warns(ConvergenceWarning, match="did not converge"):
         assert not EnvelopePLSRegressor(2, 1e-4).fit(X, Y).converged_
+
+
+def test_many_components_on_spectra_are_stationary_in_few_steps():
+    data = load_tecator()
+    objective = Moments.from_data(data.data.to_numpy(), data.target[["fat"]].to_numpy()).objective
+    chart = path.Chart.around(starts.search(objective, 21, effort=0).basis, 8.0)
+    for _, fit in islice(path.path(objective, chart), 4):
+        assert fit.converged
+        assert fit.n_iter < path.MAX_ITER / 2
