@@ -93,7 +93,7 @@ def _complete(objective: Objective, basis: Array, d: int, rng: np.random.Generat
     lengths, given = np.zeros(0), basis
     if len(basis):
         _, lengths, given = linalg.lapack.dgesdd(basis / root, full_matrices=False)[:3]
-    rank = np.count_nonzero(lengths > DEPENDENT * lengths.max(initial=0))
+    rank = int(np.count_nonzero(lengths > DEPENDENT * lengths.max(initial=0)))
     spanned, luck = np.zeros((max(d, rank), len(root))), np.ones((max(d - rank, 0), len(root)))
     spanned[:rank] = given[:rank]
     if rng is not None:
