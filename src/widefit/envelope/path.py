@@ -17,6 +17,10 @@ PATH_TOLERANCE = 1e-5
 TOLERANCE = 1e-8
 RELAXED_TOLERANCE = 1e-3
 MAX_ITER = 2000
+# A warm start needs a few rounds. Far more mean that the basis is leaving its chart, as it does on spectra.
+PATH_ITER = 100
+# The path ends after this many such steps in a row.
+MOST_FAILURES = 3
 # Each penalty is at most this share of the one before.
 STEP = 0.7
 # The path ends here at the latest, as a share of its first penalty.
@@ -81,10 +85,13 @@ def path(objective: Objective | Profile, chart: Chart) -> Iterator[tuple[float, 
     """
     fit, entry = _solve(objective, chart, 1e100, chart.pivots_alone, PATH_TOLERANCE)
     alpha = first = 1.02 * entry
+    failures = 0
     yield alpha, fit
     while alpha > SMALLEST_PENALTY * first:
         alpha = STEP * alpha if entry > STEP * alpha else max(1.02 * entry, 0.01 * alpha)
         fit, entry = _solve(objective, chart, alpha, fit.basis, PATH_TOLERANCE)
+        if (failures := 0 if fit.converged else failures + 1) == MOST_FAILURES:
+            return
         yield alpha, fit
 
 
@@ -92,7 +99,8 @@ def _solve(
     objective: Objective | Profile, chart: Chart, alpha: float, start: Array, tolerance: float
 ) -> tuple[Envelope, float]:
     """The fit, and the penalty below which a predictor that it leaves out would enter."""
-    task = np.ascontiguousarray(start), alpha * chart.weights, tolerance, MAX_ITER
+    limit = MAX_ITER if tolerance == TOLERANCE else PATH_ITER
+    task = np.ascontiguousarray(start), alpha * chart.weights, tolerance, limit
     basis, value, gradient, n_iter, converged = (
         scoring.minimize(objective, *task)
         if isinstance(objective, Profile)

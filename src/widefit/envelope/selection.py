@@ -30,7 +30,7 @@ MOST_REPEATS = 3
 # Above this many cells, the lasso paths cost too much to repeat.
 MOST_REPEATED_CELLS = 3_000_000
 # Beyond this ratio of eigenvalues, as in spectra, many columns have no sparse reducing subspace to be found.
-COLLINEAR = 1e6
+COLLINEAR = 1e5
 FEW_COLUMNS = 30
 # A class label says little, so a few columns often fit by luck. A smaller screen must win by this many errors.
 CLASS_ERRORS = 2.0
@@ -274,5 +274,9 @@ class Contest:
 
 
 def _is_well_conditioned(model: Model) -> bool:
-    values = moments_of(model).values
-    return len(values) <= FEW_COLUMNS or values[0] < COLLINEAR * values[-1]
+    """A few columns may owe a wide range of eigenvalues to their units alone, which does no harm."""
+    values, axes = moments_of(model).values, moments_of(model).axes
+    if len(values) <= FEW_COLUMNS:
+        root = axes * np.sqrt(values)[:, None]
+        values = np.linalg.svd(root / np.linalg.norm(root, axis=0), compute_uv=False) ** 2
+    return bool(values[0] < COLLINEAR * values[-1])
