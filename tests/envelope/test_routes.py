@@ -145,3 +145,12 @@ def test_folds_keep_groups_whole_and_classes_even(units, cv, seed):
 
 def test_a_splitter_is_used_as_it_is():
     assert [test.tolist() for _, test in make_folds(KFold(2), 4)] == [[0, 1], [2, 3]]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_many_dropped_columns_do_not_hide_a_weak_dimension(seed):
+    data = make_envelope(1000, 300, 5, 3, noise=1, random_state=seed)
+    Y = data.target - data.data @ data.coef.T
+    Y += data.data @ data.components.T @ (np.array([[4], [2], [0.25]]) * np.eye(3, 5))
+    model = EnvelopePLSRegressor().fit(data.data, Y)
+    assert (model.route_, model.n_components_) == ("paper", 3)

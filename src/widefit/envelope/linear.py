@@ -147,9 +147,10 @@ def _unpenalised(
         tried.append(Candidate(stage, 0, 0.0, 0, found.value, _dimension_score(found, judge)))
         return found
     objective = model.objective if len(columns) == judge.p else model.full_objective.restricted(columns)
+    judge = judge.among(len(columns))
     if d is None:
         scanned = _scan(objective, largest, model.objective.full_value, judge)
-        chosen = scanned[-1] if judge.name == "lrt" else min(scanned, key=lambda fit: _dimension_score(fit, judge))
+        chosen = scanned[-1] if judge.only_tests else min(scanned, key=lambda fit: _dimension_score(fit, judge))
         d = len(chosen.basis)
         scanned[d] = found = search(objective, d, chosen.basis)
     else:
@@ -173,7 +174,7 @@ def _scan(objective: Objective | Profile, largest: int, floor: float, judge: Cri
     for d in range(1, largest + 1):
         scores = [_dimension_score(fit, judge) for fit in fits]
         beaten = judge.dimension_score(floor, d) >= min(scores) or d - np.argmin(scores) > PATIENCE
-        if (beaten and judge.name != "lrt") or judge.accepts(fits[-1].value - objective.full_value, d - 1, largest):
+        if (beaten and not judge.only_tests) or judge.accepts(fits[-1].value - objective.full_value, d - 1, largest):
             break
         fits.append(search(objective, d, fits[-1].basis, SCAN_EFFORT))
     return fits
