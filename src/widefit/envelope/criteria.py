@@ -1,7 +1,7 @@
 """Criteria for the dimension and the penalty. Up to a constant, -2 loglik is n times the objective f."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
@@ -29,22 +29,10 @@ class Criterion:
     p: int
     r: int
     searched: int = 0
-    dropped: int = 0
-
-    def among(self, kept: int) -> "Criterion":
-        """The criterion for oracle fits on `kept` predictors. Their f has no known floor, so nothing is tested."""
-        return replace(self, dropped=self.p - kept)
-
-    @property
-    def only_tests(self) -> bool:
-        """Whether the test alone chooses the dimension."""
-        return self.name == "lrt" and not self.dropped
 
     def dimension_score(self, value: float, d: int) -> float:
         """The score of an unpenalised fit, whose parameters grow by r with each dimension."""
-        # The dropped predictors inflate the kept block of the inverse of S_X by chance, and so f for each dimension.
-        chance = -math.log1p(-self.dropped / self.n) if self.name == "auto" and self.p < self.n else 0.0
-        return self._score(value - d * chance, d * self.r)
+        return self._score(value, d * self.r)
 
     def support_score(self, value: float, costs: Array) -> float:
         """The score of a sparse fit whose kept predictors have these `costs`. It compares fits of one d only."""
@@ -69,9 +57,9 @@ class Criterion:
         Only "lrt" and "auto" test. "auto" uses Bartlett's correction, and leaves d = 0 to the score, which is quicker
         to see a weak signal.
         """
-        if self.only_tests:
+        if self.name == "lrt":
             rows = float(self.n)
-        elif self.name == "auto" and d > 0 and not self.dropped:
+        elif self.name == "auto" and d > 0:
             rows = self.n - 1 - (self.p + d + self.r + 1) / 2
         else:
             return False

@@ -147,12 +147,14 @@ def _unpenalised(
         tried.append(Candidate(stage, 0, 0.0, 0, found.value, _dimension_score(found, judge)))
         return found
     objective = model.objective if len(columns) == judge.p else model.full_objective.restricted(columns)
-    judge = judge.among(len(columns))
     if d is None:
-        scanned = _scan(objective, largest, model.objective.full_value, judge)
-        chosen = scanned[-1] if judge.only_tests else min(scanned, key=lambda fit: _dimension_score(fit, judge))
+        # The other columns add chance to the oracle's f, more with each dimension. So the kept ones choose d alone.
+        alone = objective if len(columns) == judge.p else model.full_objective.alone(columns)
+        scanned = _scan(alone, largest, replace(judge, p=len(columns)))
+        chosen = scanned[-1] if judge.name == "lrt" else min(scanned, key=lambda fit: _dimension_score(fit, judge))
         d = len(chosen.basis)
-        scanned[d] = found = search(objective, d, chosen.basis)
+        found = search(objective, d, chosen.basis)
+        scanned[d] = found if alone is objective else chosen
     else:
         found = search(objective, min(d, largest))
         scanned = [found]
@@ -168,13 +170,13 @@ def _dimension_score(fit: Envelope, judge: Criterion) -> float:
     return judge.dimension_score(fit.value, len(fit.basis))
 
 
-def _scan(objective: Objective | Profile, largest: int, floor: float, judge: Criterion) -> list[Envelope]:
-    """Fits of dimension 0, 1, ..., until the test accepts one or no more are likely to win. No f is below `floor`."""
+def _scan(objective: Objective | Profile, largest: int, judge: Criterion) -> list[Envelope]:
+    """Fits of dimension 0, 1, ..., until the test accepts one or no more are likely to win."""
     fits = [search(objective, 0)]
     for d in range(1, largest + 1):
         scores = [_dimension_score(fit, judge) for fit in fits]
-        beaten = judge.dimension_score(floor, d) >= min(scores) or d - np.argmin(scores) > PATIENCE
-        if (beaten and not judge.only_tests) or judge.accepts(fits[-1].value - objective.full_value, d - 1, largest):
+        beaten = judge.dimension_score(objective.full_value, d) >= min(scores) or d - np.argmin(scores) > PATIENCE
+        if (beaten and judge.name != "lrt") or judge.accepts(fits[-1].value - objective.full_value, d - 1, largest):
             break
         fits.append(search(objective, d, fits[-1].basis, SCAN_EFFORT))
     return fits

@@ -81,3 +81,9 @@ class Objective:
         """The oracle model of Proposition 1: the block of the full N, not the inverse of a block of S_X."""
         block = np.ix_(support, support)
         return Objective.from_matrices(self.M[block], self.N[block], self.signal @ self.axes[:, support])
+
+    def alone(self, support: Array) -> "Objective":
+        """The objective that the predictors in `support` would have without the others."""
+        _, singular, axes = np.linalg.svd(self.axes[:, support] / np.sqrt(self.n)[:, None], full_matrices=False)
+        N = axes.T / singular**2 @ axes
+        return Objective.from_matrices(self.M[np.ix_(support, support)], N, self.signal @ self.axes[:, support])

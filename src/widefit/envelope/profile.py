@@ -78,6 +78,10 @@ class Profile:
         precision = self._times_precision(turn) @ turn.T
         return replace(self, scores=self.scores @ turn.T, values=singular**2, axes=axes, precision=precision)
 
+    def alone(self, support: Array) -> "Profile":
+        """The objective that the predictors in `support` would have without the others."""
+        return replace(self.restricted(support), precision=None)
+
     def at(self, basis: Array, near: Point | None = None) -> Point:
         """Profile at a basis (d, k), starting from the coefficients of a point nearby."""
         orthonormal = orthonormal_rows(basis)
