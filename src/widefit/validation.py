@@ -13,7 +13,6 @@ from sklearn.base import clone, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import roc_auc_score
 
-from widefit import rivals
 from widefit.core.checks import check_length
 from widefit.core.folds import Fold, group_codes, make_folds
 from widefit.core.parallel import Workers
@@ -74,6 +73,8 @@ def validate(
     or subject whole. A table's baselines are the mean, tuned PLS and the lasso. Those of images are the mean, the
     covariates alone, and ridge regression on the flattened images.
     """
+    from widefit import rivals  # Imported here, so that reading a result does not wait for numba.
+
     is_tensor = hasattr(model, "forecast")
     if is_tensor:
         X = as_scans(X, groups)

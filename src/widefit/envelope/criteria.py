@@ -8,8 +8,9 @@ from scipy import special
 
 from widefit.core.types import Array
 
-# The level of each likelihood-ratio test.
-LEVEL = 0.01
+# The level of each likelihood-ratio test. Under "auto" the kept predictors can restore a dimension that it misses,
+# whereas a false one brings in false predictors that confirm it.
+LEVELS = {"lrt": 0.01, "auto": 1e-4}
 # A column's variance moves the cost of each of its parameters by at most this much.
 MOST_SHIFT = 5.0
 
@@ -63,7 +64,7 @@ class Criterion:
             rows = self.n - 1 - (self.p + d + self.r + 1) / 2
         else:
             return False
-        return special.chdtrc((largest - d) * self.r, max(0.0, rows * excess)) > LEVEL
+        return special.chdtrc((largest - d) * self.r, max(0.0, rows * excess)) > LEVELS[self.name]
 
     def _score(self, value: float, parameters: int) -> float:
         rows = self.n - 1 - self.r if self.name == "auto" else self.n
