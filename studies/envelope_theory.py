@@ -1,0 +1,66 @@
+"""Zhu and Su's theorems by simulation: rates, consistency of the support and the dimension, and intervals."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from envelope_designs import clear_sample
+from envelope_paper import measured, paper_estimator
+from harness import Record, Run, Table
+
+from widefit import EnvelopePLSClassifier, EnvelopePLSRegressor
+from widefit.datasets import make_envelope
+
+DIMENSION = 2
+OUTCOMES = {
+    "gaussian, r = 1": ("gaussian", 1),
+    "gaussian, r = 3": ("gaussian", 3),
+    "binomial": ("binomial", 1),
+    "poisson": ("poisson", 1),
+}
+
+
+def _limits(run: Run, seed: int, n: int) -> Iterator[Record]:
+    data = clear_sample(n, seed, 3, DIMENSION)
+    oracle = run.fit(EnvelopePLSRegressor(DIMENSION, support=data.coef.any(axis=0)), data.data, data.target)
+    yield {"method": "Oracle", "scaled": np.sqrt(n) * measured(oracle, data)["error"]}
+    for method, model in {"E-SPLS": paper_estimator("auto"), "Default": EnvelopePLSRegressor()}.items():
+        found = measured(run.fit(model, data.data, data.target), data)
+        yield {
+            "method": method,
+            "scaled": np.sqrt(n) * found["error"],
+            "gap": np.sqrt(n) * np.linalg.norm(model.coef_ - oracle.coef_),
+            "exact": found["exact"],
+            "dimension": 100.0 * (model.n_components_ == DIMENSION),
+        }
+
+
+def limits(run: Run) -> Iterator[Table]:
+    """Theorems 1 to 3, with the dimension chosen from the data."""
+    results = run.simulate(_limits, (40, 5), n=run.pick([50, 200, 800, 3200], [200, 3200]))
+    yield Table.of("sqrt(n) x error", results, ["n"], "scaled")
+    yield Table.of("sqrt(n) x distance from the oracle", results, ["n"], "gap")
+    yield Table.of("Exact support, %", results, ["n"], "exact")
+    yield Table.of("True dimension, %", results, ["n"], "dimension")
+
+
+def _coverage(run: Run, seed: int, outcome: str, d: int | str) -> Iterator[Record]:
+    family, r = OUTCOMES[outcome]
+    data = make_envelope(400, 10, r, DIMENSION, family=family, random_state=seed)
+    model = EnvelopePLSClassifier(d) if family == "binomial" else EnvelopePLSRegressor(d, family=family)
+    if run.fit(model, data.data, data.target).route_ != "paper" or model.separated_:
+        yield {"formula holds": 0}
+        return
+    found, active = model.inference(data.data, data.target, "asymptotic"), data.coef != 0
+    covered = (found.ci_low <= data.coef) & (data.coef <= found.ci_high)
+    yield {"formula holds": 100, "covered": 100 * covered[active].mean(), "kept": measured(model, data)["TPR"]}
+
+
+def coverage(run: Run) -> Iterator[Table]:
+    """Proposition 1 and Theorem 6(c), on design D.3 with 400 rows and fresh parameters in each replicate."""
+    outcomes, dimensions = run.pick(list(OUTCOMES), ["gaussian, r = 3"]), run.pick([DIMENSION, "auto"], ["auto"])
+    results = run.simulate(_coverage, (60, 25), outcome=outcomes, d=dimensions)
+    title = "95% intervals of the non-zero coefficients, %"
+    yield Table.of_measures(title, results, ["outcome", "d"], ["covered", "kept", "formula holds"])
+
+
+STUDIES = {"envelope-limits": limits, "envelope-coverage": coverage}
