@@ -42,6 +42,11 @@ def check_number(
 
 def check_finite(name: str, values: Array) -> None:
     """Refuse NaN and infinity, naming the first place that holds one."""
+    # One product reads the values faster than any test of each, and is finite unless one of them is not, or is huge.
+    flat = values.ravel("K")
+    with np.errstate(over="ignore", invalid="ignore"):
+        if np.isfinite(flat @ flat):
+            return
     bad = ~np.isfinite(values)
     if bad.any():
         row, *rest = np.argwhere(bad)[0]

@@ -18,9 +18,12 @@ from widefit.core.saving import SavedModel
 from widefit.core.types import Array
 from widefit.envelope import inputs, spectra
 from widefit.envelope.diagnostics import Calibration, importance
+from widefit.envelope.moments import column_means
 
 # Means that differ by less than this share of the values' size are the same data, perhaps after single precision.
 SAME_MEAN = 1e-6
+# A sample of this many rows, or two for each kept predictor, gives the importance and the limits of a taller table.
+CALIBRATION_ROWS = 2000
 
 
 class ComponentModel(TransformerMixin, SavedModel):
@@ -145,13 +148,15 @@ class ComponentModel(TransformerMixin, SavedModel):
         if names is not None:
             self.feature_names_in_ = names
         self.n_samples_, self.n_features_in_ = X.shape
-        self.x_mean_, self.x_scale_ = X.mean(axis=0), x_scale
+        self.x_mean_, self.x_scale_ = column_means(X), x_scale
         self.coef_ = (coef[0] if flat else coef) / x_scale
         self.intercept_ = float(intercept[0]) if flat else intercept
         self.components_, self.n_components_ = components, len(components)
         self.support_ = np.asarray(components.any(axis=0))
         self.axis_, self.axis_unit_ = spectra.axis_of(names)
         self.bands_ = None if self.axis_ is None else spectra.bands(self.axis_, self.support_)
+        if len(X) > 2 * (enough := max(CALIBRATION_ROWS, 2 * self.support_.sum())):
+            X = X[np.sort(np.random.default_rng(0).choice(len(X), enough, replace=False))]
         scores = self._scores(X)
         self.importance_ = importance(scores, components, coef)
         self.calibration_ = asdict(Calibration.from_data(X, scores, components, self.x_mean_, x_scale))

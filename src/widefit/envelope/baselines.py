@@ -17,7 +17,7 @@ from widefit.core.parallel import Workers
 from widefit.core.types import Array
 from widefit.envelope import inputs, pls
 from widefit.envelope.base import ComponentModel
-from widefit.envelope.moments import varies
+from widefit.envelope.moments import column_means
 from widefit.envelope.spectra import Spectra
 
 # Cross-validation tries this many components, and twice as many for as long as the best is in the last quarter.
@@ -73,7 +73,7 @@ class _Baseline(MultiOutputMixin, RegressorMixin, ComponentModel):
         else:
             sizes, errors = np.array([self.n_components]), np.full((1, 1), np.nan)
         row, column = _best(errors, Y)
-        (path, arguments), x_mean, y_mean = settings[column], _mean(scaled), _mean(Y)
+        (path, arguments), x_mean, y_mean = settings[column], column_means(scaled), column_means(Y)
         *_, fit = path(scaled - x_mean, Y - y_mean, int(sizes[row]))
 
         coef = fit.coef
@@ -188,7 +188,7 @@ def _fold_errors(X: Array, Y: Array, scale: bool, settings: list[Setting], d: in
     """The sums of squared errors (d + 1, settings) in one fold, centred and scaled by its training rows alone."""
     train, test = fold
     known, x_scale = inputs.scaled(X[train], scale)
-    x_mean, y_mean = _mean(known), _mean(Y[train])
+    x_mean, y_mean = column_means(known), column_means(Y[train])
     known -= x_mean
     new, truth = X[test] / x_scale - x_mean, Y[test] - y_mean
     responses = Y[train] - y_mean
@@ -204,14 +204,6 @@ def _best(errors: Array, Y: Array) -> tuple[int, int]:
     """The row and column of the first of the smallest errors."""
     row, column = divmod(int(np.argmax(errors <= errors.min() + TIED * Y.var(axis=0).mean())), errors.shape[1])
     return row, column
-
-
-def _mean(table: Array) -> Array:
-    """The columns' means, exact for a constant column so that centring leaves zeros."""
-    mean, suspects = table.mean(axis=0), np.flatnonzero(table[0] == table[-1])
-    constant = suspects[~varies(table[:, suspects])]
-    mean[constant] = table[0, constant]
-    return mean
 
 
 def _orthonormal(weights: Array) -> Array:

@@ -99,3 +99,11 @@ def whitened(Y: Array) -> Array:
     centred = (Y - Y.mean(axis=0))[:, varies(Y)]
     white, spread, _ = np.linalg.svd(centred / np.linalg.norm(centred, axis=0), full_matrices=False)
     return white[:, spread > DEPENDENT * spread.max(initial=0)]
+
+
+def column_means(table: Array) -> Array:
+    """The columns' means, exact for a constant column so that centring leaves zeros."""
+    mean, suspects = np.ones(len(table)) @ table / len(table), np.flatnonzero(table[0] == table[-1])
+    constant = suspects[~varies(table[:, suspects])]
+    mean[constant] = table[0, constant]
+    return mean
