@@ -9,8 +9,7 @@ from numba import njit
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Sums may be reordered, so that they vectorise, but NaN and infinity keep their meaning.
-# No kernel is called from C, and leaving out that wrapper shortens the first run.
-_compile = partial(njit, nogil=True, no_cfunc_wrapper=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+_compile = partial(njit, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
 
 
 def kernel(function: Function) -> Function:
