@@ -52,6 +52,26 @@ def test_without_an_axis_text_and_ids_are_ignored_aloud(run, spectra):
     assert_fitted_on(spectra[[*AXIS, "Year"]], spectra["fat"])
 
 
+def test_spectra_as_r_writes_them(run, refused, spectra):
+    channels = {name: f"NIR.{at}" for at, name in enumerate(AXIS, start=1)}
+    table = spectra.rename(columns=channels).set_index("name").rename_axis(None)
+    table.to_csv("table.csv", sep=";", decimal=",")
+    assert "'Year' would be preprocessed" in refused(f"{FIT} --snv --predictor Year")
+    assert "--id row.names" in run(FIT).out
+    run(f"{FIT} --id row.names --overwrite")
+    assert_fitted_on(spectra[AXIS], spectra["fat"])
+    run(PREDICT.replace("new.csv", "table.csv"))
+    assert list(pd.read_csv("predicted.csv", dtype=str)["row.names"]) == list(spectra["name"])
+    assert "does not take --image" in refused(f"{PREDICT} --image scan")
+
+
+def test_a_level_in_one_row_is_pointed_out(run, spectra):
+    spectra.loc[3, "site"] = "Olso"
+    spectra.to_csv("table.csv", index=False)
+    assert "only one row has the level 'Olso' (line 5)" in run(f"{FIT} --predictor site").err
+    assert "Olso" in summary()["warnings"][0]
+
+
 def test_european_export_and_workbook(run, spectra):
     text = "Export;;\n" + spectra.rename(columns=str.upper).to_csv(sep=";", decimal=",", lineterminator="\r\n")
     Path("table.csv").write_bytes(text.encode("utf-16"))

@@ -264,3 +264,27 @@ def test_resampling_is_explicit_and_repeated_at_prediction(run, refused, study):
     assert_allclose(fitted_map(run, f"{FIT} --reference grid.nii"), expected, atol=1e-4)
     Path("grid.nii").unlink()
     assert_allclose(predictions(run), predicted, atol=1e-3)
+
+
+QUICK = (
+    "fit tensor study/visits.csv --response score --subject who --time month --image nifti "
+    "--rank 1 --penalty none --no-validate --out quick"
+)
+
+
+def test_predict_takes_the_chosen_sheet(run, refused, study):
+    run(QUICK)
+    assert nib.load("quick/coefficients.nii.gz").header.get_xyzt_units()[0] == "mm"
+    with pd.ExcelWriter("study/book.xlsx") as book:
+        study.table.to_excel(book, sheet_name="all")
+        study.table.tail(2).to_excel(book, sheet_name="new")
+    command = "predict quick/model.npz study/book.xlsx --out new.csv"
+    assert "--sheet" in refused(command)
+    assert "does not take --samples-in-columns" in refused(f"{command} --samples-in-columns")
+    run(f"{command} --sheet new")
+    assert_allclose(pd.read_csv("new.csv")["score"], widefit.load("quick/model.npz").predict(study.images[-2:]))
+
+
+def test_an_id_that_two_people_share_is_pointed_out(run, study):
+    study.table.replace({"who": {"001": "000"}}).to_csv("study/visits.csv", index=False)
+    assert "lines 2 and 5 are both subject 000 at one time" in run(QUICK).err

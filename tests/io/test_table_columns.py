@@ -33,6 +33,7 @@ def column(tmp_path):
         (["1/13/1970", "1/2/1970 6:00 PM"], [12, 1.75]),
         (["13.01.1970", "01.02.1970"], [12, 31]),
         (["1 Feb 1970", "02-Jan-1970"], [31, 1]),
+        (["1600-01-01", "1970-01-01"], [-135140, 0]),
         (["19700131", "19700201"], [30, 31]),
     ],
 )
@@ -57,6 +58,11 @@ def test_ambiguous_dates_are_refused(column):
         column("01/01/2024", "01/02/2024").times("x", ordered=False)
 
 
+@pytest.mark.parametrize("levels", [["1.5 T", "3 T"], ["0 = none", "1 = mild"], ["10 mg", "20 mg", "placebo"]])
+def test_levels_may_start_with_a_number(column, levels):
+    assert covariate_frame(column(*levels * 2), ["x"])[1] == {"x": levels}
+
+
 def test_text_becomes_indicators_and_is_coded_alike_later(column):
     frame, levels = covariate_frame(column("Oslo", "Bern", "Oslo", "Rome"), ["x", "row"])
     assert list(frame) == ["x=Oslo", "x=Rome", "row"]
@@ -72,6 +78,10 @@ def test_text_becomes_indicators_and_is_coded_alike_later(column):
     [
         (["1", "2", "unknown"], "line 4, column 'x': the value 'unknown'"),
         (["<0.5", "<0.5", "2"], "line 2, column 'x': the value '<0.5'"),
+        (["#REF!", "#REF!", "2"], "line 2, column 'x': the value '#REF!'"),
+        (["F", "M", "#NAME?", "F"], "line 4.*a spreadsheet's error"),
+        (["61 kg", "72 kg", "80 kg", "61 kg"], "line 2, column 'x': the value '61 kg'"),
+        (["3", "3", "3 mg", "3 mg"], "line 4, column 'x': the value '3 mg'"),
         (["1", "", "NA"], "line 3.*missing.*line 4"),
         (["F", "M", "", "F"], "line 4.*missing"),
         (["AA", "AA", "Aa"], "line 4.*'Aa' differs from 'AA' only in case"),

@@ -166,6 +166,18 @@ def test_workbook_cells(read, workbook):
     assert list(table.times("seen", True)) == [13, 1.5]
 
 
+def test_a_failed_formula_is_not_a_missing_value(read, workbook):
+    table = read(workbook(data=[["sample", "fat"], ["a", "#N/A"], ["b", "#DIV/0!"], ["c", 1]]))
+    assert list(table.missing(["fat"])[:, 0]) == [True, False, False]
+    with pytest.raises(ValueError, match="line 3, column 'fat': the value '#DIV/0!'"):
+        table.numbers(["fat"])
+
+
+def test_summary_words_are_ordinary_but_at_the_start_of_the_last_row(read):
+    table = read("sample,fat,grade\nMean,1,good\nTotal,2,poor\nMean 2,3,average\n")
+    assert list(table.labels("sample")) == ["Mean", "Total", "Mean 2"]
+
+
 def test_several_sheets_need_a_choice(read, workbook):
     content = workbook(old=[["sample", "fat"], ["a", 1]], new=[["sample", "fat"], ["a", 2]])
     assert read(content, sheet="New").numbers(["fat"]) == 2

@@ -18,9 +18,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("widefit: interrupted. Nothing was half written.", file=sys.stderr)
         return INTERRUPTED
     except MemoryError:
-        print(
-            "widefit: error: The data do not fit in this machine's memory. Use fewer or --downsample.", file=sys.stderr
-        )
+        print("widefit: error: Out of memory. Give fewer rows or columns, or use --downsample.", file=sys.stderr)
         return BAD_INPUT
     except (CycloptsError, ValueError, OSError) as error:
         message = f"{error.filename}: {error.strerror}." if isinstance(error, OSError) and error.filename else error

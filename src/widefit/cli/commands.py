@@ -64,7 +64,7 @@ def predict(
     samples_in_columns
         The table has a column for each sample, and a row for each predictor.
     sheet
-        Sheet of a workbook of samples, if it has several.
+        Sheet of the table's workbook, if several hold the model's columns.
     overwrite
         Replace an earlier result.
     """

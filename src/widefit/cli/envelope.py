@@ -12,6 +12,8 @@ from widefit.cli.options import ModelOptions, Output
 
 @dataclass(frozen=True, kw_only=True)
 class EnvelopeOptions(ModelOptions):
+    """The choice of estimator for a table, and its arguments."""
+
     model: Literal["envelope", "simpls", "sparse-pls"] | None = None
     "The envelope, which is the default, or one of its two baselines."
     n_components: int | Literal["auto"] | None = None
@@ -33,6 +35,8 @@ class EnvelopeOptions(ModelOptions):
 @Parameter(name="*", group="Table")
 @dataclass(frozen=True, kw_only=True)
 class TableOptions:
+    """Where the samples and their responses are."""
+
     sheet: str | None = None
     "Sheet of an .xlsx workbook, if several hold the named columns."
     samples_in_columns: bool = False
@@ -44,6 +48,8 @@ class TableOptions:
 @Parameter(name="*", group="Spectra")
 @dataclass(frozen=True, kw_only=True)
 class SpectraOptions:
+    """The fields of `widefit.Spectra`."""
+
     wavelengths: tuple[float, float] | None = None
     "LOW HIGH: keep only this range, in the headers' units."
     snv: bool = False

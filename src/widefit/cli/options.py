@@ -10,6 +10,8 @@ from cyclopts import Parameter
 @Parameter(name="*", group="Model")
 @dataclass(frozen=True, kw_only=True)
 class ModelOptions:
+    """The arguments that both methods take."""
+
     alpha: float | Literal["auto"] | None = None
     "Strength of the penalty; 0 for none."
     link: str | None = None
@@ -22,7 +24,6 @@ class ModelOptions:
     "Number of workers. By default, validation and the bootstrap use all cores if they are long."
     random_state: int | None = None
     "Seed for folds and starting values."
-
     verbose: bool | None = None
     "Show a progress bar."
 

@@ -36,9 +36,10 @@ def predict_table(
     layout = Layout(**saved | {part: names for part, names in asdict(given).items() if names})
     if history and not (hasattr(model, "forecast") and layout.subject):
         raise ValueError("--history needs a model from `widefit fit tensor`. Leave it out, or fit the model there.")
+    _check_options(model, given, samples_in_columns)
     with staged(out.parent, [out.name], overwrite) as draft, shown_warnings():
         if hasattr(model, "forecast"):
-            table, own, predicted, extra = _for_visits(model, path, layout, history)
+            table, own, predicted, extra = _for_visits(model, path, layout, history, sheet)
         else:
             table, own, predicted, extra = _for_samples(model, path, layout, samples_in_columns, sheet)
         table.require(replace(given, image=None).resolved(table).columns())
@@ -50,19 +51,31 @@ def predict_table(
     say("Wrote", f"{len(table)} rows of predictions to {out}")
 
 
+def _check_options(model: Any, given: Layout, in_columns: bool) -> None:
+    """Refuse the options that belong to the other kind of model."""
+    if hasattr(model, "forecast"):
+        foreign = {"--samples-in-columns": in_columns, "--ignore": bool(given.ignored)}
+    else:
+        foreign = {"--image": bool(given.image), "--covariate": bool(given.covariates)}
+    if used := [option for option, is_used in foreign.items() if is_used]:
+        raise ValueError(f"A saved {type(model).__name__} does not take {' or '.join(used)}. Leave that out.")
+
+
 def _for_samples(
     model: Any, path: Path, layout: Layout, in_columns: bool, sheet: str | None
 ) -> tuple[Table, Layout, Array, Any]:
     from widefit.cli.samples import read_for_prediction
 
-    table, layout, X = read_for_prediction(path, model, layout, in_columns, sheet=sheet)
+    table, layout, X = read_for_prediction(path, model, layout, in_columns, sheet)
     return table, layout, _predict(model, X), model.distances(X)
 
 
-def _for_visits(model: Any, path: Path, layout: Layout, history: Path | None) -> tuple[Table, Layout, Array, Any]:
+def _for_visits(
+    model: Any, path: Path, layout: Layout, history: Path | None, sheet: str | None
+) -> tuple[Table, Layout, Array, Any]:
     from widefit.cli.visits import read_for_prediction
 
-    table, own, scans, _ = read_for_prediction(path, model, layout, needs_visits=bool(history))
+    table, own, scans, _ = read_for_prediction(path, model, layout, sheet, needs_visits=bool(history))
     if not history:
         return table, own, _predict(model, scans), {}
     *_, earlier, y = read_for_prediction(history, model, layout, with_response=True)

@@ -86,4 +86,6 @@ def _write_map(folder: Path, name: str, values: Array, affine: Array | None) -> 
     if affine is None:
         np.save(folder / f"{name}.npy", values)
     else:
-        nib.Nifti1Image(values, affine).to_filename(folder / f"{name}.nii.gz")
+        image = nib.Nifti1Image(values, affine)
+        image.header.set_xyzt_units("mm")
+        image.to_filename(folder / f"{name}.nii.gz")

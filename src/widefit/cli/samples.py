@@ -19,6 +19,7 @@ from widefit.cli.study import (
     padded_columns,
     rows_with_response,
     say_layout,
+    say_levels,
     text_columns,
     text_levels,
 )
@@ -29,6 +30,8 @@ from widefit.envelope.spectra import axis_of
 from widefit.io.tables import Table, read_table
 
 MODELS = {"envelope": "EnvelopePLSRegressor", "simpls": "SIMPLS", "sparse-pls": "SparsePLS"}
+# R writes a matrix of spectra as NIR.1, NIR.2 and so on, without their wavelengths.
+CHANNEL = re.compile(r"(nir|mir|ftir|raman|spc|spectr(a|um)|absorbance)[ _.]?\d+", re.IGNORECASE)
 ID_NAME = re.compile(r"id|index|(sample|specimen|subject)([ _.-]?(id|no\.?|nr|number|name|code))?", re.IGNORECASE)
 
 
@@ -53,8 +56,12 @@ def read_study(
     y = _response(known, [known.find(name) for name in layout.responses], options.family)
     remedy = "Correct it, or name the column with --id or --ignore."
     X, levels = covariate_frame(rows, layout.predictors, text_levels(rows, asked), remedy)
-    for name, (reference, *others) in levels.items():
-        say("Levels", f"{name}: {abridged(others)} against {reference}")
+    say_levels(rows, levels)
+    if model.preprocess and asked and axis_of(X.columns.to_numpy())[0] is None:
+        raise ValueError(
+            f"The headers of {path} are not wavelengths, so {listing(map(repr, asked))} would be preprocessed as "
+            "part of the spectrum. Name the spectrum's columns by their wavelengths, or leave out --predictor."
+        )
     layout = _with_replicates(rows, replace(layout, predictors=list(X.columns), levels=levels))
     if -1 in (places := match_columns(options.support or [], layout.predictors)):
         unknown = [name for name, at in zip(options.support or [], places, strict=True) if at < 0]
@@ -63,7 +70,7 @@ def read_study(
 
 
 def read_for_prediction(
-    path: Path, model: Any, layout: Layout, samples_in_columns: bool = False, sheet: str | None = None
+    path: Path, model: Any, layout: Layout, samples_in_columns: bool, sheet: str | None
 ) -> tuple[Table, Layout, Any]:
     """A table of new samples, the layout in its spellings, and the columns on which `model` was fitted."""
     terms = list(getattr(model, "feature_names_in_", []))
@@ -92,10 +99,13 @@ def _read(path: Path, named: list[str], id: str | None, sheet: str | None, in_co
 
 
 def _with_predictors(table: Table, layout: Layout) -> Layout:
-    """Add the wavelengths as predictors, or where there is no axis the numeric columns. The rest are ignored."""
+    """Add the spectrum as predictors, or where there is none the numeric columns. The rest are ignored."""
     free = layout.others(table.columns)
     axis, unit = axis_of(np.array(free, dtype=object))
-    if axis is None:
+    unnumbered = {name for name in free if not CHANNEL.fullmatch(name)}
+    if axis is None and 2 * len(unnumbered) < len(free):
+        unused, rule = unnumbered, "beside a spectrum, other columns are not predictors"
+    elif axis is None:
         unused = {*text_columns(table, free), *padded_columns(table, free), *filter(ID_NAME.fullmatch, free)}
         rule = "text and ids are not predictors"
     else:

@@ -1,6 +1,7 @@
 """A table made ready to fit, and the account of its columns and rows."""
 
 import re
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,12 +14,15 @@ from widefit.cli.messages import abridged, say
 from widefit.core.checks import listing
 from widefit.core.types import Array
 from widefit.io.records import spelling
-from widefit.io.tables import Table
+from widefit.io.tables import FAILED, ROW_NAMES, Table
 
 # A column that holds numbers in this many rows, spread over the table, is not searched for text.
 GLIMPSE = 5
 # A number, with any bound or currency before it and any unit after a space. 3T and 60-69 are labels.
 NUMBER_LIKE = re.compile(r"[<>=\u2264\u2265~$\u20ac\u00a3 ]*[-+\u2212]?[\d.,']*\d([eE][-+]?\d+)?(\s.*|%)?")
+# A number and words, such as 3 T or 1 mild. A few that recur are levels, and more are amounts with their unit.
+WORDED = re.compile(r"[\d.,]+\s.*[^\W\d_].*")
+MOST_WORDED_LEVELS = 10
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,21 @@ def say_layout(table: Table, layout: Layout) -> None:
         say("Skipped", note)
     for part, names in parts.items():
         say(part.capitalize(), abridged(names))
+    if 0 in table.unnamed() and not layout.id:
+        say("Note", f"--id {ROW_NAMES} takes the samples' names from column 1")
+
+
+def say_levels(rows: Table, levels: dict[str, list[str]]) -> None:
+    """Print how each text column was coded, and warn of a level that only one row has."""
+    for name, (reference, *others) in levels.items():
+        say("Levels", f"{name}: {abridged(others)} against {reference}")
+        labels, first, counts = np.unique(rows.labels(name), return_index=True, return_counts=True)
+        if alone := [f"{str(labels[at])!r} ({rows.place(first[at])})" for at in np.flatnonzero(counts == 1)]:
+            warnings.warn(
+                f"In column {name!r}, only one row has the level {listing(alone)}, so its effect rests on that row "
+                "alone. Check the spelling, or merge it with another level.",
+                stacklevel=1,
+            )
 
 
 def rows_with_response(table: Table, layout: Layout) -> tuple[Table, list[dict[str, Any]]]:
@@ -116,8 +135,12 @@ def _glimpse(table: Table) -> Table:
 
 def _is_text(table: Table, name: str) -> bool:
     cells = table.text([name])[~table.missing([name])]
-    # A bound such as <0.5, or a number with its unit, is a fault in a numeric column however common it is.
-    return 2 * sum(NUMBER_LIKE.fullmatch(cell) is None for cell in cells) > len(cells)
+    distinct = set(cells)
+    # A bound such as <0.5, or a failed formula, is a fault in a numeric column however common it is.
+    numeric = {cell for cell in distinct if NUMBER_LIKE.fullmatch(cell) or FAILED.fullmatch(cell)}
+    if 0 < len(distinct) <= min(MOST_WORDED_LEVELS, len(cells) / 2) and all(map(WORDED.fullmatch, numeric)):
+        return True
+    return 2 * sum(cell not in numeric for cell in cells) > len(cells)
 
 
 def _indicators(table: Table, name: str, levels: dict[str, list[str]]) -> pd.DataFrame:

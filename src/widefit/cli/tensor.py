@@ -13,6 +13,8 @@ from widefit.cli.options import ModelOptions, Output
 
 @dataclass(frozen=True, kw_only=True)
 class TensorOptions(ModelOptions):
+    """The arguments of the tensor estimators."""
+
     rank: int | Literal["auto"] | None = None
     "Rank of the coefficient image."
     family: Literal["gaussian", "poisson", "gamma", "binomial"] | None = None
@@ -30,6 +32,8 @@ class TensorOptions(ModelOptions):
 @Parameter(name="*", group="Images")
 @dataclass(frozen=True, kw_only=True)
 class ImageOptions:
+    """Which voxels of the files are used, and on which grid."""
+
     volume: str | None = None
     "Column that says which volume of its 4-D file each row takes, counted from 0."
     mask: Path | None = None

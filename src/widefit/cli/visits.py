@@ -2,6 +2,7 @@
 
 import math
 import re
+import warnings
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -14,7 +15,7 @@ import widefit
 from widefit.cli.image_paths import fields, is_pattern, matched_paths
 from widefit.cli.layout import Layout
 from widefit.cli.messages import say
-from widefit.cli.study import Study, covariate_frame, rows_with_response, say_layout
+from widefit.cli.study import Study, covariate_frame, rows_with_response, say_layout, say_levels
 from widefit.cli.tensor import ImageOptions, TensorOptions
 from widefit.core.types import Array
 from widefit.io.tables import Table, read_table
@@ -51,6 +52,7 @@ def read_study(path: Path, sheet: str | None, layout: Layout, images: ImageOptio
     rows, left_out = rows_with_response(table, layout)
     y = _response(rows, layout, model)
     scans, layout = _read_scans(rows, layout, source, model.correlation in TIMED, images.mask, images.reference)
+    say_levels(rows, layout.levels)
     if cells:
         model.set_params(downsample=_block_lengths(scans.image_shape, cells))
     model.image_layout_ = asdict(source)
@@ -59,7 +61,13 @@ def read_study(path: Path, sheet: str | None, layout: Layout, images: ImageOptio
 
 
 def read_for_prediction(
-    path: Path, model: Any, layout: Layout, with_response: bool = False, needs_visits: bool = False
+    path: Path,
+    model: Any,
+    layout: Layout,
+    sheet: str | None = None,
+    *,
+    with_response: bool = False,
+    needs_visits: bool = False,
 ) -> tuple[Table, Layout, Scans, Array | None]:
     """A table's rows, `layout` in its spelling, its scans as `model` needs them, and the responses if asked for.
 
@@ -67,9 +75,15 @@ def read_for_prediction(
     """
     columns, source = _saved_source(layout, model)
     needs_visits = needs_visits or with_response
-    needed = [columns.image, *source.columns(), *layout.covariates, *(layout.responses if with_response else [])]
+    needed = [
+        layout.id,
+        columns.image,
+        *source.columns(),
+        *layout.covariates,
+        *(layout.responses if with_response else []),
+    ]
     needed += [layout.subject, layout.time] if needs_visits else []
-    table = read_table(path, named=list(filter(None, needed)))
+    table = read_table(path, named=list(filter(None, needed)), sheet=sheet)
     # The population mean does not depend on whose visit a row is, so the table need not say.
     optional = [] if needs_visits else ["subject", "time"]
     layout = replace(layout, ignored=[]).resolved(table)
@@ -78,10 +92,10 @@ def read_for_prediction(
         table = rows_with_response(table, layout)[0]
         y = _response(table, layout, model)
     complete = _without(layout, optional, lambda name: bool(table.missing([name]).any()))
-    return table, layout, scans_for(table, complete, model, needs_visits and model.correlation_ in TIMED), y
+    return table, layout, _scans_for(table, complete, model, needs_visits and model.correlation_ in TIMED), y
 
 
-def scans_for(table: Table, layout: Layout, model: Any, is_timed: bool = False) -> Scans:
+def _scans_for(table: Table, layout: Layout, model: Any, is_timed: bool) -> Scans:
     """The visits of a table, read as the training scans of `model` were."""
     layout, source = _saved_source(layout, model)
     # Files are checked for NaN as they are read, so the reader needs the model's mask.
@@ -145,8 +159,8 @@ def _read_scans(
     """The scans, and `layout` with the levels of its text covariates. `fitted` is the model's grid at prediction."""
     subjects = table.labels(layout.subject) if layout.subject else np.arange(len(table))
     times = table.times(layout.time, is_timed) if layout.time else None
-    if is_timed and times is not None:
-        _check_distinct_times(table, subjects, times)
+    if times is not None and (is_timed or not fitted):
+        _check_distinct_times(table, subjects, times, is_timed)
     covariates, levels = covariate_frame(table, layout.covariates, layout.levels if fitted else None)
     volumes = table.numbers([table.find(source.volume)])[:, 0] if source.volume else None
     paths = table.paths(layout.image) if layout.image else matched_paths(table, source.pattern or "")
@@ -160,15 +174,16 @@ def _read_scans(
     return scans, replace(layout, levels=levels)
 
 
-def _check_distinct_times(table: Table, subjects: Array, times: Array) -> None:
-    """The estimator refuses the same, but only once the images are read, and it cannot name the lines."""
+def _check_distinct_times(table: Table, subjects: Array, times: Array, is_timed: bool) -> None:
+    """A timed estimator refuses a tie too, but only once the images are read, and it cannot name the lines."""
     lines: dict[tuple[Any, float], int] = {}
     for subject, time, line in zip(subjects, times, table.lines, strict=True):
         if (earlier := lines.setdefault((subject, time), line)) != line:
-            raise ValueError(
-                f"{table.path}, lines {earlier} and {line} are both subject {subject} at one time. "
-                "Correct one, or fit with --correlation exchangeable."
-            )
+            tie = f"{table.path}, lines {earlier} and {line} are both subject {subject} at one time."
+            if is_timed:
+                raise ValueError(f"{tie} Correct one, or fit with --correlation exchangeable.")
+            warnings.warn(f"{tie} If they are two people, as at two sites, give each their own id.", stacklevel=1)
+            return
 
 
 def _cells(resize: str | None, options: TensorOptions) -> list[int]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO
 
 import charset_normalizer
-from python_calamine import CalamineError, CalamineWorkbook
+from python_calamine import CalamineError, CalamineWorkbook, CellError
 
 # A million rows of 100 numbers, written to 17 digits, take half of each of the first two.
 MAX_BYTES = 4 * 10**9
@@ -84,10 +84,8 @@ def _workbook(path: Path, sheet: str | None) -> dict[str, list[str]]:
             names = [name for name in book.sheet_names if sheet is None or name.casefold() == sheet.casefold()]
             if not names:
                 raise ValueError(f"{path} has no sheet {sheet!r}. Its sheets are {', '.join(book.sheet_names)}.")
-            sheets = {
-                name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
-                for name in names
-            }
+            loaded = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in names}
+            sheets = {name: own.to_python(skip_empty_area=False, preserve_errors=True) for name, own in loaded.items()}
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, CalamineError) as error:
         raise ValueError(f"{path} is not a readable .xlsx workbook ({error}). Save it again, or as CSV.") from error
     return {name: [_line(row) for row in rows] for name, rows in sheets.items() if rows}
@@ -120,6 +118,8 @@ def _line(row: list) -> str:
 
 
 def _cell(value: object) -> str:
+    if isinstance(value, CellError):
+        return value.value
     if isinstance(value, float):
         return repr(value).removesuffix(".0")
     return value.isoformat() if isinstance(value, date) else " ".join(str(value).splitlines())

@@ -18,8 +18,12 @@ from widefit.io.sources import read_sheets
 from widefit.io.times import coded_times, date_readings
 
 MISSING = frozenset({"", "-", "--", "\u2013", "\u2014", ".", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null"})
+# What a spreadsheet shows for a formula that failed, such as #DIV/0! or #NAME?. It is neither a gap nor a label.
+FAILED = re.compile(r"#[A-Z][A-Z/0]*[!?]")
 # A column with no name, or with the name that pandas gives to one: row labels as a rule.
 UNNAMED = re.compile(r"(Unnamed: \d+)?")
+# By this name, as in R, an option can ask for a first column that has none.
+ROW_NAMES = "row.names"
 SUMMARY = re.compile(rf"[\s{BREAK}]*((grand )?totals?|sum|mean|average|std ?dev):?\s*{BREAK}", re.IGNORECASE)
 # A spreadsheet takes text that starts like this for a formula. A signed number is harmless.
 FORMULA = re.compile(r"(?![+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\Z)\s*[=+\-@]")
@@ -175,7 +179,10 @@ class Table:
 
     def _filled(self, name: str) -> Array:
         self.refuse(name, self.missing([name])[:, 0], "is missing. Fill it in or remove the row.")
-        return self.text([name])[:, 0].astype(str)
+        cells = self.text([name])[:, 0].astype(str)
+        failed = np.array([bool(FAILED.fullmatch(cell)) for cell in cells])
+        self.refuse(name, failed, "is a spreadsheet's error. Correct its formula.")
+        return cells
 
 
 def read_table(
@@ -204,11 +211,16 @@ def read_table(
     # A workbook's numbers were written out with points, whatever its text cells hold.
     decimal = "." if sheet else _decimal(body)
     columns = _positions(path, records[0], decimal)
+    if ROW_NAMES in named and 0 not in columns.values():
+        columns = {ROW_NAMES: 0} | columns
     table = Table(path, columns, body, np.array(lines[1:]), decimal, samples_in_columns, notes)
     if records[0] in records[1:]:
         raise ValueError(f"{path}, {table.place(records.index(records[0], 1) - 1)} is a second header row. Remove it.")
     if summary := SUMMARY.match(records[-1]):
-        raise ValueError(f"{path}, {table.place(-1)} looks like a summary, {summary[1]!r}. Remove or rename it.")
+        raise ValueError(
+            f"{path}, {table.place(-1)} looks like a summary, {summary[1]!r}. Remove it, or if it is a sample, "
+            "put another one last."
+        )
     return table
 
 

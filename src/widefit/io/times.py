@@ -32,11 +32,7 @@ def date_readings(labels: Array) -> list[Array]:
     """Days since 1970 (labels,), in each way of writing dates that fits every label."""
     dates, fractions = zip(*map(_date_and_clock, labels), strict=True)
     readings = (pd.to_datetime(list(dates), format=form, errors="coerce") for form in DATE_FORMS)
-    return [
-        ((reading - pd.Timestamp(0)) / pd.Timedelta(days=1)).to_numpy() + fractions
-        for reading in readings
-        if not reading.hasnans
-    ]
+    return [reading.to_numpy("datetime64[D]").astype(float) + fractions for reading in readings if not reading.hasnans]
 
 
 def coded_times(labels: Array) -> Array:

@@ -1,7 +1,6 @@
 """Figures of a `Validation`: predictions for rows that the fit had not seen."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -9,15 +8,12 @@ from sklearn.metrics import auc, roc_curve
 
 from widefit.core.types import Array
 from widefit.plot.style import BLUE, COLOURS, GREY, MOST_VECTOR_MARKS, panels, plain, response_names, styled
-
-# That module brings the baselines and their compiled code, so it is imported only by those who hold its result.
-if TYPE_CHECKING:
-    from widefit.validation import Validation
+from widefit.validation import MEAN, MODEL, Validation
 
 MOST_PANELS = 6
 
 
-def response_scores(validation: "Validation", name: str) -> tuple[Array, Array]:
+def response_scores(validation: Validation, name: str) -> tuple[Array, Array]:
     """The held-out RMSE and R² (r,) of each response. A constant response has no R²."""
     observed = validation.observed
     squares = np.square(validation.predictions[name] - observed).mean(axis=0)
@@ -25,13 +21,11 @@ def response_scores(validation: "Validation", name: str) -> tuple[Array, Array]:
 
 
 @styled
-def predictions(validation: "Validation", responses: Sequence[str] = ()) -> Figure:
+def predictions(validation: Validation, responses: Sequence[str] = ()) -> Figure:
     """Held-out predictions against the observed values, with a panel for each response.
 
     Of more than six responses, six are shown, evenly spaced in rank from the best R² to the worst.
     """
-    from widefit.validation import MODEL
-
     if validation.classes is not None:
         raise ValueError("validation is of a classifier, which has no such figure. Use roc.")
     names = response_names(responses, validation.observed.shape[1])
@@ -53,10 +47,8 @@ def predictions(validation: "Validation", responses: Sequence[str] = ()) -> Figu
 
 
 @styled
-def roc(validation: "Validation") -> Figure:
+def roc(validation: Validation) -> Figure:
     """Held-out ROC curves: of the model and its baselines for two classes, else of each class against the rest."""
-    from widefit.validation import MEAN, MODEL
-
     classes, found = validation.classes, validation.predictions
     if classes is None:
         raise ValueError("validation is of a regression, which has no ROC curve. Use predictions.")
