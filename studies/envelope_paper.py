@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from envelope_designs import ACTIVE, OLS_ERROR, clear_sample, correlated_design, violated_design
 from harness import Record, Run, Table, relative_error, selection_rates
+from scipy import optimize
 from sklearn.linear_model import LinearRegression
 from sklearn.utils import Bunch
 
@@ -90,12 +91,27 @@ def _efficiency(run: Run, seed: int, n: int) -> Iterator[Record]:
 
 def efficiency(run: Run) -> Iterator[Table]:
     """D.1: inactive predictors cost least squares precision, and lend it to the envelope."""
-    results = run.simulate(_efficiency, (50, 15), n=run.pick([20, 40, 60, 80, 100, 150, 200], [200]))
+    results = run.simulate(_efficiency, (100, 15), n=run.pick([20, 40, 60, 80, 100, 150, 200], [200]))
     title = "Figure 1: sqrt(n) x root mean squared error of the active coefficients"
     yield Table.of(title, results, ["n"], "squared", plotted=True).root()
     ours, paper = pd.Series(correlated_design()[1]) ** 0.5, pd.Series(FIGURE_1)
     limits = {"Paper": paper, "Our draw": ours, "Paper / SMA": paper / paper.SMA, "Our draw / SMA": ours / ours.SMA}
     yield Table("Asymptotic standard deviations", pd.DataFrame(limits).rename_axis("method"))
+
+
+def _nearest_minimum(X: np.ndarray, Y: np.ndarray, start: np.ndarray) -> np.ndarray:
+    """The coefficients (r, p) at the minimum of the unpenalised objective that BFGS reaches from a basis (p, d)."""
+    X, Y = X - X.mean(axis=0), Y - Y.mean(axis=0)
+    residuals = X - Y @ np.linalg.lstsq(Y, X)[0]
+    terms = [(1, residuals.T @ residuals), (1, np.linalg.inv(X.T @ X)), (-2, np.eye(len(start)))]
+
+    def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        G = flat.reshape(start.shape)
+        value = sum(weight * np.linalg.slogdet(G.T @ S @ G)[1] for weight, S in terms)
+        return value, sum(2 * weight * np.linalg.solve(G.T @ S @ G, G.T @ S).T for weight, S in terms).ravel()
+
+    G = optimize.minimize(objective, start.ravel(), jac=True).x.reshape(start.shape)
+    return (G @ np.linalg.lstsq(X @ G, Y)[0]).T
 
 
 def _violation(run: Run, seed: int, d: int | str) -> Iterator[Record]:
@@ -108,12 +124,15 @@ def _violation(run: Run, seed: int, d: int | str) -> Iterator[Record]:
     for method, model in models.items():
         coef = run.fit(model, X, Y).coef_
         yield {"method": method, "error": np.linalg.norm(coef - design.coef), "TPR": 100 * coef.any(axis=0).mean()}
+    if d != "auto":
+        coef = _nearest_minimum(X, Y, models["SIMPLS"].components_.T)
+        yield {"method": "Nearest minimum", "error": np.linalg.norm(coef - design.coef)}
 
 
 def violation(run: Run) -> Iterator[Table]:
     """D.2: no envelope, no sparsity, and 20 rows for 10 predictors."""
-    dimensions, counts = list(range(1, 11)), (30, 4)
-    given = run.simulate(_violation, counts, d=run.pick(dimensions, [2, 10]))
+    dimensions, counts = list(range(1, 11)), (20, 4)
+    given = run.simulate(_violation, counts, d=run.pick(dimensions, [1, 2, 10]))
     errors = Table.of("Figure 2: error of the coefficients", given, ["d"], "error", plotted=True)
     yield errors
     best = given[given["d"] == given["method"].map(errors.mean.idxmin())]
@@ -174,7 +193,7 @@ def probit(run: Run) -> Iterator[Table]:
 STUDIES = {
     "d1": efficiency,
     "d2": violation,
-    "d3": partial(responses, 10, (20, 4)),
-    "d3-wide": partial(responses, 60, (10, 2)),
+    "d3": partial(responses, 10, (50, 4)),
+    "d3-wide": partial(responses, 60, (15, 2)),
     "d4": probit,
 }

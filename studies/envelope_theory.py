@@ -36,7 +36,7 @@ def _limits(run: Run, seed: int, n: int) -> Iterator[Record]:
 
 def limits(run: Run) -> Iterator[Table]:
     """Theorems 1 to 3, with the dimension chosen from the data."""
-    results = run.simulate(_limits, (40, 5), n=run.pick([50, 200, 800, 3200], [200, 3200]))
+    results = run.simulate(_limits, (50, 5), n=run.pick([50, 200, 800, 3200], [200, 3200]))
     yield Table.of("sqrt(n) x error", results, ["n"], "scaled")
     yield Table.of("sqrt(n) x distance from the oracle", results, ["n"], "gap")
     yield Table.of("Exact support, %", results, ["n"], "exact")

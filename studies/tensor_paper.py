@@ -44,7 +44,7 @@ def _correlations(run: Run, seed: int, n: int, method: str) -> Iterator[Record]:
 def correlations(run: Run) -> Iterator[Table]:
     """Table 1: the butterfly at 10 visits, whose errors are exchangeable."""
     sizes = run.pick([50, 100, 150], [50])
-    paper = run.simulate(_correlations, (5, 2), n=sizes, method=list(TABLE_1))
+    paper = run.simulate(_correlations, (4, 2), n=sizes, method=list(TABLE_1))
     default = run.simulate(_correlations, (2, 1), n=sizes, method=["Default"])
     table = Table.of("Table 1: summed squared error", pd.concat([paper, default]), ["n"], "squared")
     yield table.beside({f"Paper: {name}": errors for name, errors in TABLE_1.items()})
@@ -85,7 +85,7 @@ def _penalties(run: Run, seed: int, n: int) -> Iterator[Record]:
 
 def penalties(run: Run) -> Iterator[Table | Gallery]:
     """Figure 3: the T shape at 4 visits, on few subjects."""
-    results = run.simulate(_penalties, (4, 2), n=run.pick([75, 100, 125, 150], [40]))
+    results = run.simulate(_penalties, (3, 1), n=run.pick([75, 100, 125, 150], [40]))
     yield Table.of("Figure 3: relative error", results, ["n"], "error")
     yield Gallery({(row.method, f"n = {row.n}"): row.coef for row in results.query("seed == 0").itertuples()})
 

@@ -42,7 +42,7 @@ def _ranks(run: Run, seed: int, rank: int, n: int) -> Iterator[Record]:
 
 def ranks(run: Run) -> Iterator[Table]:
     """Theorem 3: the true rank is chosen ever more often."""
-    results = run.simulate(_ranks, (10, 2), rank=run.pick([0, 1, 2, 3], [0, 2]), n=run.pick([30, 120], [120]))
+    results = run.simulate(_ranks, (8, 1), rank=run.pick([0, 1, 2, 3], [0, 2]), n=run.pick([30, 120], [120]))
     yield Table.of("True rank chosen, %", results, ["rank", "n"], "true")
 
 
@@ -58,7 +58,7 @@ def _limits(run: Run, seed: int, n: int) -> Iterator[Record]:
 
 def limits(run: Run) -> Iterator[Table]:
     """Theorems 1 and 4: the root-n rate, and SCAD beside the oracle, which is given the box's voxels alone."""
-    results = run.simulate(_limits, (15, 3), n=run.pick([50, 200, 800], [50, 800]))
+    results = run.simulate(_limits, (6, 2), n=run.pick([50, 200, 800], [50, 400]))
     yield Table.of("sqrt(n) x error", results, ["n"], "scaled")
     yield Table.of("Exact support, %", results, ["n"], "exact")
 
@@ -100,7 +100,7 @@ def _coverage(run: Run, seed: int, family: str, working: str) -> Iterator[Record
 def coverage(run: Run) -> Iterator[Table]:
     """Theorem 2: the default intervals of an unpenalised fit, also under a wrong working correlation."""
     families, working = run.pick(list(FAMILIES), ["gaussian"]), run.pick(list(DESIGNS), ["ar1"])
-    results = run.simulate(_coverage, (100, 30), family=families, working=working)
+    results = run.simulate(_coverage, (60, 30), family=families, working=working)
     terms = ["voxels", "intercept", "within", "between"]
     yield Table.of_measures("Coverage of 95% intervals, %", results, ["family", "working"], terms)
 
@@ -113,7 +113,7 @@ def _basins(run: Run, seed: int, n: int) -> Iterator[Record]:
 
 def basins(run: Run) -> Iterator[Table]:
     """Two cubes in 32 x 32 x 32 voxels, at the size of the paper's real study: 2.3 rows for each parameter."""
-    results = run.simulate(_basins, (10, 1), n=[88])
+    results = run.simulate(_basins, (20, 1), n=[88])
     yield Table.of_measures("Unpenalised fits of rank 2", results, ["n"], ["true basin, %", "relative error"])
 
 
