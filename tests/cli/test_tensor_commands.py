@@ -282,7 +282,7 @@ def test_predict_takes_the_chosen_sheet(run, refused, study):
     assert "--sheet" in refused(command)
     assert "does not take --samples-in-columns" in refused(f"{command} --samples-in-columns")
     run(f"{command} --sheet new")
-    assert_allclose(pd.read_csv("new.csv")["score"], widefit.load("quick/model.npz").predict(study.images[-2:]))
+    assert_allclose(pd.read_csv("new.csv")["score"], load("quick/model.npz").predict(study.images[-2:]))
 
 
 def test_an_id_that_two_people_share_is_pointed_out(run, study):
