@@ -65,6 +65,12 @@ def test_spectra_as_r_writes_them(run, refused, spectra):
     assert "does not take --image" in refused(f"{PREDICT} --image scan")
 
 
+def test_unlike_units_are_pointed_out(run, spectra):
+    spectra[["fat", "1100", "Year"]].assign(mass=spectra["1102"] * 1000).to_csv("table.csv", index=False)
+    assert "add --scale" in run(FIT).out
+    assert "add --scale" not in run(f"{FIT} --scale --overwrite").out
+
+
 def test_a_level_in_one_row_is_pointed_out(run, spectra):
     spectra.loc[3, "site"] = "Olso"
     spectra.to_csv("table.csv", index=False)

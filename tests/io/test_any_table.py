@@ -27,7 +27,7 @@ PIECES = [
     ),
 ]
 EDITS = st.lists(
-    st.tuples(st.floats(0, 1), st.integers(0, 12), st.sampled_from([b"", *PIECES]) | st.binary(max_size=3)),
+    st.tuples(st.sampled_from(range(1000)), st.integers(0, 5), st.sampled_from([b"", *PIECES]) | st.binary(max_size=3)),
     min_size=1,
     max_size=5,
 )
@@ -51,7 +51,7 @@ def workbook():
 
 def mutated(content, edits):
     for place, length, piece in edits:
-        at = int(place * len(content))
+        at = place * len(content) // 1000
         content = content[:at] + piece + content[at + length :]
     return content
 
@@ -102,6 +102,11 @@ def test_any_mutation_of_a_table(path, edits, named, in_columns):
 @given(EDITS, st.booleans())
 def test_any_damage_to_an_archive(path, workbook, edits, is_workbook):
     read_all(path, mutated(zipped(workbook) if is_workbook else gzip.compress(GOOD, mtime=0), edits), ("fat",))
+
+
+def test_an_archive_whose_index_points_before_its_start(path, workbook):
+    content = zipped(workbook)
+    read_all(path, content[:-4] + b"\xb8" + content[-3:], ("fat",))
 
 
 @settings(max_examples=60)

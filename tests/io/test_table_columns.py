@@ -46,7 +46,9 @@ def test_a_code_has_the_same_time_in_any_table(column):
     assert list(column(*labels).times("x", True)) == [column(label).times("x", True)[0] for label in labels]
 
 
-@pytest.mark.parametrize("labels", [["pre", "post"], ["m06", "v2"], ["1", "2", "late"], ["2021-02-30", "2021-02-01"]])
+@pytest.mark.parametrize(
+    "labels", [["pre", "post"], ["m06", "v2"], ["1", "2", "late"], ["1", "9" * 400], ["2021-02-30", "2021-02-01"]]
+)
 def test_labels_without_an_order(column, labels):
     assert column(*labels).times("x", ordered=False) is None
     with pytest.raises(ValueError, match=r"line \d, column 'x'.*no place in time"):

@@ -32,6 +32,8 @@ from widefit.io.tables import Table, read_table
 MODELS = {"envelope": "EnvelopePLSRegressor", "simpls": "SIMPLS", "sparse-pls": "SparsePLS"}
 # R writes a matrix of spectra as NIR.1, NIR.2 and so on, without their wavelengths.
 CHANNEL = re.compile(r"(nir|mir|ftir|raman|spc|spectr(a|um)|absorbance)[ _.]?\d+", re.IGNORECASE)
+# Standard deviations that differ by more than this ratio suggest that the columns are in different units.
+UNLIKE_SPREADS = 30
 ID_NAME = re.compile(r"id|index|(sample|specimen|subject)([ _.-]?(id|no\.?|nr|number|name|code))?", re.IGNORECASE)
 
 
@@ -57,11 +59,8 @@ def read_study(
     remedy = "Correct it, or name the column with --id or --ignore."
     X, levels = covariate_frame(rows, layout.predictors, text_levels(rows, asked), remedy)
     say_levels(rows, levels)
-    if model.preprocess and asked and axis_of(X.columns.to_numpy())[0] is None:
-        raise ValueError(
-            f"The headers of {path} are not wavelengths, so {listing(map(repr, asked))} would be preprocessed as "
-            "part of the spectrum. Name the spectrum's columns by their wavelengths, or leave out --predictor."
-        )
+    if axis_of(X.columns.to_numpy())[0] is None:
+        _check_without_axis(X, asked, model)
     layout = _with_replicates(rows, replace(layout, predictors=list(X.columns), levels=levels))
     if -1 in (places := match_columns(options.support or [], layout.predictors)):
         unknown = [name for name, at in zip(options.support or [], places, strict=True) if at < 0]
@@ -124,6 +123,19 @@ def _with_predictors(table: Table, layout: Layout) -> Layout:
         predictors=[name for name in table.columns if name in chosen],
         ignored=layout.ignored + [name for name in free if name in unused],
     )
+
+
+def _check_without_axis(X: pd.DataFrame, asked: list[str], model: Any) -> None:
+    """With no wavelengths as headers, the estimator takes all columns to be of one kind."""
+    if model.preprocess and asked:
+        raise ValueError(
+            f"The headers are not wavelengths, so {listing(map(repr, asked))} would be preprocessed as part of the "
+            "spectrum. Name the spectrum's columns by their wavelengths, or leave out --predictor."
+        )
+    spreads = X.std()[lambda spreads: spreads > 0]
+    if not (model.scale or CHANNEL.fullmatch(X.columns[0])) and spreads.max() > UNLIKE_SPREADS * spreads.min():
+        ratio = f"{spreads.idxmax()} varies {spreads.max() / spreads.min():,.0f} times as widely as {spreads.idxmin()}"
+        say("Note", f"{ratio}. If the columns are in different units, add --scale")
 
 
 def _with_replicates(rows: Table, layout: Layout) -> Layout:

@@ -86,7 +86,7 @@ def _workbook(path: Path, sheet: str | None) -> dict[str, list[str]]:
                 raise ValueError(f"{path} has no sheet {sheet!r}. Its sheets are {', '.join(book.sheet_names)}.")
             loaded = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in names}
             sheets = {name: own.to_python(skip_empty_area=False, preserve_errors=True) for name, own in loaded.items()}
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, CalamineError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, CalamineError) as error:
         raise ValueError(f"{path} is not a readable .xlsx workbook ({error}). Save it again, or as CSV.") from error
     return {name: [_line(row) for row in rows] for name, rows in sheets.items() if rows}
 

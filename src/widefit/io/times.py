@@ -19,7 +19,7 @@ COUNTERS = ("", "v", "visit", "t", "tp", "time", "timepoint", "wave", "run", "sc
 STARTS = {"bl": 0.0, "base": 0.0, "baseline": 0.0, "sc": -1.0, "scmri": -1.0, "screen": -1.0, "screening": -1.0}
 SESSION = re.compile(r"^ses(sion)?[-_ ]?")
 # A hyphen straight after a word joins (week-4). After a space it is a sign (day -7).
-CODE = re.compile(r"(?:([a-z]+)[-_ ]?)?(-?\d+(?:\.\d+)?) ?([a-z]*)")
+CODE = re.compile(r"(?:([a-z]+)[-_ ]?)?(-?\d{1,15}(?:\.\d+)?) ?([a-z]*)")
 CLOCK = re.compile(r"[ t](\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([ap]m)?(?:z|\+00:?00)?$")
 DATE_FORMS = (
     *("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y"),
