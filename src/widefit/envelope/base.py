@@ -22,7 +22,7 @@ from widefit.envelope.moments import column_means
 
 # Means that differ by less than this share of the values' size are the same data, perhaps after single precision.
 SAME_MEAN = 1e-6
-# A sample of this many rows, or two for each kept predictor, gives the importance and the limits of a taller table.
+# A sample of this many rows, or two for each kept predictor, gives the outlier limits of a taller table.
 CALIBRATION_ROWS = 2000
 
 
@@ -155,10 +155,11 @@ class ComponentModel(TransformerMixin, SavedModel):
         self.support_ = np.asarray(components.any(axis=0))
         self.axis_, self.axis_unit_ = spectra.axis_of(names)
         self.bands_ = None if self.axis_ is None else spectra.bands(self.axis_, self.support_)
-        if len(X) > 2 * (enough := max(CALIBRATION_ROWS, 2 * self.support_.sum())):
-            X = X[np.sort(np.random.default_rng(0).choice(len(X), enough, replace=False))]
         scores = self._scores(X)
         self.importance_ = importance(scores, components, coef)
+        if len(X) > 2 * (enough := max(CALIBRATION_ROWS, 2 * self.support_.sum())):
+            sample = np.sort(np.random.default_rng(0).choice(len(X), enough, replace=False))
+            X, scores = X[sample], scores[sample]
         self.calibration_ = asdict(Calibration.from_data(X, scores, components, self.x_mean_, x_scale))
 
     def _read(self, X: Any) -> Array:

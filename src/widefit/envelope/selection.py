@@ -31,7 +31,8 @@ MOST_REPEATS = 3
 MOST_REPEATED_CELLS = 3_000_000
 # Beyond this ratio of eigenvalues, as in spectra, many columns have no sparse reducing subspace to be found.
 COLLINEAR = 1e5
-FEW_COLUMNS = 30
+# With few columns and many rows the paper's estimator is tried in any case, since it needs only the moments.
+FEW_COLUMNS, MANY_ROWS = 30, 2000
 # A class label says little, so a few columns often fit by luck. A smaller screen must win by this many errors.
 CLASS_ERRORS = 2.0
 
@@ -277,6 +278,8 @@ def _is_well_conditioned(model: Model) -> bool:
     """A few columns may owe a wide range of eigenvalues to their units alone, which does no harm."""
     values, axes = moments_of(model).values, moments_of(model).axes
     if len(values) <= FEW_COLUMNS:
+        if moments_of(model).n >= MANY_ROWS:
+            return True
         root = axes * np.sqrt(values)[:, None]
         values = np.linalg.svd(root / np.linalg.norm(root, axis=0), compute_uv=False) ** 2
     return bool(values[0] < COLLINEAR * values[-1])
