@@ -154,3 +154,13 @@ def test_many_dropped_columns_do_not_hide_a_weak_dimension(seed):
     Y += data.data @ data.components.T @ (np.array([[4], [2], [0.25]]) * np.eye(3, 5))
     model = EnvelopePLSRegressor().fit(data.data, Y)
     assert (model.route_, model.n_components_) == ("paper", 3)
+
+
+def test_columns_in_mixed_units_are_not_silenced():
+    rng = np.random.default_rng(0)
+    Z = rng.standard_normal((600, 1)) + 2 * rng.standard_normal((600, 40))
+    X, y = Z * np.logspace(-3, 3, 40), Z.mean(axis=1) + 0.3 * rng.standard_normal(600)
+    model = EnvelopePLSRegressor().fit(X[:50], y[:50])
+    assert_allclose(model.x_scale_, X[:50].std(axis=0))
+    assert_allclose(model.predict(X), X @ model.coef_ + model.intercept_)
+    assert model.score(X[50:], y[50:]) > Ridge(50).fit(Z[:50], y[:50]).score(Z[50:], y[50:]) - 0.1

@@ -1,5 +1,7 @@
 """`widefit demo`: write small studies as a user's files, then run `fit` and `predict` on them."""
 
+import subprocess
+import sys
 from contextlib import nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -21,19 +23,22 @@ from widefit.datasets import load_tecator, make_scans, make_signal
 # Every fifth sample, or subject, is held out.
 HOLD_OUT = 5
 SUBJECTS, VISITS, SHAPE = 100, 4, (16, 16, 16)
+COMPILE = "import widefit as w; t = w.datasets.load_tecator(); w.EnvelopePLSRegressor().fit(t.data, t.target['fat'])"
 TRAINING, HELD_OUT, RESULT, PREDICTIONS = "training.csv", "held-out.csv", "result", "predictions.csv"
 
 
 def run_demo(out: Path | None) -> None:
     """Run both studies in `out`, or in a folder that is then removed."""
     with nullcontext(out) if out else TemporaryDirectory(prefix="widefit-demo-") as folder:
+        # After an install the envelope's solvers take long to compile, which another core does meanwhile.
+        with subprocess.Popen([sys.executable, "-c", COMPILE], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
+            _simulated_scans(Path(folder, "simulated-scans"))
         _tecator(Path(folder, "tecator"))
-        _simulated_scans(Path(folder, "simulated-scans"))
     print(f"\nThe inputs and results are in {out}." if out else "\nAdd --out DIR to keep the inputs and results.")
 
 
 def _tecator(folder: Path) -> None:
-    print("Envelope PLS on real data: percent fat in meat, from Tecator Infratec near-infrared spectra\n")
+    print("\nEnvelope PLS on real data: percent fat in meat, from Tecator Infratec near-infrared spectra\n")
     meats = load_tecator()
     table = pd.concat([meats.target, meats.data], axis=1)
     table.insert(0, "sample", [f"meat{row + 1:03}" for row in table.index])
@@ -46,7 +51,7 @@ def _tecator(folder: Path) -> None:
 
 
 def _simulated_scans(folder: Path) -> None:
-    print("\nTensor GEE on SIMULATED data: a score, from 3-D scans at repeated visits with two planted regions\n")
+    print("Tensor GEE on SIMULATED data: a score, from 3-D scans at repeated visits with two planted regions\n")
     study = make_scans(make_signal("cubes", SHAPE), SUBJECTS, VISITS, n_covariates=1, dtype=np.float32)
     table = pd.DataFrame({"subject": [f"sub-{subject + 1:03}" for subject in study.subjects], "visit": study.times})
     table = table.astype({"visit": int}).assign(dose=study.covariates[:, 0], score=study.y)

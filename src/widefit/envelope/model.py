@@ -44,7 +44,8 @@ class EnvelopeModel(ComponentModel):
         n_groups = int(group_codes(groups, len(X)).max()) + 1
         columns, x_scale = inputs.scaled(X, self.scale)
         choice = choose(columns, Gaussian(Y) if family == "gaussian" else Likelihood(Y, family, link), request)
-        self._store(X, names, x_scale, choice.fit.coef, choice.fit.intercept, choice.fit.components, flat)
+        fit = choice.fit
+        self._store(X, names, x_scale * choice.x_scale, fit.coef, fit.intercept, fit.components, flat)
         self._store_choice(choice, family, link, Y, n_groups)
         self._warn()
         return self

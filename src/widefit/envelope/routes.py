@@ -47,11 +47,12 @@ class Request:
 
 @dataclass(frozen=True)
 class Outcome:
-    """A route's fit, and the kappa that it added to the covariance."""
+    """A route's fit, the kappa that it added to the covariance, and what it divided the columns by."""
 
     route: str
     fit: Fit
     ridge: float = 0.0
+    x_scale: Array | float = 1.0
 
     @property
     def covariance(self) -> str:

@@ -3,7 +3,7 @@
 Cross-validation alone keeps too many columns, so a sparse fit chosen by its criterion wins unless it is clearly worse.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -33,6 +33,8 @@ MOST_REPEATED_CELLS = 3_000_000
 COLLINEAR = 1e5
 # With few columns and many rows the paper's estimator is tried in any case, since it needs only the moments.
 FEW_COLUMNS, MANY_ROWS = 30, 2000
+# Columns whose standard deviations differ by this factor are probably in different units.
+MIXED_UNITS = 30
 # A class label says little, so a few columns often fit by luck. A smaller screen must win by this many errors.
 CLASS_ERRORS = 2.0
 
@@ -41,13 +43,17 @@ Route = Callable[[Array, Response], Outcome]
 
 @dataclass(frozen=True)
 class Choice:
-    """The winning route's fit, its estimate of S_X with the kappa added, and a `table` of all that was tried."""
+    """The winning route's fit, its estimate of S_X with the kappa added, and a `table` of all that was tried.
+
+    The fit is to the columns divided by `x_scale`.
+    """
 
     fit: Fit
     route: str
     covariance: str
     ridge: float
     table: pd.DataFrame
+    x_scale: Array | float
 
 
 def choose(X: Array, response: Response, request: Request) -> Choice:
@@ -80,7 +86,7 @@ def _standardised(response: Response) -> tuple[Response, Array]:
 
 def _choice(contest: "Contest", outcome: Outcome, spread: Array) -> Choice:
     fit = replace(outcome.fit, coef=outcome.fit.coef * spread[:, None], intercept=outcome.fit.intercept * spread)
-    return Choice(fit, outcome.route, outcome.covariance, outcome.ridge, contest.table(outcome))
+    return Choice(fit, outcome.route, outcome.covariance, outcome.ridge, contest.table(outcome), outcome.x_scale)
 
 
 @dataclass
@@ -161,11 +167,24 @@ class Contest:
         else:
             sparse = self._noted(routes.stepwise(X, response, request))
             repeat = partial(routes.stepwise_roughly, request=request, like=sparse.fit)
-        losses = self._held_out(sparse, repeat)
-        if not self._judge.clearly_better(self._ridge_losses[self._best_on_grid()], losses):
-            return sparse
-        rival, rival_losses = self._best_regularised()
-        return rival if self._judge.clearly_better(rival_losses, losses) else sparse
+        best, losses = sparse, self._held_out(sparse, repeat)
+        for contest, x_scale in self._in_each_unit():
+            if self._judge.clearly_better(contest._ridge_losses[contest._best_on_grid()], losses):
+                rival, rival_losses = contest._best_regularised()
+                if self._judge.clearly_better(rival_losses, losses):
+                    best, losses = replace(rival, x_scale=x_scale), rival_losses
+        return best
+
+    def _in_each_unit(self) -> Iterator[tuple["Contest", Array | float]]:
+        """This contest and, if a ridge would all but silence some columns, one on standardised columns too."""
+        yield self, 1.0
+        spread, varying = self.X.std(axis=0), varies(self.X)
+        low, high = np.quantile(spread[varying], [0.02, 0.98])
+        if high > MIXED_UNITS * low:
+            x_scale, contest = np.where(varying, spread, 1.0), replace(self, rows=[])
+            contest.X = self.X / x_scale
+            yield contest, x_scale
+            self.rows += [row | {"stage": f"standardised {row['stage']}"} for row in contest.rows]
 
     def _is_near_the_limit(self, fit: Fit, model: Model) -> bool:
         """Whether no route can be clearly better, since the fit's expected loss is near the full model's noise."""

@@ -135,7 +135,8 @@ def _largest(figure: Any, model: Any, columns: Array, values: Array, names: list
         ax.locator_params(axis="x", nbins=max(3, 8 // len(names)))
     axes[0].set_yticks(places, labels)
     axes[0].set_ylim(len(shown) - 0.5, -0.5)
-    figure.supxlabel(f"Coefficient, per {'standard deviation' if model.scale else 'unit'} of the predictor")
+    unit = "standard deviation" if (model.x_scale_ != 1).any() else "unit"
+    figure.supxlabel(f"Coefficient, per {unit} of the predictor")
 
 
 def _relative(coef: Array) -> Array:

@@ -69,7 +69,8 @@ def _baseline(model: Any, table: pd.DataFrame) -> Iterator[Panel]:
 
 
 def _envelope(model: Any, table: pd.DataFrame) -> Iterator[Panel]:
-    final, grid = table.iloc[-1], table[table["stage"] == "grid"]
+    stage = "standardised grid" if not model.scale and (model.x_scale_ != 1).any() else "grid"
+    final, grid = table.iloc[-1], table[table["stage"] == stage]
     if len(grid):
         rivals = _least(table[table["stage"] == "validation"], "route", "cv_loss")
         levels = tuple((f"{route} route", loss) for route, loss in rivals.items())

@@ -24,7 +24,7 @@ def table_coefficients(model: Any, responses: list[str], inference: Inference | 
     caption = f"Coefficients of the fit to all rows, which keeps {kept.sum():,} of {count(len(kept), 'predictor')}."
     if others := int((kept & ~spectral).sum()):
         caption += first_of(others, tables.MOST_DOTS, "largest outside the spectrum" if spectral.any() else "largest")
-        if not model.scale:
+        if (model.x_scale_ == 1).all():
             caption += " Sizes compare only among predictors in the same units."
     if inference is not None and len(np.atleast_2d(model.coef_)) <= tables.MOST_PANELS:
         caption += f" Bars or blue shading are {100 * inference.level:g}% intervals."

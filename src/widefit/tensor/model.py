@@ -152,7 +152,9 @@ class TensorModel(InferenceMixin, SavedModel):
 
         if self.affine_ is None:
             raise AttributeError("coef_img_ exists only for a model fitted on NIfTI images.")
-        return nibabel.Nifti1Image(self.coef_, self.affine_)
+        image = nibabel.Nifti1Image(self.coef_, self.affine_)
+        image.header.set_xyzt_units("mm")
+        return image
 
     def _is_whole(self) -> bool:
         numbers = self.coef_, self.covariate_coef_, self.intercept_, self.working_params_
