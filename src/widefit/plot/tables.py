@@ -41,7 +41,7 @@ def coefficients(model: Any, responses: Sequence[str] = (), inference: Inference
     """The coefficients of a table's model, with the intervals of `inference` if it is given.
 
     Spectra are drawn along their axis, under the mean spectrum, with the kept bands shaded. Other columns get a dot
-    plot of the 20 largest coefficients, for each standard deviation if the model has `scale=True`. More than four
+    plot of the 20 largest coefficients, for each standard deviation if the columns were scaled. More than four
     responses or classes share a heat map, in which each is divided by its largest coefficient.
     """
     check_is_fitted(model)

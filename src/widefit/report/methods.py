@@ -138,7 +138,8 @@ def _table(model: Any, opening: str) -> Iterator[str]:
         yield f"{opening} by partial least squares, using the SIMPLS algorithm (de Jong, 1993)."
     if model.preprocess:
         yield f"The spectra were preprocessed as follows: {model.preprocess}."
-    yield f"Predictors were centred{' and scaled to unit variance' if (model.x_scale_ != 1).any() else ' but not scaled'}."
+    is_scaled = (model.x_scale_ != 1).any()
+    yield f"Predictors were centred{' and scaled to unit variance' if is_scaled else ' but not scaled'}."
     if hasattr(model, "route_"):
         yield from _envelope(model)
     elif tuned := [
