@@ -23,6 +23,6 @@ def test_corrected_correlation_at_one_subject_for_each_parameter(images, truth):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_true_basin_at_the_size_of_the_papers_brain_study(seed):
-    # benchmarks/basins.py runs twenty of these.
+    # studies/run.py basins runs twenty of these.
     study = make_scans("cubes", 88, 5, dtype=np.float32, random_state=seed)
     assert np.linalg.norm(fitted(study).coef_ - study.coef) < 0.1 * np.linalg.norm(study.coef)
