@@ -179,7 +179,7 @@ def test_masks_of_series(tmp_path):
 def test_an_array_cannot_mask_mixed_orientations():
     image = nib.Nifti1Image(IMAGE, AFFINE)
     with pytest.raises(ValueError, match="mask has no affine"):
-        read([image, image.slicer[::-1]], mask=IMAGE > 0)
+        read([image, image.as_reoriented([[0, -1], [1, 1], [2, 1]])], mask=IMAGE > 0)
 
 
 def test_resampling_keeps_values_in_place():

@@ -1,9 +1,10 @@
 """Visit times from dates and codes. A label's number never depends on which other visits a table holds."""
 
 import re
+from contextlib import suppress
+from datetime import datetime
 
 import numpy as np
-import pandas as pd
 
 from widefit.core.types import Array
 
@@ -31,8 +32,12 @@ COMPACT_DATE = re.compile(r"^((?:19|20)\d\d)(\d\d)(\d\d)$")
 def date_readings(labels: Array) -> list[Array]:
     """Days since 1970 (labels,), in each way of writing dates that fits every label."""
     dates, fractions = zip(*map(_date_and_clock, labels), strict=True)
-    readings = (pd.to_datetime(list(dates), format=form, errors="coerce") for form in DATE_FORMS)
-    return [reading.to_numpy("datetime64[D]").astype(float) + fractions for reading in readings if not reading.hasnans]
+    readings = []
+    for form in DATE_FORMS:
+        with suppress(ValueError):
+            days = np.array([datetime.strptime(date, form) for date in dates], "datetime64[D]")
+            readings.append(days.astype(float) + fractions)
+    return readings
 
 
 def coded_times(labels: Array) -> Array:
