@@ -86,7 +86,7 @@ def test_a_table_on_disk_gives_the_fit_in_memory(tmp_path, monkeypatch, no_gathe
     monkeypatch.setattr(tall, "CHUNK_CELLS", 4000)
     X, Y = table(kind="collinear")
     if store == "zarr":
-        stored = pytest.importorskip("zarr").create_array(tmp_path / "X.zarr", data=X, chunks=(700, 8))
+        stored = pytest.importorskip("zarr").array(X, store=str(tmp_path / "X.zarr"), chunks=(700, 8))
     else:
         np.save(tmp_path / "X.npy", X)
         stored = np.load(tmp_path / "X.npy", mmap_mode="r")
