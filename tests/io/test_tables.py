@@ -216,5 +216,5 @@ def test_numbers_come_back_exactly(tmp_path_factory, values, marks):
 def test_written_text_stays_text_and_numbers_stay_numbers(tmp_path):
     path = tmp_path / "out.csv"
     write_table(path, [("=cmd()", ["=1+1", "-5", "@a", "a,\n"]), ("y", np.array([-1.5, -1e-30, 0, 2]))])
-    written = pd.read_csv(path, float_precision="round_trip").to_dict("list")
+    written = pd.read_csv(path, converters={"y": float}).to_dict("list")
     assert written == {"'=cmd()": ["'=1+1", "-5", "'@a", "a,\n"], "y": [-1.5, -1e-30, 0, 2]}
