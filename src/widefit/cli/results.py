@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import nibabel as nib
 import numpy as np
 
 from widefit.core.inference import Inference
 from widefit.core.types import Array
 from widefit.io.tables import write_table
+from widefit.tensor.grids import as_nifti
 
 if TYPE_CHECKING:
     from widefit.validation import Validation
@@ -86,6 +86,4 @@ def _write_map(folder: Path, name: str, values: Array, affine: Array | None) -> 
     if affine is None:
         np.save(folder / f"{name}.npy", values)
     else:
-        image = nib.Nifti1Image(values, affine)
-        image.header.set_xyzt_units("mm")
-        image.to_filename(folder / f"{name}.nii.gz")
+        as_nifti(values, affine).to_filename(folder / f"{name}.nii.gz")

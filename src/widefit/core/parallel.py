@@ -86,8 +86,13 @@ def _alone(work: Callable[[Item], Result], item: Item) -> Result:
         return work(item)
 
 
+def thread_pools() -> ThreadpoolController:
+    """The thread pools of the libraries that are loaded."""
+    return _thread_pools(len(sys.modules))
+
+
 def _one_thread() -> Any:
-    return _thread_pools(len(sys.modules)).limit(limits=1)
+    return thread_pools().limit(limits=1)
 
 
 @lru_cache(maxsize=1)

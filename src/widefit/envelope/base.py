@@ -19,11 +19,10 @@ from widefit.core.types import Array
 from widefit.envelope import inputs, spectra
 from widefit.envelope.diagnostics import Calibration, importance
 from widefit.envelope.moments import column_means
+from widefit.envelope.tall import SAMPLE_ROWS
 
 # Means that differ by less than this share of the values' size are the same data, perhaps after single precision.
 SAME_MEAN = 1e-6
-# A sample of this many rows, or two for each kept predictor, gives the outlier limits of a taller table.
-CALIBRATION_ROWS = 2000
 
 
 class ComponentModel(TransformerMixin, SavedModel):
@@ -157,7 +156,8 @@ class ComponentModel(TransformerMixin, SavedModel):
         self.bands_ = None if self.axis_ is None else spectra.bands(self.axis_, self.support_)
         scores = self._scores(X)
         self.importance_ = importance(scores, components, coef)
-        if len(X) > 2 * (enough := max(CALIBRATION_ROWS, 2 * self.support_.sum())):
+        # A sample of the rows, with two for each kept predictor, gives the outlier limits of a taller table.
+        if len(X) > 2 * (enough := max(SAMPLE_ROWS, 2 * self.support_.sum())):
             sample = np.sort(np.random.default_rng(0).choice(len(X), enough, replace=False))
             X, scores = X[sample], scores[sample]
         self.calibration_ = asdict(Calibration.from_data(X, scores, components, self.x_mean_, x_scale))

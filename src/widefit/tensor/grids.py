@@ -51,6 +51,15 @@ class TurnedImages:
         return self.turn.apply(np.asarray(self.source[rows]))
 
 
+def as_nifti(values: Array, affine: Array) -> Any:
+    """A map as a NIfTI image, whose header says that the affine is in millimetres."""
+    import nibabel
+
+    image = nibabel.Nifti1Image(values, affine)
+    image.header.set_xyzt_units("mm")
+    return image
+
+
 def turn_to_grid(
     name: str, affine: Array | None, shape: tuple[int, ...], of: str, to_affine: Array | None, to_shape: tuple[int, ...]
 ) -> Turn:

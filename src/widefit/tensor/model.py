@@ -16,6 +16,7 @@ from widefit.core.types import Array
 from widefit.tensor.correlation import CORRELATIONS, Independence
 from widefit.tensor.cp import CP
 from widefit.tensor.forecast import TIMED, FittedCorrelation, check_distinct_times, expected_residuals
+from widefit.tensor.grids import as_nifti
 from widefit.tensor.inference import InferenceMixin
 from widefit.tensor.reduction import Reduction
 from widefit.tensor.scans import Scans, as_scans
@@ -148,13 +149,9 @@ class TensorModel(InferenceMixin, SavedModel):
     @property
     def coef_img_(self) -> Any:
         """`coef_` as a NIfTI image in the space of the training scans."""
-        import nibabel
-
         if self.affine_ is None:
             raise AttributeError("coef_img_ exists only for a model fitted on NIfTI images.")
-        image = nibabel.Nifti1Image(self.coef_, self.affine_)
-        image.header.set_xyzt_units("mm")
-        return image
+        return as_nifti(self.coef_, self.affine_)
 
     def _is_whole(self) -> bool:
         numbers = self.coef_, self.covariate_coef_, self.intercept_, self.working_params_
