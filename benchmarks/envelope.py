@@ -9,8 +9,8 @@ from timing import compare, row
 from workloads import capped, classes, sized, spectra, table
 
 from widefit import EnvelopePLSClassifier, EnvelopePLSRegressor
-from widefit.envelope.glasso import graphical_lasso
-from widefit.envelope.spice import RATE
+from widefit.envelope.objective.glasso import graphical_lasso
+from widefit.envelope.objective.spice import RATE
 
 
 @row

@@ -18,8 +18,8 @@ from widefit.cli import cluster as cli_cluster
 from widefit.cli import main
 from widefit.core.parallel import Workers
 from widefit.envelope import tall
-from widefit.tensor import passes
-from widefit.tensor.blocks import Blocks
+from widefit.images.blocks import Blocks
+from widefit.tensor.jacobian import jacobian
 
 distributed = pytest.importorskip("distributed")
 
@@ -133,9 +133,9 @@ def test_a_pass_brings_back_the_jacobian_and_not_the_images(client, monkeypatch)
     for rows, side in [(40, 8), (40, 32), (160, 32)]:
         images = da.random.default_rng(0).normal(size=(rows, side, side, side), chunks=(20, -1, -1, -1))
         received.clear()
-        jacobian = passes.jacobian(Blocks(images, np.arange(rows)), [np.ones((1, side))] * 3)
-        assert jacobian.shape == (rows, 3 * side)
-        assert jacobian.nbytes <= sum(received) < jacobian.nbytes + 100 * rows
+        found = jacobian(Blocks(images, np.arange(rows)), [np.ones((1, side))] * 3)
+        assert found.shape == (rows, 3 * side)
+        assert found.nbytes <= sum(received) < found.nbytes + 100 * rows
 
 
 @pytest.mark.parametrize("prefer", ["threads", "processes"])

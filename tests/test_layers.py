@@ -13,8 +13,10 @@ SOURCE = Path(widefit.__file__).parent
 # A part may import only from earlier lines, so the two methods never import each other.
 LAYERS = [
     {"core"},
-    {"envelope", "tensor", "datasets", "io"},
-    {"rivals"},
+    {"spectra", "images"},
+    {"tables"},
+    {"envelope", "tensor", "datasets"},
+    {"baselines"},
     {"validation"},
     {"plot"},
     {"report"},

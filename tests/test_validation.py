@@ -13,7 +13,7 @@ from widefit import (
     Scans,
     TensorGEEClassifier,
     TensorGEERegressor,
-    rivals,
+    baselines,
     validate,
 )
 from widefit.datasets import make_envelope, make_scans, make_signal
@@ -34,8 +34,8 @@ def test_the_lasso_baseline_is_scikit_learn_s(p):
     X, y, train, test = data.data, data.target, np.arange(40), np.arange(40, 50)
     Z = (X - X[train].mean(axis=0)) / X[train].std(axis=0)
     largest = np.abs(Z[train].T @ y[train]).max() / 40
-    peer = Lasso(rivals.LASSO_SHARES[8] * largest, tol=1e-12, max_iter=10**5).fit(Z[train], y[train])
-    assert_allclose(rivals._lasso(X, y[:, None], (train, test))[8, :, 0], peer.predict(Z[test]), atol=1e-6)
+    peer = Lasso(baselines.LASSO_SHARES[8] * largest, tol=1e-12, max_iter=10**5).fit(Z[train], y[train])
+    assert_allclose(baselines._lasso(X, y[:, None], (train, test))[8, :, 0], peer.predict(Z[test]), atol=1e-6)
 
 
 def test_noise_with_replicates_is_no_better_than_the_mean():

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from widefit.core.saving import load as load
-    from widefit.envelope.baselines import SIMPLS as SIMPLS
-    from widefit.envelope.baselines import SparsePLS as SparsePLS
     from widefit.envelope.estimators import EnvelopePLSClassifier as EnvelopePLSClassifier
     from widefit.envelope.estimators import EnvelopePLSRegressor as EnvelopePLSRegressor
-    from widefit.envelope.spectra import Spectra as Spectra
+    from widefit.envelope.pls_estimators import SIMPLS as SIMPLS
+    from widefit.envelope.pls_estimators import SparsePLS as SparsePLS
+    from widefit.images.scans import Scans as Scans
+    from widefit.spectra.preprocessing import Spectra as Spectra
     from widefit.tensor.estimators import TensorGEEClassifier as TensorGEEClassifier
     from widefit.tensor.estimators import TensorGEERegressor as TensorGEERegressor
-    from widefit.tensor.scans import Scans as Scans
     from widefit.validation import validate as validate
 
 __version__ = "0.1.0"
@@ -21,12 +21,12 @@ __version__ = "0.1.0"
 _HOMES = {
     "EnvelopePLSClassifier": "envelope.estimators",
     "EnvelopePLSRegressor": "envelope.estimators",
-    "SIMPLS": "envelope.baselines",
-    "Scans": "tensor.scans",
-    "SparsePLS": "envelope.baselines",
+    "SIMPLS": "envelope.pls_estimators",
+    "Scans": "images.scans",
+    "SparsePLS": "envelope.pls_estimators",
     "TensorGEEClassifier": "tensor.estimators",
     "TensorGEERegressor": "tensor.estimators",
-    "Spectra": "envelope.spectra",
+    "Spectra": "spectra.preprocessing",
     "load": "core.saving",
     "validate": "validation",
 }

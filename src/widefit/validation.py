@@ -18,7 +18,7 @@ from widefit.core.folds import Fold, group_codes, make_folds
 from widefit.core.parallel import Workers
 from widefit.core.types import Array
 from widefit.envelope.tall import check_gathering
-from widefit.tensor.scans import as_scans
+from widefit.images.scans import as_scans
 
 MODEL, MEAN = "widefit", "mean"
 # The one-sided level at which the verdict calls one model better than another.
@@ -73,7 +73,7 @@ def validate(
     or subject whole. A table's baselines are the mean, tuned PLS and the lasso. Those of images are the mean, the
     covariates alone, and ridge regression on the flattened images.
     """
-    from widefit import rivals  # Imported here, so that reading a result does not wait for numba.
+    from widefit import baselines as usual  # Imported here, so that reading a result does not wait for numba.
 
     is_tensor = hasattr(model, "forecast")
     if is_tensor:
@@ -99,7 +99,7 @@ def validate(
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     order = np.argsort(np.concatenate([test for _, test in folds]))
     Y = observed.astype(float) if classes is None else np.eye(len(classes))[observed]
-    baselines = (rivals.for_images if is_tensor else partial(rivals.for_table, model))(X, Y, codes, classes is not None)
+    baselines = (usual.for_images if is_tensor else partial(usual.for_table, model))(X, Y, codes, classes is not None)
     found = {MEAN: [np.tile(Y[train].mean(axis=0), (len(test), 1)) for train, test in folds]}
     found |= {name: workers.map(fitter, folds, f"Baseline: {name}") for name, fitter in baselines.items()}
     predictions = {name: np.concatenate(parts)[order] for name, parts in ({MODEL: results} | found).items()}

@@ -15,7 +15,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from widefit import SIMPLS, SparsePLS, load
 from widefit.datasets import make_envelope
-from widefit.envelope import pls
+from widefit.envelope.solvers import pls
 
 both = pytest.mark.parametrize("kind", [SIMPLS, SparsePLS])
 

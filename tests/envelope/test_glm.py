@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from scipy import special
 
 from widefit.datasets import make_envelope
-from widefit.envelope.likelihood import Likelihood, mean_of
 from widefit.envelope.linear import EXPONENTS, dense_at, fit_dense, fit_oracle, fit_sparse
-from widefit.envelope.moments import Moments
+from widefit.envelope.objective.likelihood import Likelihood, mean_of
+from widefit.envelope.objective.moments import Moments
 from widefit.envelope.tuning import cross_validated
 
 KINDS = [("poisson", None), ("binomial", None), ("binomial", "probit"), ("binomial", "cloglog"), ("multinomial", None)]

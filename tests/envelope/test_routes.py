@@ -10,10 +10,11 @@ from sklearn.linear_model import Ridge, lars_path
 from sklearn.model_selection import KFold, PredefinedSplit, cross_val_predict
 
 from widefit import EnvelopePLSClassifier, EnvelopePLSRegressor
+from widefit.core import lasso
 from widefit.core.folds import make_folds
 from widefit.datasets import load_tecator, make_envelope
-from widefit.envelope import lasso, ridge, screens
-from widefit.envelope.responses import Gaussian
+from widefit.envelope import ridge, screens
+from widefit.envelope.objective.responses import Gaussian
 
 
 def spectra(n, p, seed=0):

@@ -11,8 +11,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from widefit import EnvelopePLSRegressor
 from widefit.datasets import load_tecator, make_envelope
-from widefit.envelope import path, sparse, starts
-from widefit.envelope.moments import Moments
+from widefit.envelope.objective.moments import Moments
+from widefit.envelope.solvers import path, sparse, starts
 
 DATA = make_envelope(200, 20, 3, random_state=1)
 X, Y = DATA.data, DATA.target

@@ -7,9 +7,10 @@ from sklearn import covariance
 from sklearn.exceptions import ConvergenceWarning
 
 from widefit.datasets import make_envelope
-from widefit.envelope import glasso, linear, spice
-from widefit.envelope.glasso import graphical_lasso
-from widefit.envelope.spice import spice_covariance, spice_moments
+from widefit.envelope import linear
+from widefit.envelope.objective import glasso, spice
+from widefit.envelope.objective.glasso import graphical_lasso
+from widefit.envelope.objective.spice import spice_covariance, spice_moments
 
 
 def walks(n, p, seed=0):

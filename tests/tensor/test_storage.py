@@ -6,7 +6,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from widefit import Scans, TensorGEERegressor
 from widefit.datasets import make_scans, make_signal
-from widefit.tensor import blocks, explorer
+from widefit.images import blocks
+from widefit.tensor import explorer
 
 STUDY = make_scans(make_signal("cubes", (8, 7, 6)), 40, 3, dtype=np.float32)
 ROWS = np.random.default_rng(0).permutation(120)[:100]

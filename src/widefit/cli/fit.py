@@ -13,9 +13,9 @@ import widefit
 from widefit.cli import cluster, results
 from widefit.cli.messages import abridged, recorded, say, shown_warnings, working
 from widefit.cli.options import Output
+from widefit.cli.staging import staged
 from widefit.cli.study import Study
 from widefit.core.inference import Inference
-from widefit.io.staging import staged
 from widefit.report import write_report
 from widefit.validation import Validation, validate
 

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from widefit.core.checks import listing
-from widefit.io.tables import Table
+from widefit.tables.table import Table
 
 FIELD = re.compile(r"\{([^{}]+)\}")
 # A pattern with no field names one 4-D file for all rows.

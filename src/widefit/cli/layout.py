@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from widefit.io.tables import Table
+    from widefit.tables.table import Table
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,9 +11,9 @@ import widefit
 from widefit.cli.layout import Layout
 from widefit.cli.messages import say, shown_warnings
 from widefit.cli.results import predicted_columns
+from widefit.cli.staging import staged
 from widefit.core.types import Array
-from widefit.io.staging import staged
-from widefit.io.tables import Table, write_table
+from widefit.tables.table import Table, write_table
 
 
 def predict_table(

@@ -9,8 +9,8 @@ import numpy as np
 
 from widefit.core.inference import Inference
 from widefit.core.types import Array
-from widefit.io.tables import write_table
-from widefit.tensor.grids import as_nifti
+from widefit.images.grids import as_nifti
+from widefit.tables.table import write_table
 
 if TYPE_CHECKING:
     from widefit.validation import Validation

@@ -26,8 +26,8 @@ from widefit.cli.study import (
 from widefit.core.checks import listing
 from widefit.core.types import Array
 from widefit.envelope.inputs import is_numbering, match_columns
-from widefit.envelope.spectra import axis_of
-from widefit.io.tables import Table, read_table
+from widefit.spectra.axis import axis_of
+from widefit.tables.table import Table, read_table
 
 MODELS = {"envelope": "EnvelopePLSRegressor", "simpls": "SIMPLS", "sparse-pls": "SparsePLS"}
 # R writes a matrix of spectra as NIR.1, NIR.2 and so on, without their wavelengths.

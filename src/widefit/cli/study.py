@@ -13,8 +13,8 @@ from widefit.cli.layout import Layout, terms_of
 from widefit.cli.messages import abridged, say
 from widefit.core.checks import listing
 from widefit.core.types import Array
-from widefit.io.records import spelling
-from widefit.io.tables import FAILED, ROW_NAMES, Table
+from widefit.tables.records import spelling
+from widefit.tables.table import FAILED, ROW_NAMES, Table
 
 # A column that holds numbers in this many rows, spread over the table, is not searched for text.
 GLIMPSE = 5

@@ -18,12 +18,12 @@ from widefit.cli.messages import say
 from widefit.cli.study import Study, covariate_frame, rows_with_response, say_layout, say_levels
 from widefit.cli.tensor import ImageOptions, TensorOptions
 from widefit.core.types import Array
-from widefit.io.tables import Table, read_table
-from widefit.tensor.files import check_training_grid
+from widefit.images.files import check_training_grid
+from widefit.images.grids import Grid
+from widefit.images.reduction import Reduction
+from widefit.images.scans import Scans
+from widefit.tables.table import Table, read_table
 from widefit.tensor.forecast import TIMED
-from widefit.tensor.grids import Grid
-from widefit.tensor.reduction import Reduction
-from widefit.tensor.scans import Scans
 
 
 @dataclass(frozen=True)

@@ -16,10 +16,11 @@ from widefit.core.inference import Inference, Uncertainty, bootstrap, check_leve
 from widefit.core.parallel import Workers
 from widefit.core.saving import SavedModel
 from widefit.core.types import Array
-from widefit.envelope import inputs, spectra
+from widefit.envelope import inputs
 from widefit.envelope.diagnostics import Calibration, importance
-from widefit.envelope.moments import column_means
+from widefit.envelope.objective.moments import column_means
 from widefit.envelope.tall import SAMPLE_ROWS
+from widefit.spectra.axis import axis_of, bands
 
 # Means that differ by less than this share of the values' size are the same data, perhaps after single precision.
 SAME_MEAN = 1e-6
@@ -152,8 +153,8 @@ class ComponentModel(TransformerMixin, SavedModel):
         self.intercept_ = float(intercept[0]) if flat else intercept
         self.components_, self.n_components_ = components, len(components)
         self.support_ = np.asarray(components.any(axis=0))
-        self.axis_, self.axis_unit_ = spectra.axis_of(names)
-        self.bands_ = None if self.axis_ is None else spectra.bands(self.axis_, self.support_)
+        self.axis_, self.axis_unit_ = axis_of(names)
+        self.bands_ = None if self.axis_ is None else bands(self.axis_, self.support_)
         scores = self._scores(X)
         self.importance_ = importance(scores, components, coef)
         # A sample of the rows, with two for each kept predictor, gives the outlier limits of a taller table.

@@ -12,7 +12,7 @@ from widefit.core.families import FAMILIES, LINKS
 from widefit.core.types import Array
 from widefit.envelope import inputs, tall
 from widefit.envelope.model import EnvelopeModel
-from widefit.envelope.spectra import Spectra
+from widefit.spectra.preprocessing import Spectra
 
 REGRESSION_LINKS = {"gaussian": "identity", "poisson": "log"}
 

@@ -12,7 +12,7 @@ from scipy import linalg, special
 
 from widefit.core.families import family_and_link
 from widefit.core.types import Array
-from widefit.envelope.moments import varies
+from widefit.envelope.objective.moments import varies
 
 # Standardised columns are collinear if a combination is this short: the inverse of S_X then has no digit left.
 COLLINEAR = 1e-8

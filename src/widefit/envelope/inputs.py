@@ -13,8 +13,9 @@ from sklearn.utils.validation import column_or_1d
 from widefit.core.checks import check_choice, check_finite, check_length, listing
 from widefit.core.types import Array
 from widefit.envelope import tall
-from widefit.envelope.moments import varies
-from widefit.envelope.spectra import Spectra, axis_of
+from widefit.envelope.objective.moments import varies
+from widefit.spectra.axis import axis_of
+from widefit.spectra.preprocessing import Spectra
 
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?")
 

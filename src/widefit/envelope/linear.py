@@ -11,9 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from widefit.core.types import Array
-from widefit.envelope import path
 from widefit.envelope.criteria import Criterion
-from widefit.envelope.glm import GLM
 from widefit.envelope.models import (
     Model,
     can_be_sparse,
@@ -24,10 +22,12 @@ from widefit.envelope.models import (
     moments_of,
     search,
 )
-from widefit.envelope.moments import Moments
-from widefit.envelope.objective import Objective
-from widefit.envelope.profile import Profile
-from widefit.envelope.starts import Envelope
+from widefit.envelope.objective.determinants import Objective
+from widefit.envelope.objective.glm import GLM
+from widefit.envelope.objective.moments import Moments
+from widefit.envelope.objective.profile import Profile
+from widefit.envelope.solvers import path
+from widefit.envelope.solvers.starts import Envelope
 
 # The adaptive weights are the lengths of the dense fit's columns to minus this power.
 EXPONENT = 2.0

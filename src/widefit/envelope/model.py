@@ -14,7 +14,7 @@ from widefit.core.types import Array
 from widefit.envelope import inference, inputs, tall
 from widefit.envelope.base import ComponentModel
 from widefit.envelope.diagnostics import importance
-from widefit.envelope.moments import varies
+from widefit.envelope.objective.moments import varies
 
 if TYPE_CHECKING:
     from widefit.envelope.routes import Request
@@ -36,8 +36,8 @@ class EnvelopeModel(ComponentModel):
         flat: bool,
     ) -> Self:
         # Imported here, so that predicting does not wait for numba.
-        from widefit.envelope.likelihood import Likelihood
-        from widefit.envelope.responses import Gaussian
+        from widefit.envelope.objective.likelihood import Likelihood
+        from widefit.envelope.objective.responses import Gaussian
         from widefit.envelope.selection import choose
 
         request = self._request(names, X.shape[1], groups, classes)
@@ -52,7 +52,7 @@ class EnvelopeModel(ComponentModel):
 
     def _fit_tall(self, X: Any, Y: Array, groups: Any, flat: bool) -> bool:
         """Fit continuous responses from the moments of a table outside memory. False if its rows are needed."""
-        from widefit.envelope.responses import Gaussian
+        from widefit.envelope.objective.responses import Gaussian
         from widefit.envelope.selection import choose_by_moments
 
         p = X.shape[1]

@@ -3,12 +3,12 @@
 import numpy as np
 
 from widefit.core.types import Array
-from widefit.envelope import scoring, starts
-from widefit.envelope.glm import GLM
-from widefit.envelope.moments import Moments
-from widefit.envelope.objective import Objective
-from widefit.envelope.profile import Profile
-from widefit.envelope.starts import Envelope
+from widefit.envelope.objective.determinants import Objective
+from widefit.envelope.objective.glm import GLM
+from widefit.envelope.objective.moments import Moments
+from widefit.envelope.objective.profile import Profile
+from widefit.envelope.solvers import scoring, starts
+from widefit.envelope.solvers.starts import Envelope
 
 Model = Moments | GLM
 

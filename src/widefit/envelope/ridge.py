@@ -13,10 +13,10 @@ import numpy as np
 from widefit.core.folds import Fold
 from widefit.core.types import Array
 from widefit.envelope import linear, screens
-from widefit.envelope.likelihood import Likelihood
 from widefit.envelope.linear import Fit
 from widefit.envelope.models import largest_dimension
-from widefit.envelope.responses import Gaussian
+from widefit.envelope.objective.likelihood import Likelihood
+from widefit.envelope.objective.responses import Gaussian
 
 Response = Gaussian | Likelihood
 

@@ -10,8 +10,8 @@ from widefit.core.types import Array
 from widefit.envelope import linear, ridge, screens, tuning
 from widefit.envelope.linear import Fit
 from widefit.envelope.models import Model, moments_of
-from widefit.envelope.moments import varies, whitened
-from widefit.envelope.responses import Gaussian
+from widefit.envelope.objective.moments import varies, whitened
+from widefit.envelope.objective.responses import Gaussian
 from widefit.envelope.ridge import Response, Setting
 
 # When responses are too many for the rows, the envelope is found from this share of n principal components.
@@ -98,7 +98,7 @@ def mean_alone(X: Array, response: Response) -> Outcome:
 def paper_model(X: Array, response: Response, request: Request) -> Model:
     """The sample moments, or SPICE's. S_X|Y has an inverse only if n > p + r, so many responses are reduced."""
     if request.covariance == "spice":
-        from widefit.envelope import spice
+        from widefit.envelope.objective import spice
 
         if isinstance(response, Gaussian):
             return spice.spice_moments(X, response.Y)

@@ -3,9 +3,9 @@
 import numpy as np
 from scipy import special
 
+from widefit.core import lasso
 from widefit.core.types import Array
-from widefit.envelope import lasso
-from widefit.envelope.moments import varies, whitened
+from widefit.envelope.objective.moments import varies, whitened
 
 # The lasso screens along this many principal components of the responses at most.
 MOST_PATHS = 5

@@ -16,11 +16,11 @@ from widefit.core.folds import CLEAR_GAIN, Fold, HeldOut, make_folds
 from widefit.core.parallel import Workers
 from widefit.core.types import Array
 from widefit.envelope import ridge, routes
-from widefit.envelope.glm import GLM
 from widefit.envelope.linear import Fit
 from widefit.envelope.models import Model, largest_dimension, moments_of
-from widefit.envelope.moments import varies
-from widefit.envelope.responses import Gaussian
+from widefit.envelope.objective.glm import GLM
+from widefit.envelope.objective.moments import varies
+from widefit.envelope.objective.responses import Gaussian
 from widefit.envelope.ridge import Response, Setting
 from widefit.envelope.routes import Outcome, Request
 

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from widefit.core.types import Array
-from widefit.envelope import linear, path
+from widefit.envelope import linear
 from widefit.envelope.linear import Candidate, Fit
 from widefit.envelope.models import Model, can_be_sparse, dense_basis, estimate, largest_dimension
-from widefit.envelope.starts import Envelope
+from widefit.envelope.solvers import path
+from widefit.envelope.solvers.starts import Envelope
 
 # Held-out losses that differ by less than this share are tied: the paths are not solved more closely.
 TIE = 1e-6

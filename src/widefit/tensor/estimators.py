@@ -13,8 +13,8 @@ from sklearn.utils.validation import column_or_1d
 from widefit.core.checks import check_choice, check_finite, listing
 from widefit.core.families import Family, Link, family_and_link
 from widefit.core.types import Array
+from widefit.images.scans import Scans
 from widefit.tensor.model import TensorModel
-from widefit.tensor.scans import Scans
 
 
 class TensorGEERegressor(RegressorMixin, TensorModel):

@@ -7,8 +7,8 @@ import pandas as pd
 
 from widefit.core.checks import listing
 from widefit.core.types import Array
+from widefit.images.scans import Scans
 from widefit.tensor.correlation import CORRELATIONS, REPAIRED_EIGENVALUE, Independence
-from widefit.tensor.scans import Scans
 from widefit.tensor.visits import Visits
 
 # The correlations that depend on when the visits took place.

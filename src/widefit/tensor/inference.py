@@ -12,9 +12,9 @@ from sklearn.utils.validation import check_is_fitted
 from widefit.core.checks import check_choice, is_auto
 from widefit.core.inference import Inference, RegionTest, Uncertainty, check_level, percentiles, wald
 from widefit.core.types import Array
+from widefit.images.files import read_mask
 from widefit.tensor import sandwich
 from widefit.tensor.cp import CP
-from widefit.tensor.files import read_mask
 from widefit.tensor.training import Training
 
 METHODS = ["auto", *sandwich.POWERS, "model", "bootstrap"]

@@ -13,13 +13,13 @@ from widefit.core.checks import check_choice, check_length, check_number, is_aut
 from widefit.core.families import EDGE, FAMILIES, LINKS, Family, Link
 from widefit.core.saving import SavedModel
 from widefit.core.types import Array
+from widefit.images.grids import as_nifti
+from widefit.images.reduction import Reduction
+from widefit.images.scans import Scans, as_scans
 from widefit.tensor.correlation import CORRELATIONS, Independence
 from widefit.tensor.cp import CP
 from widefit.tensor.forecast import TIMED, FittedCorrelation, check_distinct_times, expected_residuals
-from widefit.tensor.grids import as_nifti
 from widefit.tensor.inference import InferenceMixin
-from widefit.tensor.reduction import Reduction
-from widefit.tensor.scans import Scans, as_scans
 from widefit.tensor.threads import pass_threads
 from widefit.tensor.visits import Visits
 

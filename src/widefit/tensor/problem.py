@@ -8,10 +8,10 @@ from scipy.linalg import blas
 
 from widefit.core.families import Family, Link
 from widefit.core.types import Array
-from widefit.tensor import passes
-from widefit.tensor.blocks import Blocks
+from widefit.images.blocks import Blocks
 from widefit.tensor.correlation import Independence
 from widefit.tensor.cp import CP
+from widefit.tensor.jacobian import jacobian
 from widefit.tensor.visits import Visits
 
 
@@ -69,7 +69,7 @@ class Problem:
         if not cp.rank:
             return Point(fixed, cp, self.covariates)
         k = len(fixed)
-        design = passes.jacobian(self.images, cp.directions, lead=k)
+        design = jacobian(self.images, cp.directions, lead=k)
         design[:, :k] = 0
         mean = np.full(len(design), 1 / len(design)) @ design
         # Where the images do not vary, the centred column must be exactly zero.

@@ -14,12 +14,12 @@ import pandas as pd
 
 from widefit.core.folds import HeldOut, make_folds
 from widefit.core.types import Array
+from widefit.images.passes import Survey
 from widefit.tensor import criteria
 from widefit.tensor.correlation import MOST_WAVES, Independence
 from widefit.tensor.cp import CP
 from widefit.tensor.explorer import Candidate, Explorer
 from widefit.tensor.judges import Folds, Judge, Record
-from widefit.tensor.passes import Survey
 from widefit.tensor.problem import Problem
 from widefit.tensor.search import Search
 from widefit.tensor.solver import Fit

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import linalg
 
 from widefit.core.types import Array
-from widefit.tensor import passes
+from widefit.images import passes
 from widefit.tensor.correlation import Independence
 from widefit.tensor.cp import CP, free_parameters
 from widefit.tensor.problem import Point, Problem

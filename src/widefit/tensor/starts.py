@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from widefit.core.families import family_and_link
-from widefit.tensor import passes
+from widefit.images import passes
 from widefit.tensor.correlation import Independence
 from widefit.tensor.cp import CP, approximate, free_parameters
 from widefit.tensor.problem import Point, Problem

@@ -13,10 +13,10 @@ from widefit.core.checks import check_length
 from widefit.core.inference import Estimate, refits
 from widefit.core.parallel import Workers
 from widefit.core.types import Array
+from widefit.images.scans import Scans
 from widefit.tensor import sandwich
 from widefit.tensor.cp import CP, free_parameters
 from widefit.tensor.linearised import Linearised
-from widefit.tensor.scans import Scans
 
 if TYPE_CHECKING:
     from widefit.tensor.problem import Problem
@@ -51,7 +51,7 @@ class Training:
     @classmethod
     def of(cls, model: Any, X: Any, y: Any, groups: Any) -> "Training":
         """Raises ValueError where it can tell that these are not the training data."""
-        from widefit.tensor.passes import survey
+        from widefit.images.passes import survey
 
         scans, y = model._conform(X, groups), model._read_target(y)
         check_length("y", len(y), len(scans))

@@ -1,0 +1,1 @@
+"""What the envelope minimises, and the moments and likelihoods behind it."""

@@ -1,0 +1,105 @@
+"""SPICE (Rothman, Bickel, Levina and Zhu, 2008) in place of S_X and S_X|Y: the paper's estimator for p >= n."""
+
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import MultiTaskLasso
+
+from widefit.core.types import Array
+from widefit.envelope.objective.determinants import LARGEST_FIT, Objective
+from widefit.envelope.objective.glasso import graphical_lasso
+from widefit.envelope.objective.moments import Moments, varies, whitened
+
+# SPICE holds several q by q matrices, and its time grows with the cube of q.
+MOST_COLUMNS = 2000
+# The penalty is this times sqrt(log(q) / n), the rate at which SPICE is consistent. In simulations of design D.3,
+# larger ones hid the envelope's small variances in S_X|Y, and smaller ones cost far more time for a small gain.
+RATE = 1 / 3
+# The lasso keeps at most this many responses for each row, which leaves most degrees of freedom to the residuals.
+RESPONSES_PER_ROW = 0.25
+# The lasso's penalties, as shares of the smallest that keeps no response.
+LASSO_PATH = np.geomspace(0.99, 0.01, 100)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpiceMoments(Moments):
+    """`values` and `axes` are those of the SPICE estimate of S_X, and `conditional` (q, q) is that of S_X|Y."""
+
+    conditional: Array
+
+    @cached_property
+    def objective(self) -> Objective:
+        """The objective on all q columns. Its starts come from the directions in which S_X|Y is least beside S_X."""
+        if not len(self.values):
+            return super().objective
+        root = np.sqrt(self.values)[:, None]
+        whitening, r = self.axes / root, len(self.signal)
+        unexplained, directions = np.linalg.eigh(whitening @ self.conditional @ whitening.T)
+        correlations = np.sqrt(np.clip(1 - unexplained[:r], 1 - LARGEST_FIT, LARGEST_FIT))
+        signal = (directions[:, :r] * correlations * root).T @ self.axes
+        return Objective.from_matrices(self.conditional, whitening.T @ whitening, signal)
+
+
+def spice_covariance(X: Array) -> tuple[Array, Array]:
+    """The estimate's falling eigenvalues (q,) and eigenvectors (q, q), in rows, for centred columns that all vary."""
+    if X.shape[1] > MOST_COLUMNS:
+        raise ValueError(
+            f"covariance='spice' takes at most {MOST_COLUMNS} columns that vary, but X has {X.shape[1]}. "
+            "Use covariance='ridge', which has no such limit."
+        )
+    values, vectors = np.linalg.eigh(_estimate(X, X.std(axis=0)))
+    values = np.maximum(values, values.max(initial=0) * np.finfo(float).eps)
+    return values[::-1].copy(), vectors.T[::-1].copy()
+
+
+def spice_moments(X: Array, Y: Array) -> SpiceMoments:
+    """The moments of X (n, p) and Y (n, r), with both covariances of X estimated by SPICE.
+
+    Once Y has rank n - 1 it fits any X exactly, and appendix D.3 takes S_X|Y from a multi-response lasso of X on Y.
+    We depart twice. The lasso is used from rank n / 2, beyond which too little is left of X to estimate S_X|Y. And the
+    responses that it keeps are refitted by least squares, as its shrinkage leaves the envelope in the residuals.
+    """
+    n, x_mean, y_mean, varying = len(X), X.mean(axis=0), Y.mean(axis=0), varies(X)
+    X, Y = X[:, varying] - x_mean[varying], (Y - y_mean) * varies(Y)
+    values, axes = spice_covariance(X)
+    white = whitened(Y)
+    if white.shape[1] > n / 2 and varying.any():
+        white = whitened(Y[:, _lasso_responses(X, Y)])
+    residuals = X - white @ (white.T @ X)
+    spread = np.maximum(residuals.std(axis=0), np.sqrt(1 - LARGEST_FIT) * X.std(axis=0))
+    scores = X @ axes.T
+    cross, signal = Y.T @ scores / n, white.T @ scores / np.sqrt(n)
+    conditional = _estimate(residuals, spread)
+    return SpiceMoments(n, x_mean, y_mean, varying, values, axes, cross, signal, conditional=conditional)
+
+
+def _lasso_responses(X: Array, Y: Array) -> Array:
+    """The numbers of the responses that enter first on the multi-response lasso's path of X on Y, both centred."""
+    columns = np.flatnonzero(Y.any(axis=0))
+    X, Y = X / X.std(axis=0), Y[:, columns] / Y[:, columns].std(axis=0)
+    most = max(1, int(RESPONSES_PER_ROW * len(X)))
+    largest = np.linalg.norm(Y.T @ X, axis=1).max() / len(X)
+    lasso = MultiTaskLasso(fit_intercept=False, warm_start=True)
+    for share in LASSO_PATH:
+        lengths = np.linalg.norm(lasso.set_params(alpha=share * largest).fit(Y, X).coef_, axis=0)
+        if np.count_nonzero(lengths) >= most:
+            break
+    return columns[np.argsort(-lengths)[: min(most, np.count_nonzero(lengths))]]
+
+
+def _estimate(X: Array, spread: Array) -> Array:
+    """The SPICE covariance (q, q) of centred X (n, q), whose columns have the standard deviations `spread`."""
+    n, q = X.shape
+    standard = X / spread
+    found = graphical_lasso(standard.T @ standard / n, RATE * np.sqrt(np.log(max(q, 2)) / n))
+    if not found.converged:
+        warnings.warn(
+            f"The graphical lasso did not converge in {found.n_iter} sweeps, so the SPICE covariance and the fit are "
+            "approximate. Use covariance='ridge', which suits collinear columns.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    return found.correlation * np.outer(spread, spread)

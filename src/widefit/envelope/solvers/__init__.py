@@ -1,0 +1,1 @@
+"""Minima of the envelope's objective, and PLS. Solvers take arrays and return records."""

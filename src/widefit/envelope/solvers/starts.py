@@ -1,0 +1,147 @@
+"""The best of the objective's many local minima that a race among several starts finds.
+
+Starts are built in the eigenbasis, so they depend neither on the order of the columns nor on the units.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from widefit.core.algebra import add, cholesky, gram, mix, solve
+from widefit.core.compiled import kernel
+from widefit.core.types import Array
+from widefit.envelope.objective.determinants import Objective
+from widefit.envelope.solvers import dense
+
+# A race ends when a step gains less than this: enough to tell the minima apart.
+RACE_TOLERANCE = 1e-5
+TOLERANCE = 1e-14
+MAX_ITER = 500
+# Random starts are added until they have cost about this many multiplications for each product with the Hessian.
+START_BUDGET = 12_000
+MOST_STARTS = 60
+# A direction of a start that is this much shorter than its longest is rounding error.
+DEPENDENT = 1e-10
+
+
+@dataclass(frozen=True)
+class Envelope:
+    """A basis (d, p), not orthonormal, with the objective's value there and how the solver ended."""
+
+    basis: Array
+    value: float
+    n_iter: int = 0
+    converged: bool = True
+
+
+def descend(objective: Objective, start: Array, tolerance: float = TOLERANCE) -> Envelope:
+    """The local minimum below `start` (d, p), in the predictors' own coordinates."""
+    return _in_predictors(objective, _descend(objective, start @ objective.axes.T, tolerance))
+
+
+def search(objective: Objective, d: int, smaller: Array | None = None, effort: float = 1.0) -> Envelope:
+    """The lowest minimum found at dimension d. `smaller` is a basis of at most d rows from which to grow a start."""
+    k = len(objective.m)
+    if d == 0:
+        return Envelope(np.zeros((0, objective.axes.shape[1])), 0.0)
+    if d >= k:
+        return _in_predictors(objective, Envelope(np.eye(k), objective.full_value))
+    rng = np.random.default_rng(0)
+    starts = list(_planned_starts(objective, d))
+    if smaller is not None:
+        starts.append(_complete(objective, smaller @ objective.axes.T, d))
+    best = min((_descend(objective, start, RACE_TOLERANCE) for start in starts), key=_value)
+    cost = k * d * (d + len(objective.signal))
+    for attempt in range(min(MOST_STARTS, int(effort * START_BUDGET / cost))):
+        # Keep all but one direction of the best basis, all but two, and so on, and draw the others afresh.
+        kept = best.basis[rng.permutation(d)[: d - 1 - attempt % d]]
+        rival = _descend(objective, _complete(objective, kept, d, rng), RACE_TOLERANCE)
+        best = min(best, rival, key=_value)
+    return _in_predictors(objective, _descend(objective, best.basis, TOLERANCE))
+
+
+def grow(objective: Objective, basis: Array, d: int) -> Array:
+    """A start of d rows that holds `basis`, in the predictors' own coordinates."""
+    return _complete(objective, basis @ objective.axes.T, d) @ objective.axes
+
+
+def _value(envelope: Envelope) -> float:
+    return envelope.value if np.isfinite(envelope.value) else np.inf
+
+
+def _descend(o: Objective, start: Array, tolerance: float) -> Envelope:
+    return Envelope(*dense.minimize(o.m, o.n, o.left, o.right, np.ascontiguousarray(start), tolerance, MAX_ITER))
+
+
+def _in_predictors(objective: Objective, found: Envelope) -> Envelope:
+    return Envelope(found.basis @ objective.axes, found.value, found.n_iter, found.converged)
+
+
+def _planned_starts(objective: Objective, d: int) -> Iterator[Array]:
+    """The best eigenvectors, then ridge regression's directions, from least squares to the covariances themselves."""
+    yield _complete(objective, np.zeros((0, len(objective.m))), d)
+    variances = 1 / objective.n
+    for ridge in (0, np.sqrt(variances.min() * variances.max()), variances.max()):
+        yield _complete(objective, objective.signal[:d] / (variances + ridge), d)
+
+
+def _complete(objective: Objective, basis: Array, d: int, rng: np.random.Generator | None = None) -> Array:
+    """Add eigenvectors until there are d rows: each time the one that explains most of what is left, or a draw."""
+    root = np.sqrt(objective.n)
+    lengths, given = np.zeros(0), basis
+    if len(basis):
+        _, lengths, given = linalg.lapack.dgesdd(basis / root, full_matrices=False)[:3]
+    rank = int(np.count_nonzero(lengths > DEPENDENT * lengths.max(initial=0)))
+    spanned, luck = np.zeros((max(d, rank), len(root))), np.ones((max(d - rank, 0), len(root)))
+    spanned[:rank] = given[:rank]
+    if rng is not None:
+        luck = np.exp(2 * rng.gumbel(size=luck.shape))
+    _fill(spanned, np.ascontiguousarray(objective.signal * root), luck)
+    return orthonormal_rows(spanned * root)
+
+
+@kernel
+def _fill(spanned: Array, signal: Array, luck: Array) -> None:
+    """Write a last orthonormal row of `spanned` (d, k) for each row of `luck`, which multiplies the axes' gains."""
+    (d, k), r = spanned.shape, len(signal)
+    explained, weight, column, novelty = np.zeros((r, d)), np.zeros((r, r)), np.zeros(r), np.zeros(k)
+    for j in range(d - len(luck), d):
+        left, most = signal.copy(), 0.0
+        gram(signal, spanned, explained)
+        mix(left, -1.0, explained, spanned)
+        gram(explained, explained, weight)
+        for a in range(r):
+            for b in range(r):
+                weight[a, b] = (a == b) - weight[a, b] * (1 - 1e-9)
+        # A signal that explains everything and more has no such weight, and its responses count equally.
+        weighted = not np.isnan(cholesky(weight))
+        for i in range(k):
+            novelty[i] = 1.0
+            for a in range(j):
+                novelty[i] -= spanned[a, i] ** 2
+            most = max(most, novelty[i])
+        axis, best = 0, -1.0
+        for i in range(k):
+            for a in range(r):
+                column[a] = left[a, i]
+            if weighted:
+                solve(weight, column)
+            gain = 0.0
+            for a in range(r):
+                gain += column[a] * left[a, i]
+            score = (abs(gain) / max(novelty[i], 1e-6) + 1e-300) * luck[j - d + len(luck), i]
+            if novelty[i] > 1e-3 * most and score > best:
+                axis, best = i, score
+        length = np.sqrt(novelty[axis])
+        spanned[j, axis] = 1 / length
+        for a in range(j):
+            add(spanned[j], -spanned[a, axis] / length, spanned[a])
+
+
+def orthonormal_rows(basis: Array) -> Array:
+    """Orthonormal rows with the span of `basis` (d, k), d <= k. Small bases cost a fifth of what numpy's QR does."""
+    if not basis.size:
+        return basis
+    return np.asarray(linalg.lapack.dorgqr(*linalg.lapack.dgeqrf(basis.T)[:2])[0].T)

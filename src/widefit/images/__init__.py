@@ -1,0 +1,1 @@
+"""Scans, their files and grids, and passes over blocks of their rows. No statistics."""

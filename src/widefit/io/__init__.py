@@ -1,1 +1,0 @@
-"""Users' files: tables in, results out."""

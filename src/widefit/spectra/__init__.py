@@ -1,0 +1,1 @@
+"""Spectra: the axis in a table's headers, and preprocessing."""

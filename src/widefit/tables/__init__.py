@@ -1,0 +1,1 @@
+"""Tables as users save them: their cells, the roles of their columns, and checks on their rows."""

@@ -1,0 +1,220 @@
+"""A table gives the same cells however it was saved, or a message that names the cause."""
+
+import csv
+import gzip
+from datetime import date, datetime
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+from widefit.tables.table import read_table, write_table
+
+CLEAN = "sample,fat,1100,1102.5\n007,12.5,0.5,-1234.5\nZürich,8,0.125,2\n009,3.25,1.234,3\n"
+NAMES = ["fat", "1100", "1102.5"]
+VALUES = [[12.5, 0.5, -1234.5], [8, 0.125, 2], [3.25, 1.234, 3]]
+SEMICOLONS = CLEAN.replace(",", ";")
+EUROPEAN = SEMICOLONS.replace(".", ",")
+HEADER, BODY = CLEAN.split("\n", 1)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, named=("sample", "fat"), **options):
+        path = tmp_path / "table"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_table(path, named, **options)
+
+    return read
+
+
+@pytest.fixture
+def workbook(tmp_path):
+    def workbook(**sheets):
+        book = openpyxl.Workbook()
+        for name, rows in sheets.items():
+            sheet = book.create_sheet(name)
+            for row in rows:
+                sheet.append(row)
+        book.save(tmp_path / "book.xlsx")
+        return (tmp_path / "book.xlsx").read_bytes()
+
+    return workbook
+
+
+def quoted(text, separator):
+    return "".join('"' + line.replace(separator, '","') + '"\n' for line in text.splitlines())
+
+
+FORMS = {
+    "clean": CLEAN,
+    "semicolons": SEMICOLONS,
+    "tabs": CLEAN.replace(",", "\t"),
+    "decimal commas": EUROPEAN,
+    "tabs and decimal commas": EUROPEAN.replace(";", "\t"),
+    "quoted decimal commas": quoted(EUROPEAN, ";"),
+    "sep line": "sep=;\n" + EUROPEAN,
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
+    **{encoding: CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "cp1252")},
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "spaces": CLEAN.replace(",", " , "),
+    "spaces round quotes": CLEAN.replace(",8,", ', "8" ,'),
+    "non-breaking spaces": CLEAN.replace(",", "\u00a0,"),
+    "letter case": CLEAN.replace("fat", "Fat").replace("sample", "SAMPLE"),
+    "titles": "Export of fat, by sample\n" * 50 + CLEAN,
+    "padded titles": "Export;;;\nResponse;fat;;\n;;;\n" + EUROPEAN,
+    "title with an open quote": '"Batch 4\n' + CLEAN,
+    "remarks": "# fat, in %\n" + CLEAN + "# end\n",
+    "header as a remark": "# " + CLEAN,
+    "empty rows": CLEAN.replace("\n", "\n\n,,,\n"),
+    "index": "".join(f"{row or ''},{line}\n" for row, line in enumerate(CLEAN.split())),
+    "index without a header cell": HEADER + "\n" + "".join(f"{n},{line}\n" for n, line in enumerate(BODY.split(), 1)),
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "trailing separators in some rows": CLEAN.replace(",2\n", ",2,,\n"),
+    "thousands commas": CLEAN.replace("-1234.5", '"-1,234.5"'),
+    "thousands points": EUROPEAN.replace("1234,5", "1.234,5"),
+    "thousands spaces": EUROPEAN.replace("1234,5", "1\u202f234,5"),
+    "thousands apostrophes": CLEAN.replace("1234.5", "1'234.5"),
+    "thousands in the header": CLEAN.replace("1100", '"1,100"'),
+    "thousands points in the header": EUROPEAN.replace("1100", "1.100"),
+    "exponents in the header": CLEAN.replace("1100,1102.5", "1.100E+03,1.1025E+03"),
+    "unicode minus": CLEAN.replace("-", "\u2212"),
+    "line breaks in cells": '"a\nnote",' + HEADER + "\n" + "".join(f'"b\n\nc",{line}\n' for line in BODY.split()),
+}
+
+
+@pytest.mark.parametrize("named", [("sample", "fat"), ("fat",)])
+@pytest.mark.parametrize("form", FORMS)
+def test_forms_give_the_clean_result(read, form, named):
+    table = read(FORMS[form], named)
+    assert list(table.labels(table.find("sample"))) == ["007", "Zürich", "009"]
+    assert_array_equal(table.numbers([table.find(name) for name in NAMES]), VALUES)
+
+
+@pytest.mark.parametrize("form", ["clean", "decimal commas", "sep line", "titles", "padded titles", "remarks"])
+def test_header_is_found_without_names(read, form):
+    assert_array_equal(read(FORMS[form].replace("Response;fat", "Response;"), ()).numbers(NAMES), VALUES)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "no rows"),
+        (HEADER, "no rows"),
+        (bytes(range(256)), "not text"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "damaged gzip"),
+        (b"PK\x03\x04 and no more", "not a readable .xlsx"),
+        (CLEAN.replace(",", " "), "Put commas, semicolons or tabs"),
+        (CLEAN.replace("1100", "fat"), "more than one column named 'fat': columns 2, 3"),
+        (CLEAN.replace("0.125", ">1700"), "line 3, column '1100': the value '>1700'"),
+        (CLEAN.replace("0.125", "#DIV/0!"), "line 3, column '1100': the value '#DIV/0!'"),
+        (CLEAN.replace("0.125", "1_000"), "line 3, column '1100': the value '1_000'"),
+        (CLEAN.replace("0.125", "inf"), "line 3, column '1100': the value 'inf'"),
+        (CLEAN.replace("0.125", "NaN"), "line 3, column '1100': the value 'NaN' is missing"),
+        (CLEAN.replace("0.125", "0,125"), "line 3 has 5 cells"),
+        (CLEAN.replace("0.125,", ""), "line 3 has 3 cells"),
+        (CLEAN.replace("0.125,2", "0,125,").replace(",3\n", ",\n"), "line 3 has 5 cells"),
+        (CLEAN.replace("0.125", '"0.125'), "line 3 is not CSV"),
+        (f"{HEADER}\n,%,nm,nm\n{BODY}", "line 2, column 'fat'.*second header row"),
+        (CLEAN + CLEAN, "line 5 is a second header row"),
+        (CLEAN + "Mean,7.9,0.6,-409\n", "line 5 looks like a summary"),
+        ("fat;1100;1102.5\n1,234;1;2\n", "line 2, column 'fat'.*decimal mark or a thousands separator"),
+        ("fat;1100;1102.5\n1.200;0,5;2.5\n", "line 2, column 'fat'.*decimal mark or a thousands separator"),
+        ("fat;1100;1102.5\n1.234;0,5;2\n", "line 2, column 'fat'.*decimal mark or a thousands separator"),
+    ],
+)
+def test_faults_are_named(read, content, cause):
+    with pytest.raises(ValueError, match=cause):
+        read(content).numbers(NAMES)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+def test_symbols_in_a_short_table(read, encoding):
+    assert list(read("µm,°C,€\n1,2,3\n".encode(encoding)).columns) == ["µm", "°C", "€"]
+
+
+def test_missing_values(read):
+    table = read("sample,fat\na,\nb,NA\nc,n/a\nd,NaN\ne,-\nf,#N/A\ng,0\nh,-1\n")
+    assert list(table.missing(["fat"])[:, 0]) == [True] * 6 + [False] * 2
+
+
+def test_samples_in_columns(read):
+    columns = zip(*(line.split(";") for line in EUROPEAN.split()), strict=True)
+    text = "Export\n" + "\n".join(map(";".join, columns))
+    assert_array_equal(read(text, samples_in_columns=True).numbers(NAMES), VALUES)
+    with pytest.raises(ValueError, match="column 3, row '1100'"):
+        read(text.replace("0,125", "?!"), samples_in_columns=True).numbers(NAMES)
+
+
+def test_workbook_cells(read, workbook):
+    rows = [
+        ["Export"],
+        [],
+        ["sample", "fat", 1100.0, 1102.5, "seen", "smoker", "two\nlines"],
+        [7, 1.234, 1e-20, -2, date(1970, 1, 14), True, "a\tb"],
+        ["008", "#DIV/0!", 0.1 + 0.7, 3, datetime(1970, 1, 2, 12), False, '"c"'],
+    ]
+    table = read(workbook(notes=[["About the fat"]], data=rows))
+    assert list(table.lines) == [4, 5]
+    assert table.text(["sample", "smoker", "two lines"]).tolist() == [["7", "True", "a\tb"], ["008", "False", '"c"']]
+    assert_array_equal(table.floats(NAMES), [[1.234, 1e-20, -2], [np.nan, 0.1 + 0.7, 3]])
+    assert list(table.times("seen", True)) == [13, 1.5]
+
+
+def test_a_failed_formula_is_not_a_missing_value(read, workbook):
+    table = read(workbook(data=[["sample", "fat"], ["a", "#N/A"], ["b", "#DIV/0!"], ["c", 1]]))
+    assert list(table.missing(["fat"])[:, 0]) == [True, False, False]
+    with pytest.raises(ValueError, match="line 3, column 'fat': the value '#DIV/0!'"):
+        table.numbers(["fat"])
+
+
+def test_summary_words_are_ordinary_but_at_the_start_of_the_last_row(read):
+    table = read("sample,fat,grade\nMean,1,good\nTotal,2,poor\nMean 2,3,average\n")
+    assert list(table.labels("sample")) == ["Mean", "Total", "Mean 2"]
+
+
+def test_several_sheets_need_a_choice(read, workbook):
+    content = workbook(old=[["sample", "fat"], ["a", 1]], new=[["sample", "fat"], ["a", 2]])
+    assert read(content, sheet="New").numbers(["fat"]) == 2
+    with pytest.raises(ValueError, match=r"'old', 'new'.*--sheet"):
+        read(content)
+    with pytest.raises(ValueError, match="no sheet 'newer'"):
+        read(content, sheet="newer")
+
+
+@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_CELLS"])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_limits_on_text(read, monkeypatch, limit, pack):
+    monkeypatch.setattr(f"widefit.tables.sources.{limit}", 1000)
+    with pytest.raises(ValueError, match="limit of 1,000"):
+        read(pack((CLEAN + BODY * 100).encode()))
+
+
+def test_limits_on_workbooks(read, workbook, monkeypatch):
+    with pytest.raises(ValueError, match="20,001 rows and 16,384 columns"):
+        read(workbook(data=[["fat"], *[[]] * 19_999, {"XFD": 1}]))
+    monkeypatch.setattr("widefit.tables.sources.MAX_WORKBOOK_BYTES", 1000)
+    with pytest.raises(ValueError, match="limit of 1,000 bytes"):
+        read(workbook(data=[["fat"], [1]]))
+
+
+@settings(max_examples=40, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.floats(-1e300, 1e300), min_size=1, max_size=5), st.sampled_from([",.", ";.", ";,", "\t,", ",,"]))
+def test_numbers_come_back_exactly(tmp_path_factory, values, marks):
+    path = tmp_path_factory.mktemp("numbers") / "table.csv"
+    with path.open("w", newline="") as file:
+        rows = [[repr(number).replace(".", marks[1]) for number in (value, 0.5)] for value in values]
+        csv.writer(file, delimiter=marks[0]).writerows([["x", "y"], *rows])
+    assert list(read_table(path, ["y"]).numbers(["x"])[:, 0]) == values
+
+
+def test_written_text_stays_text_and_numbers_stay_numbers(tmp_path):
+    path = tmp_path / "out.csv"
+    write_table(path, [("=cmd()", ["=1+1", "-5", "@a", "a,\n"]), ("y", np.array([-1.5, -1e-30, 0, 2]))])
+    written = pd.read_csv(path, converters={"y": float}).to_dict("list")
+    assert written == {"'=cmd()": ["'=1+1", "-5", "'@a", "a,\n"], "y": [-1.5, -1e-30, 0, 2]}
