@@ -1,120 +1,219 @@
-"""Response families and links, as small frozen records. `eta` is the linear predictor and `mu` the mean."""
+"""Response families, for both methods. `eta` is the linear predictor and `mu` the mean.
 
-from collections.abc import Callable
+Methods work entry by entry on arrays of any shape, but the multinomial's take the last axis for the classes.
+"""
+
 from dataclasses import dataclass
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy import special
+from scipy import linalg, special
 
 from widefit.core.checks import check_choice, listing
+from widefit.core.links import EDGE, LINKS
 from widefit.core.types import Array
-
-# Means and slopes stay this far inside their range, so that weights and deviances stay finite.
-EDGE = 1e-12
-# exp(300) can be squared without overflow.
-LARGEST_EXPONENT = 300.0
-
-
-@dataclass(frozen=True)
-class Link:
-    """eta = link(mu), mu = mean(eta) and d mu / d eta = slope(eta)."""
-
-    name: str
-    link: Callable[[Array], Array]
-    mean: Callable[[Array], Array]
-    slope: Callable[[Array], Array]
 
 
 @dataclass(frozen=True)
 class Family:
-    """Var(y) = phi variance(mu), and the deviance(y, mu) of each row. The first of `links` is the default."""
+    """Var(y) = phi variance(mu). A family gives its name, its domain, that variance with its slope, and a deviance.
 
-    name: str
-    links: tuple[str, ...]
-    variance: Callable[[Array], Array]
-    deviance: Callable[[Array, Array], Array]
-    allows: Callable[[Array], Array]
-    domain: str
+    `links` names those that it takes, the default first, and `bounds` are those of a mean. A family with a parameter
+    of its own keeps it in `dispersion`, and gives `estimated`.
+    """
+
+    link_name: str
+    dispersion: float = 0.0
+
+    name: ClassVar[str]
+    domain: ClassVar[str]
+    links: ClassVar[tuple[str, ...]] = ("log", "identity", "inverse")
+    bounds: ClassVar[tuple[float, float]] = (EDGE, np.inf)
+    # Labels have no free scale phi, are stratified in folds, and can be separated.
+    has_classes: ClassVar[bool] = False
+
+    @property
+    def link(self) -> Any:
+        """The link's functions."""
+        return LINKS[self.link_name]
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether the deviance is a sum of squares of y - eta."""
+        return False
+
+    def allows(self, y: Array) -> Array:
+        """Which responses lie in the domain."""
+        return y >= 0
 
     def check(self, y: Array) -> None:
-        """Refuse responses outside the family's range."""
-        outside = np.unique(y[~self.allows(y)])
-        if outside.size:
+        """Refuse responses outside the domain."""
+        if (outside := np.unique(y[~self.allows(y)])).size:
             raise ValueError(
                 f"y holds {listing(outside)}, but family={self.name!r} needs {self.domain}. "
                 "Correct those values or choose another family."
             )
 
+    def mean(self, eta: Array) -> Array:
+        """The expected response."""
+        return self.link.mean(eta)
 
-def _exp(eta: Array) -> Array:
-    return np.exp(np.clip(eta, -LARGEST_EXPONENT, LARGEST_EXPONENT))
+    def predictor(self, mu: Array) -> Array:
+        """The linear predictor of a mean, which is first brought within the bounds."""
+        return self.link.link(np.clip(mu, *self.bounds))
 
+    def variance(self, mu: Array) -> Array:
+        """The variance function."""
+        raise NotImplementedError
 
-def _binary_link(
-    name: str, link: Callable[[Array], Array], cdf: Callable[[Array], Array], density: Callable[[Array], Array]
-) -> Link:
-    return Link(name, link, lambda eta: np.clip(cdf(eta), EDGE, 1 - EDGE), lambda eta: np.maximum(density(eta), EDGE))
+    def variance_slope(self, mu: Array) -> Array:
+        """Its derivative."""
+        raise NotImplementedError
 
+    def deviances(self, y: Array, eta: Array) -> Array:
+        """Twice the fall in the log likelihood from a perfect fit."""
+        raise NotImplementedError
 
-LINKS = {
-    link.name: link
-    for link in (
-        Link("identity", lambda mu: mu, lambda eta: eta, np.ones_like),
-        Link("log", np.log, _exp, _exp),
-        Link("inverse", lambda mu: 1 / mu, lambda eta: 1 / eta, lambda eta: -1 / eta**2),
-        _binary_link("logit", special.logit, special.expit, lambda eta: special.expit(eta) * special.expit(-eta)),
-        _binary_link("probit", special.ndtri, special.ndtr, lambda eta: np.exp(-(eta**2) / 2) / np.sqrt(2 * np.pi)),
-        _binary_link(
-            "cloglog",
-            lambda mu: np.log(-np.log1p(-mu)),
-            lambda eta: -np.expm1(-_exp(eta)),
-            lambda eta: _exp(eta - _exp(eta)),
-        ),
-    )
-}
+    def pearson(self, y: Array, eta: Array) -> tuple[Array, Array]:
+        """The Pearson residuals, and minus their derivatives by eta at a fixed variance."""
+        mu = self.mean(eta)
+        deviation = np.sqrt(self.variance(mu))
+        return (y - mu) / deviation, self.link.slope(eta) / deviation
 
-FAMILIES = {
-    family.name: family
-    for family in (
-        Family(
-            "gaussian",
-            ("identity", "log", "inverse"),
-            np.ones_like,
-            lambda y, mu: (y - mu) ** 2,
-            np.isfinite,
-            "numbers",
-        ),
-        Family(
-            "poisson",
-            ("log", "identity", "inverse"),
-            lambda mu: mu,
-            lambda y, mu: 2 * special.kl_div(y, mu),
-            lambda y: y >= 0,
-            "counts of 0 or more",
-        ),
-        Family(
-            "gamma",
-            ("log", "identity", "inverse"),
-            np.square,
-            lambda y, mu: 2 * (y / mu - 1 - np.log(y / mu)),
-            lambda y: y > 0,
-            "values above 0",
-        ),
-        Family(
-            "binomial",
-            ("logit", "probit", "cloglog"),
-            lambda mu: mu * (1 - mu),
-            lambda y, mu: 2 * (special.rel_entr(y, mu) + special.rel_entr(1 - y, 1 - mu)),
-            lambda y: (y == 0) | (y == 1),
-            "0 or 1",
-        ),
-    )
-}
+    def derivatives(self, y: Array, eta: Array) -> tuple[Array, Array]:
+        """The score and the observed information: minus half the deviance's slope by eta, and half its curvature."""
+        mu, slope = self.mean(eta), self.link.slope(eta)
+        variance = self.variance(mu)
+        gain, residuals = slope / variance, y - mu
+        change = self.link.bend(eta) / variance - gain**2 * self.variance_slope(mu)
+        return gain * residuals, np.maximum(gain * slope - residuals * change, 0)
+
+    def contrasts(self, responses: int) -> Array:
+        """Orthonormal rows (free, r) that span the linear predictors."""
+        return np.eye(responses)
+
+    def information(self, y: Array, eta: Array) -> tuple[Array, Array]:
+        """`derivatives` by the `contrasts` of eta (n, r), as (n, free) and (n, free, free)."""
+        score, curvature = self.derivatives(y, eta)
+        return score, curvature[:, :, None] * np.eye(y.shape[1])
+
+    def estimated(self, y: Array, eta: Array, weights: Array) -> Self:
+        """This family with its own parameter, if it has one, fitted to y at eta. The arrays have one shape."""
+        return self
 
 
-def family_and_link(family: str, link: str | None) -> tuple[Family, Link]:
-    """Look both up by name; `link=None` is the family's default."""
-    check_choice("family", family, list(FAMILIES))
-    chosen = FAMILIES[family]
-    check_choice("link", link, [None, *chosen.links])
-    return chosen, LINKS[link or chosen.links[0]]
+class Gaussian(Family):
+    """Measurements."""
+
+    name, domain, links, bounds = "gaussian", "numbers", ("identity", "log", "inverse"), (-np.inf, np.inf)
+
+    @property
+    def is_linear(self) -> bool:
+        return self.link_name == "identity"
+
+    def allows(self, y: Array) -> Array:
+        return np.isfinite(y)
+
+    def variance(self, mu: Array) -> Array:
+        return np.ones_like(mu)
+
+    def variance_slope(self, mu: Array) -> Array:
+        return np.zeros_like(mu)
+
+    def deviances(self, y: Array, eta: Array) -> Array:
+        return np.square(y - self.mean(eta))
+
+
+class Poisson(Family):
+    """Counts."""
+
+    name, domain = "poisson", "counts of 0 or more"
+
+    def variance(self, mu: Array) -> Array:
+        return mu
+
+    def variance_slope(self, mu: Array) -> Array:
+        return np.ones_like(mu)
+
+    def deviances(self, y: Array, eta: Array) -> Array:
+        return 2 * special.kl_div(y, self.mean(eta))
+
+
+class Gamma(Family):
+    """Positive values whose spread grows in proportion to their mean."""
+
+    name, domain = "gamma", "values above 0"
+
+    def allows(self, y: Array) -> Array:
+        return y > 0
+
+    def variance(self, mu: Array) -> Array:
+        return np.square(mu)
+
+    def variance_slope(self, mu: Array) -> Array:
+        return 2 * mu
+
+    def deviances(self, y: Array, eta: Array) -> Array:
+        ratio = y / self.mean(eta)
+        return 2 * (ratio - 1 - np.log(ratio))
+
+
+class Binomial(Family):
+    """Two classes, as 0 and 1."""
+
+    name, domain, bounds, has_classes = "binomial", "0 or 1", (EDGE, 1 - EDGE), True
+    links: ClassVar[tuple[str, ...]] = ("logit", "probit", "cloglog")
+
+    def allows(self, y: Array) -> Array:
+        return (y == 0) | (y == 1)
+
+    def variance(self, mu: Array) -> Array:
+        return mu * (1 - mu)
+
+    def deviances(self, y: Array, eta: Array) -> Array:
+        return -2 * self.link.log_likelihood(y, eta)
+
+    def derivatives(self, y: Array, eta: Array) -> tuple[Array, Array]:
+        return self.link.derivatives(y, eta)
+
+
+class Multinomial(Binomial):
+    """K classes, as indicators (..., K), with linear predictors that sum to zero over the classes."""
+
+    name, links = "multinomial", ("logit",)
+
+    def mean(self, eta: Array) -> Array:
+        odds = np.exp(eta - eta.max(axis=-1, keepdims=True))
+        return odds / odds.sum(axis=-1, keepdims=True)
+
+    def predictor(self, mu: Array) -> Array:
+        logs = np.log(np.maximum(mu, EDGE))
+        return logs - logs.mean(axis=-1, keepdims=True)
+
+    def deviances(self, y: Array, eta: Array) -> Array:
+        shifted = eta - eta.max(axis=-1, keepdims=True)
+        return 2 * y * (np.log(np.exp(shifted).sum(axis=-1, keepdims=True)) - shifted)
+
+    def derivatives(self, y: Array, eta: Array) -> tuple[Array, Array]:
+        """The information is the diagonal of that between the classes."""
+        mu = self.mean(eta)
+        return y - mu, mu * (1 - mu)
+
+    def contrasts(self, responses: int) -> Array:
+        return np.asarray(linalg.helmert(responses))
+
+    def information(self, y: Array, eta: Array) -> tuple[Array, Array]:
+        mu, contrasts = self.mean(eta).T, self.contrasts(y.shape[1])
+        mean, squares = contrasts @ mu, (contrasts[:, None] * contrasts) @ mu
+        return (contrasts @ y.T - mean).T, (squares - mean[:, None] * mean).transpose(2, 0, 1)
+
+
+FAMILIES = {family.name: family for family in (Gaussian, Poisson, Gamma, Binomial, Multinomial)}
+REGRESSION_FAMILIES = [name for name, family in FAMILIES.items() if not family.has_classes]
+
+
+def family_named(name: str, link: str | None = None, dispersion: float = 0.0) -> Family:
+    """The family with a link by its name, or with its default."""
+    check_choice("family", name, list(FAMILIES))
+    check_choice("link", link, [None, *FAMILIES[name].links])
+    return FAMILIES[name](link or FAMILIES[name].links[0], dispersion)

@@ -9,7 +9,7 @@ from scipy import ndimage, special, stats
 from sklearn.utils import Bunch
 
 from widefit.core.checks import check_choice, check_number
-from widefit.core.families import family_and_link
+from widefit.core.families import family_named
 from widefit.core.types import Array
 
 # The standard deviation of a non-Gaussian linear predictor, about: larger ones give certain classes and huge counts.
@@ -99,7 +99,7 @@ def make_scans(
     check_number("likeness", likeness, 0, 1)
     check_number("smooth", smooth, 0)
     check_number("noise", noise, 0)
-    _, link = family_and_link(family, None)
+    link = family_named(family).link
     coef = make_signal(signal) if isinstance(signal, str) else np.array(signal, dtype=float)
     rng = np.random.default_rng(random_state)
     rows = n_subjects * n_visits

@@ -3,7 +3,7 @@
 import numpy as np
 from sklearn.utils import Bunch
 
-from widefit.core.families import family_and_link
+from widefit.core.families import family_named
 
 # The standard deviation of the linear predictor, chosen so that both classes and small counts are common.
 SPREAD = {"binomial": 2.0, "poisson": 0.7}
@@ -37,7 +37,7 @@ def make_envelope(
     X = rng.standard_normal((n_samples, n_features))
     X[:, :n_active] = X[:, :n_active] @ (np.eye(n_active) + active @ active.T)
     X[:, n_active:] *= 5
-    inverse_link = family_and_link(family, link)[1].mean
+    inverse_link = family_named(family, link).mean
     if family == "gaussian":
         mixing = rng.uniform(0, noise, (n_targets, n_targets))
         intercept = rng.uniform(0, 1, n_targets)

@@ -8,7 +8,8 @@ from scipy import special
 from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 
 from widefit.core.checks import check_choice, listing
-from widefit.core.families import FAMILIES, LINKS
+from widefit.core.families import FAMILIES, family_named
+from widefit.core.links import LINKS
 from widefit.core.types import Array
 from widefit.envelope import inputs, tall
 from widefit.envelope.model import EnvelopeModel
@@ -111,7 +112,7 @@ class EnvelopePLSRegressor(MultiOutputMixin, RegressorMixin, EnvelopeModel):
                 return self
         names, X = inputs.read_training(X, self.preprocess)
         y, Y, _ = self._read_target(y, len(X))
-        FAMILIES[self.family].check(Y)
+        family_named(self.family).check(Y)
         if self.family == "poisson" and Y.shape[1] > 1:
             raise ValueError(f"y has {Y.shape[1]} columns, but family='poisson' takes one. Fit a model to each.")
         return self._fit(X, names, Y, None, groups, self.family, link, flat=y.ndim == 1)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg, special
 
-from widefit.core.families import family_and_link
+from widefit.core.families import family_named
 from widefit.core.types import Array
 from widefit.envelope.objective.moments import varies
 
@@ -128,5 +128,6 @@ def _weights(predictor: Array, family: str, link: str) -> Array:
     if family == "multinomial":
         shares = special.softmax(predictor, axis=1)
         return shares[:, :, None] * (np.eye(shares.shape[1]) - shares[:, None, :])
-    distribution, function = family_and_link(family, link)
+    distribution = family_named(family, link)
+    function = distribution.link
     return (function.slope(predictor) ** 2 / distribution.variance(function.mean(predictor)))[:, :, None]

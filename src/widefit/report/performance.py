@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from widefit import plot
-from widefit.core.families import EDGE, FAMILIES
+from widefit.core.families import family_named
+from widefit.core.links import EDGE
 from widefit.core.types import Array
 from widefit.plot.held_out import MOST_PANELS, response_scores
 from widefit.plot.outliers import DISTANCES, UNUSUAL, robust_scores, unusual_rows
@@ -105,7 +106,7 @@ def _distant(model: Any, X: Any, ids: list[str]) -> Iterator[Block]:
 
 def _large_residuals(validation: Validation, family: str, responses: list[str], ids: list[str]) -> Block:
     observed, predicted = validation.observed, validation.predictions[MODEL]
-    residuals = (observed - predicted) / np.sqrt(FAMILIES[family].variance(np.maximum(predicted, EDGE)))
+    residuals = (observed - predicted) / np.sqrt(family_named(family).variance(np.maximum(predicted, EDGE)))
     z = robust_scores(residuals)
     worst, size = np.abs(z).argmax(axis=1), np.abs(z).max(axis=1)
     large = np.argsort(-size)[: np.count_nonzero(size > UNUSUAL)]

@@ -11,7 +11,8 @@ from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import column_or_1d
 
 from widefit.core.checks import check_choice, check_finite, listing
-from widefit.core.families import Family, Link, family_and_link
+from widefit.core.families import Family, family_named
+from widefit.core.links import Link
 from widefit.core.types import Array
 from widefit.images.scans import Scans
 from widefit.tensor.model import TensorModel
@@ -101,7 +102,7 @@ class TensorGEERegressor(RegressorMixin, TensorModel):
 
     def _family_and_link(self) -> tuple[Family, Link]:
         check_choice("family", self.family, ["gaussian", "poisson", "gamma"])
-        return family_and_link(self.family, self.link)
+        return (family := family_named(self.family, self.link)), family.link
 
     def _read_target(self, y: Any) -> Array:
         values: Array = column_or_1d(y, dtype=float, warn=True)
@@ -162,7 +163,7 @@ class TensorGEEClassifier(ClassifierMixin, TensorModel):
         return tags
 
     def _family_and_link(self) -> tuple[Family, Link]:
-        return family_and_link("binomial", self.link)
+        return (family := family_named("binomial", self.link)), family.link
 
     def _learn_target(self, y: Any) -> Array:
         labels = column_or_1d(y, warn=True)

@@ -10,7 +10,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from widefit.core.checks import check_choice, check_length, check_number, is_auto, listing
-from widefit.core.families import EDGE, FAMILIES, LINKS, Family, Link
+from widefit.core.families import Family, family_named
+from widefit.core.links import EDGE, LINKS, Link
 from widefit.core.saving import SavedModel
 from widefit.core.types import Array
 from widefit.images.grids import as_nifti
@@ -200,7 +201,7 @@ class TensorModel(InferenceMixin, SavedModel):
     def _forecast(self, scans: Scans, history: Scans, y_history: Any) -> Array:
         self._check_visits("scans", scans)
         self._check_visits("history", history)
-        mu, family = self._mean(scans), FAMILIES[self.family_]
+        mu, family = self._mean(scans), family_named(self.family_)
         check_length("y_history", len(y_history), len(history))
         if not len(history):
             return mu

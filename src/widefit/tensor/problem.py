@@ -6,7 +6,8 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import blas
 
-from widefit.core.families import Family, Link
+from widefit.core.families import Family
+from widefit.core.links import Link
 from widefit.core.types import Array
 from widefit.images.blocks import Blocks
 from widefit.tensor.correlation import Independence
@@ -114,7 +115,7 @@ class Problem:
 
     def deviances(self, eta: Array) -> Array:
         """Each row's deviance."""
-        return np.maximum(self.family.deviance(self.y, self.link.mean(eta)), 0)
+        return np.maximum(self.family.deviances(self.y, eta), 0)
 
     def score(self, eta: Array, correlation: Independence) -> Array:
         """s (rows,), such that the estimating equations are design' s = 0."""

@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from widefit.core.families import family_and_link
+from widefit.core.families import family_named
 from widefit.images import passes
 from widefit.tensor.correlation import Independence
 from widefit.tensor.cp import CP, approximate, free_parameters
@@ -46,8 +46,8 @@ class Level:
         residuals, slopes = problem.pearson(base.eta)
         y = residuals * slopes / np.mean(slopes**2)
         y = y - problem.covariates @ np.linalg.lstsq(problem.covariates, y)[0]
-        family, link = family_and_link("gaussian", None)
-        return cls(replace(problem, y=y, family=family, link=link))
+        family = family_named("gaussian")
+        return cls(replace(problem, y=y, family=family, link=family.link))
 
     @cached_property
     def survey(self) -> passes.Survey:

@@ -11,7 +11,8 @@ import numpy as np
 from scipy import linalg, special
 
 from widefit.core.checks import check_choice
-from widefit.core.families import FAMILIES, LARGEST_EXPONENT, LINKS, family_and_link
+from widefit.core.families import FAMILIES, family_named
+from widefit.core.links import LARGEST_EXPONENT, LINKS
 from widefit.core.types import Array
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ def mean_of(eta: Array, family: str, link: str | None) -> Array:
     if family == "multinomial":
         odds = np.exp(eta - eta.max(axis=-1, keepdims=True))
         return np.asarray(odds / odds.sum(axis=-1, keepdims=True))
-    return family_and_link(family, link)[1].mean(eta)
+    return family_named(family, link).mean(eta)
 
 
 @dataclass(frozen=True)
