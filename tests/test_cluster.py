@@ -19,7 +19,7 @@ from widefit.cli import main
 from widefit.core.parallel import Workers
 from widefit.envelope import tall
 from widefit.images.blocks import Blocks
-from widefit.tensor.jacobian import jacobian
+from widefit.tensor.solver.jacobian import jacobian
 
 distributed = pytest.importorskip("distributed")
 

@@ -13,8 +13,8 @@ from scipy import linalg, stats
 
 from widefit import Scans, TensorGEEClassifier, TensorGEERegressor
 from widefit.core.inference import percentiles
-from widefit.tensor import inference, sandwich, training
 from widefit.tensor.cp import CP
+from widefit.tensor.inference import methods, sandwich, training
 
 
 def study(shape=(5, 4), n=50, seed=0, mask=None):
@@ -163,9 +163,9 @@ def test_an_effect_that_one_subject_fits_alone_keeps_its_variance(method):
 def test_slabs_give_the_percentiles_of_whole_images(monkeypatch):
     rng = np.random.default_rng(0)
     draws = [CP.of([rng.normal(size=(rank % 3, size)) for size in (5, 3, 2)]) for rank in range(12)]
-    monkeypatch.setattr(inference, "SLAB", 150)
+    monkeypatch.setattr(methods, "SLAB", 150)
     expected = [*percentiles(np.array([cp.image() for cp in draws]), 0.8), np.full((5, 3, 2), 2 / 3)]
-    assert_allclose(inference._summarise(draws, 0.8), expected, atol=1e-12)
+    assert_allclose(methods._summarise(draws, 0.8), expected, atol=1e-12)
 
 
 def test_the_bootstrap_agrees_with_the_formula():

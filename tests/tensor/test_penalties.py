@@ -8,8 +8,8 @@ from sklearn.linear_model import Lasso, Ridge
 from widefit import Scans, TensorGEEClassifier, TensorGEERegressor
 from widefit.datasets import make_scans, make_signal
 from widefit.tensor.cp import CP
-from widefit.tensor.quadratic import Quadratic
-from widefit.tensor.sparsity import Sparsity
+from widefit.tensor.penalties.quadratic import Quadratic
+from widefit.tensor.penalties.sparsity import Sparsity
 
 PENALTIES = ["ridge", "lasso", "scad", "smooth", "fused"]
 

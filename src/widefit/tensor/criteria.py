@@ -6,10 +6,10 @@ import numpy as np
 
 from widefit.core.types import Array
 from widefit.tensor.correlation import Independence
-from widefit.tensor.problem import Problem
-from widefit.tensor.solver import Fit
-from widefit.tensor.starts import Level
-from widefit.tensor.system import System
+from widefit.tensor.solver.iteration import Fit
+from widefit.tensor.solver.problem import Problem
+from widefit.tensor.solver.starts import Level
+from widefit.tensor.solver.system import System
 
 # What a kept entry, and a jump with its position, cost in degrees of freedom.
 ENTRY_DF, JUMP_DF = 1.3, 2.5

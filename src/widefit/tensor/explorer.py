@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from widefit.tensor.correlation import Independence, working_correlation
-from widefit.tensor.problem import Problem
-from widefit.tensor.quadratic import SHORTEST_SMOOTH_AXIS, Quadratic
-from widefit.tensor.solver import Fit, solve
-from widefit.tensor.sparsity import Sparsity
-from widefit.tensor.starts import Level, largest_rank, lift, refined
-from widefit.tensor.system import Penalty
+from widefit.tensor.penalties.quadratic import SHORTEST_SMOOTH_AXIS, Quadratic
+from widefit.tensor.penalties.sparsity import Sparsity
+from widefit.tensor.solver.iteration import Fit, solve
+from widefit.tensor.solver.problem import Problem
+from widefit.tensor.solver.starts import Level, largest_rank, lift, refined
+from widefit.tensor.solver.system import Penalty
 
 # During a search a fit ends at a step of this many standard errors, or after this many steps.
 TOLERANCE, STEPS = 1.5, 6

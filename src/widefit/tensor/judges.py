@@ -13,8 +13,8 @@ from widefit.core.folds import HeldOut
 from widefit.core.parallel import Workers
 from widefit.core.types import Array
 from widefit.tensor.explorer import Candidate, Explorer
-from widefit.tensor.problem import Problem
-from widefit.tensor.solver import Fit
+from widefit.tensor.solver.iteration import Fit
+from widefit.tensor.solver.problem import Problem
 
 # Criteria, and logarithms of held-out losses, that differ by less than this are tied.
 SCORE_TIE, LOSS_TIE = 0.5, 0.005

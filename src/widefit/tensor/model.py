@@ -20,13 +20,13 @@ from widefit.images.scans import Scans, as_scans
 from widefit.tensor.correlation import CORRELATIONS, Independence
 from widefit.tensor.cp import CP
 from widefit.tensor.forecast import TIMED, FittedCorrelation, check_distinct_times, expected_residuals
-from widefit.tensor.inference import InferenceMixin
+from widefit.tensor.inference.methods import InferenceMixin
 from widefit.tensor.threads import pass_threads
 from widefit.tensor.visits import Visits
 
 if TYPE_CHECKING:
-    from widefit.tensor.problem import Problem
     from widefit.tensor.selection import Choice, Request
+    from widefit.tensor.solver.problem import Problem
 
 
 class TensorModel(InferenceMixin, SavedModel):
@@ -76,7 +76,7 @@ class TensorModel(InferenceMixin, SavedModel):
 
     def _prepare(self, scans: Scans, y: Array, threads: int = 1) -> tuple["Problem", Array, Array, Array | None]:
         """The same, and the mean of the original images if they were reduced."""
-        from widefit.tensor.problem import Problem
+        from widefit.tensor.solver.problem import Problem
 
         check_length("y", len(y), len(scans))
         family, link = self._family_and_link()
@@ -91,7 +91,7 @@ class TensorModel(InferenceMixin, SavedModel):
 
     def _request(self, problem: "Problem", groups: Array) -> "Request":
         from widefit.tensor.selection import Request
-        from widefit.tensor.starts import largest_rank
+        from widefit.tensor.solver.starts import largest_rank
 
         check_number("rank", self.rank, 0, largest_rank(problem.images.shape), whole=True, auto=True)
         check_number("alpha", self.alpha, 0, auto=True)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from widefit.tensor.cp import free_parameters
 from widefit.tensor.explorer import Candidate, alpha_at
 from widefit.tensor.judges import Judge
-from widefit.tensor.problem import Problem
-from widefit.tensor.starts import largest_rank
+from widefit.tensor.solver.problem import Problem
+from widefit.tensor.solver.starts import largest_rank
 
 LARGEST_RANK = 8
 # The places on the ladder of alpha that a search may reach.

@@ -20,9 +20,9 @@ from widefit.tensor.correlation import MOST_WAVES, Independence
 from widefit.tensor.cp import CP
 from widefit.tensor.explorer import Candidate, Explorer
 from widefit.tensor.judges import Folds, Judge, Record
-from widefit.tensor.problem import Problem
 from widefit.tensor.search import Search
-from widefit.tensor.solver import Fit
+from widefit.tensor.solver.iteration import Fit
+from widefit.tensor.solver.problem import Problem
 
 DEFAULT_CV = 5
 # From this rank on, the true image is probably not of low rank, so the aim is the best approximation.

@@ -16,8 +16,8 @@ from widefit.core.types import Array
 from widefit.images import passes
 from widefit.tensor.correlation import Independence
 from widefit.tensor.cp import CP, free_parameters
-from widefit.tensor.problem import Point, Problem
-from widefit.tensor.system import Penalty, Step, System
+from widefit.tensor.solver.problem import Point, Problem
+from widefit.tensor.solver.system import Penalty, Step, System
 
 # A fit has converged when a full step is this short, in standard errors, and the correlation moves as little.
 # Where passes are dear, a hundredth of a standard error is enough: the free last step leaves a tenth of that.

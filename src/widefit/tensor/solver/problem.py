@@ -12,7 +12,7 @@ from widefit.core.types import Array
 from widefit.images.blocks import Blocks
 from widefit.tensor.correlation import Independence
 from widefit.tensor.cp import CP
-from widefit.tensor.jacobian import jacobian
+from widefit.tensor.solver.jacobian import jacobian
 from widefit.tensor.visits import Visits
 
 

@@ -15,10 +15,10 @@ from widefit.core.families import family_named
 from widefit.images import passes
 from widefit.tensor.correlation import Independence
 from widefit.tensor.cp import CP, approximate, free_parameters
-from widefit.tensor.problem import Point, Problem
-from widefit.tensor.quadratic import Quadratic
-from widefit.tensor.solver import Fit, solve
-from widefit.tensor.system import Penalty
+from widefit.tensor.penalties.quadratic import Quadratic
+from widefit.tensor.solver.iteration import Fit, solve
+from widefit.tensor.solver.problem import Point, Problem
+from widefit.tensor.solver.system import Penalty
 
 # A coarse copy has at most this share of the voxels, and at most this many in all its rows.
 COARSE_SHARE, COARSE_NUMBERS = 1 / 24, 2**24

@@ -11,9 +11,9 @@ from scipy import linalg
 from widefit.core.types import Array
 from widefit.tensor.correlation import Independence
 from widefit.tensor.cp import CP
-from widefit.tensor.problem import Point, Problem
-from widefit.tensor.quadratic import Quadratic
-from widefit.tensor.sparsity import Sparsity
+from widefit.tensor.penalties.quadratic import Quadratic
+from widefit.tensor.penalties.sparsity import Sparsity
+from widefit.tensor.solver.problem import Point, Problem
 
 # Added to a unit diagonal, so that directions which do not change the fit get no step.
 JITTER = 1e-11

@@ -14,12 +14,12 @@ from widefit.core.inference import Estimate, refits
 from widefit.core.parallel import Workers
 from widefit.core.types import Array
 from widefit.images.scans import Scans
-from widefit.tensor import sandwich
 from widefit.tensor.cp import CP, free_parameters
-from widefit.tensor.linearised import Linearised
+from widefit.tensor.inference import sandwich
+from widefit.tensor.inference.linearised import Linearised
 
 if TYPE_CHECKING:
-    from widefit.tensor.problem import Problem
+    from widefit.tensor.solver.problem import Problem
 
 REMEDY = "Give the data on which the model was fitted."
 # Mean images that differ by less than this share of the voxels' size are the same, perhaps after single precision.

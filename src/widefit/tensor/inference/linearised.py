@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from widefit.core.types import Array
-from widefit.tensor import sandwich
 from widefit.tensor.cp import CP
+from widefit.tensor.inference import sandwich
 
 # Degrees of freedom cost a pass over the subjects each. Larger images share the harmonic mean of this many voxels'.
 PROBES = 64

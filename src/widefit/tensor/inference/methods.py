@@ -13,9 +13,9 @@ from widefit.core.checks import check_choice, is_auto
 from widefit.core.inference import Inference, RegionTest, Uncertainty, check_level, percentiles, wald
 from widefit.core.types import Array
 from widefit.images.files import read_mask
-from widefit.tensor import sandwich
 from widefit.tensor.cp import CP
-from widefit.tensor.training import Training
+from widefit.tensor.inference import sandwich
+from widefit.tensor.inference.training import Training
 
 METHODS = ["auto", *sandwich.POWERS, "model", "bootstrap"]
 # The bootstrap's images are formed about this many numbers at a time.

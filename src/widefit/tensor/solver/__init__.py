@@ -1,0 +1,1 @@
+"""The solution of the estimating equations at one rank and penalty."""
