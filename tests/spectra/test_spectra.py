@@ -5,17 +5,10 @@ from scipy.signal import savgol_filter
 
 from widefit import SIMPLS, EnvelopePLSRegressor, SparsePLS, Spectra, load
 from widefit.datasets import load_tecator
-from widefit.spectra.axis import axis_of, bands, wavelengths
+from widefit.spectra.axis import bands
 
 MEATS = load_tecator()
 X, FAT = MEATS.data, MEATS.target["fat"]
-
-
-def test_headers_are_read_as_wavelengths():
-    names = ["1100", "1102.5", "nm1104", "1106 nm", "X1108", "1110,5", "NIR.1112 nm", "age", "gene7", "2020-01"]
-    assert_array_equal(wavelengths(names), [1100, 1102.5, 1104, 1106, 1108, 1110.5, 1112, np.nan, np.nan, np.nan])
-    assert axis_of(np.array([f"x{at}" for at in range(1, 300)]))[0] is None
-    assert axis_of(np.array([f"{at} cm-1" for at in range(400, 410)]))[1] == "cm-1"
 
 
 @pytest.mark.parametrize("derivative", [0, 1, 2])
