@@ -116,7 +116,9 @@ def test_dask_scans_give_the_fit_in_memory_and_their_folds_do_not_deadlock(clien
     here, there = Scans(images, subjects), Scans(da.from_array(images, chunks=(40, -1, -1)).persist(), subjects)
     assert_allclose(tensor_model().fit(there, y).coef_, tensor_model().fit(here, y).coef_, atol=1e-6)
     with parallel_config(backend="dask"):
-        found = Workers().map(lambda row: (os.getpid(), float(there.images[row].sum())), [0, 50], "", "processes")
+        found = Workers(reads=there.images).map(
+            lambda row: (os.getpid(), float(there.images[row].sum())), [0, 50], "", "processes"
+        )
     assert [pid for pid, _ in found] == [os.getpid()] * 2
     assert_allclose([total for _, total in found], images[[0, 50]].sum(axis=(1, 2)))
 

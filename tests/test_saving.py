@@ -89,6 +89,25 @@ def test_given_folds_are_saved_as_a_description(tmp_path, cv, saved_as):
     assert loaded.inference(data.data, data.target, "bootstrap", n_boot=2).std_error.any()
 
 
+@pytest.mark.parametrize("source", [np.random.default_rng, np.random.RandomState])
+def test_a_random_generator_is_saved_with_its_state(tmp_path, source):
+    data = make_envelope(53, 8)
+    model = EnvelopePLSRegressor(1, random_state=np.random.default_rng(7)).fit(data.data, data.target)
+    model.set_params(random_state=source(7)).save(tmp_path / "model.npz")
+    loaded = widefit.load(tmp_path / "model.npz")
+    assert loaded.random_state.bytes(8) == model.random_state.bytes(8)
+
+
+@pytest.mark.parametrize("fit", [envelope, tensor_on_nifti])
+@pytest.mark.parametrize("intercept", [np.nan, "3.5", None, [np.inf]])
+def test_a_model_whose_equation_is_not_numbers_is_refused(tmp_path, fit, intercept):
+    model = fit()[0]
+    model.intercept_ = intercept
+    model.save(tmp_path / "model.npz")
+    with pytest.raises(ValueError, match="damaged"):
+        widefit.load(tmp_path / "model.npz")
+
+
 def test_an_unfitted_model_is_not_saved(tmp_path):
     with pytest.raises(NotFittedError):
         EnvelopePLSRegressor().save(tmp_path / "model.npz")

@@ -18,7 +18,7 @@ from widefit.core.folds import Fold, group_codes, make_folds
 from widefit.core.parallel import Workers
 from widefit.core.types import Array
 from widefit.envelope.tall import check_gathering
-from widefit.images.scans import as_scans
+from widefit.images.scans import as_scans, storage_of
 
 MODEL, MEAN = "widefit", "mean"
 # The one-sided level at which the verdict calls one model better than another.
@@ -91,7 +91,7 @@ def validate(
     if classes is not None and min(len(np.unique(observed[train])) for train, _ in folds) < 2:
         raise ValueError("y has a class in only one sample or group, too few to validate. Give more of it.")
 
-    codes, workers = group_codes(groups, rows), Workers(n_jobs, verbose)
+    codes, workers = group_codes(groups, rows), Workers(n_jobs, verbose, storage_of(X))
     work = partial(_held_out, clone(model).set_params(n_jobs=None, verbose=False), X, y, codes, classes)
     results, converged = zip(*workers.map(work, folds, "Validation", "processes"), strict=True)
     if not all(converged):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from widefit import Scans
-from widefit.images import files
+from widefit.images import scratch
 
 SERIES = np.random.default_rng(0).standard_normal((12, 14, 10, 9)).astype(np.float32)
 IMAGE = SERIES[..., 0]
@@ -109,7 +109,7 @@ def test_limits_are_checked_from_the_header(tmp_path, shape, arguments, message)
 
 @pytest.mark.parametrize("ending", ["nii.gz", "nii", "npy"])
 def test_a_large_study_stays_off_the_heap(tmp_path, monkeypatch, ending):
-    monkeypatch.setattr(files, "MAX_HEAP_BYTES", 2**20)
+    monkeypatch.setattr(scratch, "MAX_HEAP_BYTES", 2**20)
     image = np.tile(IMAGE, (3, 3, 3))
     paths = [write(tmp_path / f"{row}.{ending}", image + row) for row in range(60)]
     tracemalloc.start()
@@ -126,8 +126,8 @@ def test_a_large_study_stays_off_the_heap(tmp_path, monkeypatch, ending):
 
 
 def test_a_study_larger_than_the_disk_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "MAX_HEAP_BYTES", 0)
-    monkeypatch.setattr(files.shutil, "disk_usage", lambda folder: SimpleNamespace(free=100))
+    monkeypatch.setattr(scratch, "MAX_HEAP_BYTES", 0)
+    monkeypatch.setattr(scratch.shutil, "disk_usage", lambda folder: SimpleNamespace(free=100))
     with pytest.raises(ValueError, match="TMPDIR"):
         read([write(tmp_path / "a.nii", IMAGE)])
 

@@ -1,11 +1,13 @@
 import nibabel as nib
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import train_test_split
 
 from widefit import Scans
+from widefit.images.schema import Schema
 
 IMAGES = np.random.default_rng(0).standard_normal((6, 3, 4, 5)).astype(np.float32)
 SUBJECTS = list("aabbcc")
@@ -38,6 +40,30 @@ def test_splitters_copy_no_images():
     train, test = train_test_split(Scans(IMAGES, SUBJECTS), random_state=0)
     assert train.images is test.images is IMAGES
     assert sorted([*train.rows, *test.rows]) == list(range(6))
+
+
+def test_new_scans_are_coded_as_the_training_scans():
+    covariates = pd.DataFrame({"arm": list("xyzxyz"), "age": range(6)})
+    schema = Schema.of(Scans(IMAGES, SUBJECTS, covariates=covariates, offset=range(6)))
+    new = schema.conform(Scans(IMAGES[:2], [1, 2], None, pa.table({"Age": [7, 8], "arm": ["z", "z"]}), offset=[0, 1]))
+    assert (new.covariate_names, new.covariates.tolist()) == (["arm=y", "arm=z", "age"], [[0, 1, 7], [0, 1, 8]])
+    with pytest.raises(ValueError, match="holds 'w'"):
+        schema.conform(Scans(IMAGES[:1], [1], None, pd.DataFrame({"age": [7], "arm": ["w"]}), offset=[0]))
+    with pytest.raises(ValueError, match="with an offset"):
+        schema.conform(Scans(IMAGES, SUBJECTS, covariates=covariates))
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pa.table])
+def test_the_columns_of_a_one_way_tensor_are_matched_by_name(convert):
+    schema = Schema.of(Scans(convert({"a": [1, 2], "b": [3, 4]}), [0, 1]))
+    assert schema.conform(Scans(convert({"c": [0], "B": [6], "a": [5]}), [0])).images.tolist() == [[5, 6]]
+    with pytest.raises(ValueError, match="lacks the columns b"):
+        schema.conform(Scans(convert({"a": [5], "c": [6]}), [0]))
+
+
+def test_blocks_multiply_as_a_matrix():
+    coef, flat = np.random.default_rng(1).normal(size=(60, 2)), IMAGES.reshape(6, -1)
+    assert_allclose(Scans(IMAGES, SUBJECTS).blocks()[[4, 1, 1]] @ coef, flat[[4, 1, 1]] @ coef)
 
 
 def test_dates_become_days():
@@ -118,7 +144,8 @@ def test_every_unreadable_file_is_named(tmp_path):
         ({"times": [0, 1, 0, np.nan, 0, 1]}, "times .* row 3"),
         ({"times": ["pre", "post"] * 3}, "times holds 'pre', 'post'"),
         ({"covariates": np.ones((5, 2))}, "covariates has 5 entries"),
-        ({"covariates": pd.DataFrame({"age": range(6), "sex": list("ffmmff")})}, "covariates holds 'f', 'm'"),
+        ({"covariates": list("ffmmff")}, "covariates holds 'f', 'm'"),
+        ({"offset": [0, 1, np.inf, 0, 1, 2]}, "offset .* row 2"),
         ({"mask": np.ones((4, 3, 5))}, r"\(4, 3, 5\) in mask"),
         ({"mask": np.zeros((3, 4, 5))}, "mask keeps none"),
     ],

@@ -24,8 +24,8 @@ from widefit.cli.study import (
     text_levels,
 )
 from widefit.core.checks import listing
+from widefit.core.frames import is_numbering, match_columns
 from widefit.core.types import Array
-from widefit.envelope.inputs import is_numbering, match_columns
 from widefit.spectra.axis import axis_of
 from widefit.tables.table import Table, read_table
 

@@ -1,17 +1,19 @@
-"""Independent pieces of work on several cores or on a Dask cluster, with a progress bar on request."""
+"""Independent pieces of work on several cores or on a Dask cluster, and the process's state while they run."""
 
-import gc
 import sys
+import threading
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
-from types import FunctionType, ModuleType
 from typing import Any, TypeVar
 
-import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs, parallel_config
 from joblib.parallel import get_active_backend
 from threadpoolctl import ThreadpoolController
+
+from widefit.core.progress import holding_screen, progress
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -19,13 +21,16 @@ Result = TypeVar("Result")
 # A cluster's workers each get a copy of the data, so an array of more bytes than this is not sent.
 LARGEST_COPY = 2**29
 
+_lowering_blas = threading.Lock()
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class Workers:
-    """How many joblib workers to use, and whether to show progress on standard error."""
+    """How many joblib workers to use, whether to show progress at once, and the large array that the work `reads`."""
 
     n_jobs: int | None = None
     verbose: bool = False
+    reads: Any = None
 
     def map(
         self, work: Callable[[Item], Result], items: Sequence[Item], label: str, prefer: str = "threads"
@@ -35,29 +40,23 @@ class Workers:
         A backend set by `joblib.parallel_config` overrides `prefer`. Work on a Dask array is run from here, item by
         item: its passes are tasks already, and a worker that waited for them could leave none free to run them.
         """
-        on_cluster = hasattr(get_active_backend()[0], "client")
-        if self.n_jobs == 1 or not (on_cluster or effective_n_jobs(self.n_jobs) > 1):
-            return self._collect(map(work, items), len(items), label)
-        arrays = list(_arrays_in(work, items))
-        if any(is_dask(array) or (on_cluster and array.nbytes > LARGEST_COPY) for array in arrays):
-            return self._collect(map(work, items), len(items), label)
-        if on_cluster:
-            job = _Job(work, items, sum(array.nbytes for array in arrays))
-            tasks = (delayed(_alone)(job, at) for at in range(len(items)))
-        else:
-            tasks = (delayed(_alone)(work, item) for item in items)
-        with _one_thread():
-            pool = Parallel(self.n_jobs, prefer=prefer, return_as="generator")
-            return self._collect(pool(tasks), len(items), label)
-
-    def _collect(self, results: Iterable[Result], total: int, label: str) -> list[Result]:
-        if not self.verbose:
-            return list(results)
-        from rich.console import Console
-        from rich.progress import track
-
-        console = Console(stderr=True)
-        return list(track(results, label, total, console=console, transient=console.is_terminal))
+        client = getattr(get_active_backend()[0], "client", None)
+        stays = is_dask(self.reads) or (client and getattr(self.reads, "nbytes", 0) > LARGEST_COPY)
+        with progress(label, len(items), self.verbose) as advance, ExitStack() as stack:
+            results: Iterable[Result]
+            if self.n_jobs == 1 or stays or not (client or effective_n_jobs(self.n_jobs) > 1):
+                results = map(work, items)
+            elif client:
+                results = _on_cluster(client, work, items)
+            else:
+                stack.enter_context(one_thread())
+                pool = Parallel(self.n_jobs, prefer=prefer, return_as="generator")
+                results = pool(delayed(_alone)(work, item) for item in items)
+            collected = []
+            for result in results:
+                collected.append(result)
+                advance()
+            return collected
 
 
 def is_dask(array: Any) -> bool:
@@ -65,51 +64,64 @@ def is_dask(array: Any) -> bool:
     return isinstance(array, getattr(sys.modules.get("dask.array"), "Array", ()))
 
 
-@dataclass(frozen=True, eq=False)
-class _Job:
-    """The work with all its items. joblib sends an argument that reports a large size once for all tasks."""
+@contextmanager
+def one_thread() -> Iterator[int]:
+    """Hold BLAS to one thread, and yield how many it had.
 
-    work: Callable[[Any], Any]
-    items: Sequence[Any]
-    nbytes: int
+    The number may belong to the whole process. A thread that finds it at 1 therefore restores nothing: by the time it
+    leaves, the thread that lowered it may have raised it again.
+    """
+    with ExitStack() as stack:
+        with _lowering_blas:
+            libraries = _blas_libraries(len(sys.modules))
+            counts = [library["num_threads"] for library in libraries.info()] or [1]
+            if max(counts) > 1:
+                stack.enter_context(libraries.limit(limits=1))
+        yield min(counts)
 
-    def __call__(self, at: int) -> Any:
-        return self.work(self.items[at])
 
-    def __sizeof__(self) -> int:
-        return self.nbytes
+@contextmanager
+def quiet(category: type[Warning] = UserWarning, message: str = "") -> Iterator[None]:
+    """Ignore these warnings in this thread alone. `message` is a pattern for the start of their text.
+
+    `warnings.catch_warnings` swaps the process's filters, so threads that overlap in it leave a filter behind.
+    """
+    thread = threading.get_ident()
+
+    class InThisThread(type):
+        def __subclasscheck__(cls, raised: type) -> bool:
+            return threading.get_ident() == thread and issubclass(raised, category)
+
+    ignored: Any = InThisThread("Ignored", (Warning,), {})
+    warnings.filterwarnings("ignore", message, ignored)
+    try:
+        yield
+    finally:
+        thread = 0  # Another thread's catch_warnings may have copied the filter.
+        filters: Any = warnings.filters
+        for entry in [entry for entry in filters if entry[2] is ignored]:
+            with suppress(ValueError):
+                filters.remove(entry)
+
+
+def _on_cluster(client: Any, work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    """The work and its data are one node of the graph, so they are sent once and outlive any worker."""
+    import dask
+
+    shared = dask.delayed(work, traverse=False)
+    tasks = [dask.delayed(_alone)(shared, dask.delayed(item, traverse=False)) for item in items]
+    with quiet(message="Sending large graph"):
+        futures = client.compute(tasks, optimize_graph=False)
+    return (future.result() for future in futures)
 
 
 def _alone(work: Callable[[Item], Result], item: Item) -> Result:
     """One item on one thread. Under Dask, joblib would send the folds within a fold to the cluster again."""
-    with _one_thread(), parallel_config(backend="sequential"):
+    with one_thread(), holding_screen(), parallel_config(backend="sequential"):
         return work(item)
 
 
-def thread_pools() -> ThreadpoolController:
-    """The thread pools of the libraries that are loaded."""
-    return _thread_pools(len(sys.modules))
-
-
-def _one_thread() -> Any:
-    return thread_pools().limit(limits=1)
-
-
 @lru_cache(maxsize=1)
-def _thread_pools(modules: int) -> ThreadpoolController:
+def _blas_libraries(modules: int) -> ThreadpoolController:
     """Finding the libraries takes milliseconds, so it is repeated only when the number of loaded `modules` changes."""
-    return ThreadpoolController()
-
-
-def _arrays_in(*roots: Any) -> Iterator[Any]:
-    """Each NumPy or Dask array that would travel with these objects, once."""
-    waiting, seen = list(roots), set()
-    while waiting:
-        held = waiting.pop()
-        if id(held) in seen or isinstance(held, type | ModuleType):
-            continue
-        seen.add(id(held))
-        if isinstance(held, np.ndarray) or is_dask(held):
-            yield held
-        else:
-            waiting += (held.__closure__ or ()) if isinstance(held, FunctionType) else gc.get_referents(held)
+    return ThreadpoolController().select(user_api="blas")

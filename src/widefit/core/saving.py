@@ -6,9 +6,10 @@ A model is its class name, its arguments, and its fitted attributes (the public 
 import json
 import os
 import tempfile
-from dataclasses import asdict, is_dataclass
+from collections.abc import Callable
+from dataclasses import fields, is_dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -18,9 +19,24 @@ from sklearn.utils.validation import check_is_fitted
 import widefit
 from widefit.core.types import Array
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # In bytes, uncompressed. A model of the largest images that can be read is smaller.
 LARGEST_MODEL = 2**32
+BIT_GENERATORS = {kind.__name__: kind for kind in np.random.BitGenerator.__subclasses__()}
+
+Record = TypeVar("Record", bound=type)
+_records: dict[str, type] = {}
+
+
+def saveable(kind: Record) -> Record:
+    """Register a dataclass whose instances a model may hold. A field added later needs a default, for older files."""
+    _records[kind.__name__] = kind
+    return kind
+
+
+def are_finite(*parts: Any) -> bool:
+    """Whether each part is a number or an array of numbers, with no NaN, infinity or text."""
+    return all(array.dtype.kind in "biuf" and np.isfinite(array).all() for array in map(np.asarray, parts))
 
 
 class SavedModel(BaseEstimator):
@@ -43,6 +59,9 @@ class SavedModel(BaseEstimator):
             draft = Path(folder, "model.npz")
             np.savez_compressed(draft, model=np.frombuffer(json.dumps(document).encode(), np.uint8), **arrays)
             draft.replace(target)
+
+    def _upgrade(self, format: int) -> None:
+        """Fill in the fitted attributes that a file of this older format lacks."""
 
     def _is_whole(self) -> bool:
         """Whether a loaded model has the attributes that prediction needs, finite and of matching shapes."""
@@ -68,14 +87,12 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 
 def _plain_arguments(model: SavedModel) -> dict[str, Any]:
-    """The model's arguments. Given folds and a random generator serve only `fit`, so their description is kept."""
+    """The model's arguments. Given folds name the training rows and serve only `fit`, so their description is kept."""
     arguments = model.get_params(deep=False)
-    for name in arguments.keys() & {"cv", "random_state"}:
-        value = arguments[name]
-        if isinstance(value, list | tuple):
-            arguments[name] = f"{type(value).__name__} of {len(value)}"
-        elif not (value is None or np.isscalar(value)):
-            arguments[name] = repr(value)
+    if isinstance(cv := arguments.get("cv"), list | tuple):
+        arguments["cv"] = f"{type(cv).__name__} of {len(cv)}"
+    elif not (cv is None or np.isscalar(cv)):
+        arguments["cv"] = repr(cv)
     return arguments
 
 
@@ -88,9 +105,15 @@ def _build(document: dict[str, Any], arrays: Any) -> SavedModel:
     fitted = _decode(document["fitted"], arrays)
     if not (issubclass(kind, SavedModel) and all(map(_is_fitted_name, fitted))):
         raise ValueError("not a fitted model")
-    model = kind(**_decode(document["params"], arrays))
+    arguments = _decode(document["params"], arrays)
+    if isinstance(arguments.get("random_state"), str):
+        del arguments["random_state"]  # Format 1 kept only the description of a generator.
+    model = kind(**arguments)
     vars(model).update(fitted)
-    if not model._is_whole():
+    if document["format"] < FORMAT_VERSION:
+        model._upgrade(document["format"])
+    equation = (part for name, part in fitted.items() if name in ("coef_", "intercept_"))
+    if not (are_finite(*equation) and model._is_whole()):
         raise ValueError("its parts do not agree")
     return model
 
@@ -107,8 +130,13 @@ def _encode(value: Any, arrays: dict[str, Array]) -> Any:
         return {"tuple": _encode(list(value), arrays)}
     if isinstance(value, dict):
         return {"dict": {key: _encode(item, arrays) for key, item in value.items()}}
-    if is_dataclass(value) and type(value).__name__ == "Spectra":
-        return {"spectra": _encode(asdict(value), arrays)}  # type: ignore[arg-type]
+    if is_dataclass(value) and (name := type(value).__name__) in _records:
+        parts = {part.name: getattr(value, part.name) for part in fields(value) if part.init}
+        return {"record": [name, _encode(parts, arrays)]}
+    if isinstance(value, np.random.RandomState):
+        return {"random_state": _encode(value.get_state(legacy=False), arrays)}
+    if isinstance(value, np.random.Generator | np.random.BitGenerator | np.random.SeedSequence):
+        return {"generator": _encode(np.random.default_rng(value).bit_generator.state, arrays)}
     if isinstance(value, pd.DataFrame):
         return {"table": _encode({name: column.to_numpy() for name, column in value.items()}, arrays)}
     if isinstance(value, np.ndarray | range | pd.Series | pd.Index):
@@ -131,7 +159,27 @@ def _decode(value: Any, arrays: Any) -> Any:
         return arrays[content]
     if kind == "dict":
         return {key: _decode(item, arrays) for key, item in content.items()}
-    if kind == "spectra":
-        return widefit.Spectra(**_decode(content, arrays))
-    build: Any = {"tuple": tuple, "table": pd.DataFrame, "objects": lambda items: np.array(items, dtype=object)}[kind]
-    return build(_decode(content, arrays))
+    return _BUILDERS[kind](_decode(content, arrays))
+
+
+def _record(name: str, parts: dict[str, Any]) -> Any:
+    if name in widefit.__all__:
+        getattr(widefit, name)  # A public class registers itself when it is first used.
+    return _records[name](**parts)
+
+
+def _bits(state: dict[str, Any]) -> np.random.BitGenerator:
+    bits = BIT_GENERATORS[state["bit_generator"]]()
+    bits.state = state
+    return bits
+
+
+_BUILDERS: dict[str, Callable[[Any], Any]] = {
+    "tuple": tuple,
+    "table": pd.DataFrame,
+    "objects": lambda items: np.array(items, dtype=object),
+    "record": lambda content: _record(*content),
+    "spectra": lambda parts: _record("Spectra", parts),
+    "generator": lambda state: np.random.Generator(_bits(state)),
+    "random_state": lambda state: np.random.RandomState(_bits(state)),
+}

@@ -1,8 +1,5 @@
 """Tables as the envelope estimators receive them, checked and turned into arrays."""
 
-import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,51 +8,12 @@ from scipy import sparse
 from sklearn.utils.validation import column_or_1d
 
 from widefit.core.checks import check_choice, check_finite, check_length, listing
+from widefit.core.frames import as_text, column_names, is_numbering, match_columns
 from widefit.core.types import Array
 from widefit.envelope import tall
 from widefit.envelope.objective.moments import varies
 from widefit.spectra.axis import axis_of
 from widefit.spectra.preprocessing import Spectra
-
-NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?")
-
-
-def column_names(X: Any) -> Array | None:
-    """The labels of a DataFrame's columns, as text."""
-    if not isinstance(X, pd.DataFrame):
-        return None
-    names = _as_text(X.columns)
-    if len(set(names)) < len(names):
-        raise ValueError(f"X has several columns named {listing(names[pd.Index(names).duplicated()])}. Rename them.")
-    return names
-
-
-def match_columns(names: Iterable[str], offered: Sequence[str]) -> list[int]:
-    """The place of each name among `offered`, or -1. A name that is not there as it stands may be respelled.
-
-    Letter case, spaces and the way a number is written are then set aside, provided that one column alone fits, and
-    that no other name claims it.
-    """
-    names, exact = list(names), {name: at for at, name in enumerate(offered)}
-    if len(exact) < len(offered) and (twice := {n for at, n in enumerate(offered) if exact[n] != at} & set(names)):
-        raise ValueError(f"X has several columns named {listing(sorted(twice))}. Rename them.")
-    places = [exact.get(name, -1) for name in names]
-    if -1 not in places:
-        return places
-    free = defaultdict(list)
-    for at in set(range(len(offered))) - set(places):
-        free[_spelling(offered[at])].append(at)
-    wanted = {j: _spelling(name) for j, name in enumerate(names) if places[j] < 0}
-    claims = Counter(wanted.values())
-    for j, key in wanted.items():
-        if claims[key] == len(free[key]) == 1:
-            places[j] = free[key][0]
-    return places
-
-
-def is_numbering(names: Iterable[str]) -> bool:
-    """Whether these are the labels 0, 1, 2, ... of a DataFrame that was given none."""
-    return all(name == str(at) for at, name in enumerate(names))
 
 
 def read_predictors(X: Any) -> Array:
@@ -89,7 +47,7 @@ def read_chunk(preprocess: Any, X: Any) -> Array:
 def read_new_predictors(X: Any, names: Array | None, width: int, model: str) -> Array:
     """The `width` columns on which a model was fitted: by name where both tables have names, else by position."""
     if names is not None and isinstance(X, pd.DataFrame):
-        offered = _as_text(X.columns).tolist()
+        offered = as_text(X.columns).tolist()
         places = np.array(match_columns(names, offered))
         if (places >= 0).all():
             X = X if np.array_equal(places, np.arange(len(offered))) else X.iloc[:, places]
@@ -157,7 +115,7 @@ def read_support(support: Any, names: Array | None, width: int) -> Array:
         if given.dtype.kind in "iu":
             places = given
         else:
-            places = np.array(match_columns(_as_text(given), [] if names is None else names.tolist()))
+            places = np.array(match_columns(as_text(given), [] if names is None else names.tolist()))
         if (unknown := (places < 0) | (places >= width)).any():
             raise ValueError(
                 f"support holds {listing(given[unknown])}, which X does not have. "
@@ -168,16 +126,6 @@ def read_support(support: Any, names: Array | None, width: int) -> Array:
         f"support=[{listing(given.ravel())}] is not possible. "
         f"Mark at least one predictor, by a list of column numbers or names, or by {width} booleans."
     )
-
-
-def _as_text(labels: Any) -> Array:
-    return np.array([str(label) for label in labels.tolist()], dtype=object)
-
-
-def _spelling(name: str) -> str:
-    key = "".join(name.split()).casefold()
-    # Twelve digits forgive the rounding error in a computed wavelength axis.
-    return f"{float(key):.12g}" if NUMBER.fullmatch(key) else key
 
 
 def _require(y: Any) -> None:

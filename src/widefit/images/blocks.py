@@ -16,6 +16,7 @@ import numpy as np
 from widefit.core.checks import listing
 from widefit.core.parallel import is_dask
 from widefit.core.types import Array
+from widefit.images.scratch import NoRoomError, zeros
 
 # Images that need converting or loading come in blocks of about this many voxels, or of a few large images.
 BLOCK_VOXELS, FEWEST_ROWS, LARGEST_BLOCK = 2**20, 8, 2**24
@@ -56,6 +57,31 @@ class Blocks:
         """Some of these rows."""
         return replace(self, rows=self.rows[rows])
 
+    __getitem__ = take
+
+    def __matmul__(self, coef: Array) -> Array:
+        """The flat images times `coef` (voxels,) or (voxels, r), as (rows,) or (rows, r). It compiles nothing."""
+        products = self.map(partial(_dot, coef))[0]
+        if (bad := np.flatnonzero(~np.isfinite(products.reshape(len(self), -1)).all(axis=1))).size:
+            raise ValueError(
+                f"X has missing (NaN) or infinite voxels in rows {listing(bad)}, counting from 0. "
+                "Fill them in, or give a mask that leaves them out."
+            )
+        return products
+
+    def loaded(self) -> "Blocks":
+        """The same rows, for many passes: an array is masked once, into a copy, and not again in each pass."""
+        if self.mask is None or not isinstance(self.source, np.ndarray):
+            return self
+        distinct, rows = np.unique(self.rows, return_inverse=True)
+        try:
+            masked = zeros((len(distinct), *self.source.shape[1:]), np.result_type(self.source, np.float32))
+        except NoRoomError:
+            return self
+        for image, row in zip(masked, distinct, strict=True):
+            np.copyto(image, self.source[row], where=self.mask)
+        return Blocks(masked, rows, None, self.threads)
+
     def image(self, row: int) -> Array:
         """One image, flat."""
         return _prepared(self.source[self.rows[row] : self.rows[row] + 1], self.mask)[0].astype(float)
@@ -72,14 +98,8 @@ class Blocks:
             return self._collect(pool.map(run, self._parts))
 
     def dot(self, image: Array) -> Array:
-        """Each row's inner product with an image, (rows,). It compiles nothing."""
-        products = self.map(partial(_dot, image.ravel()))[0]
-        if (bad := np.flatnonzero(~np.isfinite(products))).size:
-            raise ValueError(
-                f"X has missing (NaN) or infinite voxels in rows {listing(bad)}, counting from 0. "
-                "Fill them in, or give a mask that leaves them out."
-            )
-        return products
+        """Each row's inner product with an image, (rows,)."""
+        return self @ image.ravel()
 
     @cached_property
     def _is_ready(self) -> bool:
@@ -157,12 +177,15 @@ def _prepared(block: Any, mask: Array | None) -> Array:
     return view
 
 
-def _dot(image: Array, data: Array, rows: Array, _: Array) -> tuple[Array, Array]:
-    """A few rows at a time, so that their conversion to float64 stays in the cache."""
-    step = max(1, BLOCK_VOXELS // 8 // len(image))
-    parts = (rows[at : at + step] for at in range(0, len(rows), step))
-    views = (data[part[0] : part[-1] + 1] if (np.diff(part) == 1).all() else data[part] for part in parts)
-    return np.concatenate([view @ image for view in views]), np.zeros(0)
+def in_cache(data: Array, rows: Array) -> Iterator[Array]:
+    """These rows of `data`, a few at a time, so that what is computed from them stays in the cache."""
+    step = max(1, BLOCK_VOXELS // 8 // data.shape[1])
+    for part in (rows[at : at + step] for at in range(0, len(rows), step)):
+        yield data[part[0] : part[-1] + 1] if (np.diff(part) == 1).all() else data[part]
+
+
+def _dot(coef: Array, data: Array, rows: Array, _: Array) -> tuple[Array, Array]:
+    return np.concatenate([part @ coef for part in in_cache(data, rows)]), np.zeros(0)
 
 
 def _is_float(data: Array) -> bool:

@@ -1,10 +1,7 @@
 """Reading a study's NIfTI and .npy images into one array on one grid. Headers are checked before memory is taken."""
 
 import math
-import mmap
 import os
-import shutil
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,10 +15,9 @@ from widefit.core.checks import listing
 from widefit.core.types import Array
 from widefit.images.grids import Grid, Turn, turn_to_grid
 from widefit.images.resampling import resample
+from widefit.images.scratch import zeros
 from widefit.images.sources import MAX_VOXELS, READ_ERRORS, REAL_KINDS, Source, fault, is_image, name_of
 
-# A larger study goes to a temporary file, whose pages the system can drop when memory is short.
-MAX_HEAP_BYTES = 2**29
 # Decompression releases the interpreter's lock. More threads than this mostly wait for the disk.
 THREADS = 4
 # A scan that misses more of the reference than this is hardly in the same space.
@@ -39,8 +35,8 @@ class _File:
 
 def read_images(
     images: Sequence[Any], mask: Any, volumes: Sequence[int] | None = None, reference: Any = None
-) -> tuple[Array, Array | None, Array | None]:
-    """The images (rows, p1, ..., pD), their affine and the mask, on the grid of `reference` or else of most images.
+) -> tuple[Array, Grid, Array | None]:
+    """The images (rows, p1, ..., pD), their grid and the mask. The grid is that of `reference` or else of most images.
 
     The array is float32 unless a file's type holds more digits. Voxels outside the mask are set to 0.
     """
@@ -56,7 +52,7 @@ def read_images(
         raise ValueError("mask has no affine, and the images differ in orientation. Give the mask as a NIfTI image.")
     inside = read_mask(mask, grid.affine, grid.shape, resampling)
     is_single = all(np.can_cast(file.source.dtype, np.float32) for file in files)
-    stack = _zeros((len(images), *grid.shape), np.dtype(np.float32 if is_single else np.float64))
+    stack = zeros((len(images), *grid.shape), np.dtype(np.float32 if is_single else np.float64))
     used = math.prod(grid.shape) if inside is None else np.count_nonzero(inside)
     not_finite: dict[int, str] = {}
     uncovered: dict[int, str] = {}
@@ -87,7 +83,7 @@ def read_images(
             f"images has missing (NaN) or infinite values in {_by_row(not_finite)}. "
             "Fill them in, or give a mask that leaves those voxels out."
         )
-    return stack, grid.affine, inside
+    return stack, grid, inside
 
 
 def read_mask(mask: Any, affine: Array | None, shape: tuple[int, ...], resampling: bool = False) -> Array | None:
@@ -212,22 +208,6 @@ def _check_resampling(name: str, grid: Grid) -> None:
             f"Resampling needs 3-D images whose affine places them in space, unlike {name} of shape {grid.shape}. "
             "Give 3-D NIfTI images, or volumes of 4-D ones."
         )
-
-
-def _zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    """A large array is mapped to a file with no name, which the system removes with the last view, or the process."""
-    size = math.prod(shape) * dtype.itemsize
-    if size <= MAX_HEAP_BYTES:
-        return np.zeros(shape, dtype)
-    folder = tempfile.gettempdir()
-    if size > (free := shutil.disk_usage(folder).free):
-        raise ValueError(
-            f"The {shape[0]} images need {size / 2**30:,.1f} GiB of temporary space, and {folder} has "
-            f"{free / 2**30:,.1f} GiB. Set TMPDIR to a larger disk, or resample them to a coarser reference."
-        )
-    with tempfile.TemporaryFile(prefix="widefit-") as file:
-        file.truncate(size)
-        return np.ndarray(shape, dtype, mmap.mmap(file.fileno(), size))
 
 
 def _by_row(faults: dict[int, str]) -> str:

@@ -19,6 +19,8 @@ class Grid:
 
     shape: tuple[int, ...]
     affine: Array | None
+    space: tuple[int, int] | None = None
+    "A NIfTI header's sform and qform codes, which name the space: scanner, aligned, Talairach or MNI."
 
 
 @dataclass(frozen=True)
@@ -51,11 +53,15 @@ class TurnedImages:
         return self.turn.apply(np.asarray(self.source[rows]))
 
 
-def as_nifti(values: Array, affine: Array) -> Any:
-    """A map as a NIfTI image, whose header says that the affine is in millimetres."""
+def as_nifti(values: Array, affine: Array, space: tuple[int, int] | None = None) -> Any:
+    """A map as a NIfTI image in millimetres, with the sform and qform codes in `space`."""
     import nibabel
 
     image = nibabel.Nifti1Image(values, affine)
+    if space is not None and any(space):
+        image.set_qform(affine, space[1])
+        # A qform cannot hold a shear, so the sform is always set.
+        image.set_sform(affine, space[0] or space[1])
     image.header.set_xyzt_units("mm")
     return image
 

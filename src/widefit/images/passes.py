@@ -16,7 +16,7 @@ BUFFER = 2**16
 
 
 @dataclass(frozen=True)
-class Survey:
+class ImageSummary:
     """Three images: the weighted sum of the centred images, their mean, and where they vary at all.
 
     `variance` is the mean over the voxels that vary, and `coarse` holds each image's sums over cells.
@@ -29,13 +29,13 @@ class Survey:
     coarse: Array
 
 
-def survey(images: Blocks, weights: Array, coarse_shape: Sequence[int] | None = None) -> Survey:
+def summarise(images: Blocks, weights: Array, coarse_shape: Sequence[int] | None = None) -> ImageSummary:
     """One pass for the sum of the images times `weights` (rows,), and for a copy of `coarse_shape`."""
     coarse_shape = coarse_shape or (1,) * len(images.shape)
     cells = [cells_of(size, count) for size, count in zip(images.shape, coarse_shape, strict=True)]
     # Subtracting one image from all keeps a large mean from swamping the sums.
     origin = images.image(0)
-    coarse, totals = images.map(partial(_survey, origin, cells), weights)
+    coarse, totals = images.map(partial(_sums, origin, cells), weights)
     if not np.isfinite(totals[-1]):
         images.dot(np.ones(images.voxels))  # This names the rows at fault.
         raise ValueError("X has voxels too large to square. Rescale the images.")
@@ -44,11 +44,15 @@ def survey(images: Blocks, weights: Array, coarse_shape: Sequence[int] | None = 
     varies = (mean != 0) | (weighted != 0)
     maps = (flat.reshape(images.shape) for flat in (weighted - weights.sum() * mean, mean + origin, varies))
     variance = float(squares - mean @ mean) / max(varies.sum(), 1)
-    return Survey(next(maps), next(maps), next(maps), variance, coarse.reshape(-1, *coarse_shape))
+    return ImageSummary(next(maps), next(maps), next(maps), variance, coarse.reshape(-1, *coarse_shape))
+
+
+survey = summarise
+Survey = ImageSummary
 
 
 def gradient(images: Blocks, weights: Array) -> Array:
-    """The survey's `gradient` alone, at the cost of one read."""
+    """The summary's `gradient` alone, at the cost of one read."""
     return images.map(_weighted, weights - weights.mean())[1].reshape(images.shape)
 
 
@@ -75,7 +79,7 @@ def _add_rows(X: Array, rows: Array, w: Array, total: Array) -> None:
                 part[j] += wa * a[j] + wb * b[j]
 
 
-def _survey(origin: Array, cells: Sequence[Array], data: Array, rows: Array, weights: Array) -> tuple[Array, Array]:
+def _sums(origin: Array, cells: Sequence[Array], data: Array, rows: Array, weights: Array) -> tuple[Array, Array]:
     """Each row's coarse copy; and, end to end, the weighted sum of the images, their sum, and the sum of squares."""
     first, rest = (cells[0], cells[1:]) if len(cells) > 1 else (np.zeros(1, int), cells)
     counts = [axis[-1] + 1 for axis in rest]

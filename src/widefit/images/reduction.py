@@ -35,14 +35,14 @@ class Reduction:
 
     def reduce(self, images: Blocks) -> tuple[Blocks, Array | None]:
         """The averages (rows, *grid) and the mean image, from one pass. Blocks of one voxel need no pass."""
-        from widefit.images.passes import survey
+        from widefit.images.passes import summarise
 
         if self.grid == self.shape:
             return images, None
         counts = [count for count, size in zip(self.grid, self.shape, strict=True) if size > 1]
-        found = survey(images, np.zeros(len(images)), counts)
+        found = summarise(images, np.zeros(len(images)), counts)
         sums = found.coarse.reshape(len(images), -1)
-        # The survey's sums are right up to an offset that all rows share, which the mean image settles.
+        # The summary's sums are right up to an offset that all rows share, which the mean image settles.
         sums = sums + (np.bincount(self._cells.ravel(), found.mean.ravel()) - sums.mean(axis=0))
         averages = (sums / self._counts).reshape(-1, *self.grid)
         return Blocks(averages, np.arange(len(images)), threads=images.threads), found.mean

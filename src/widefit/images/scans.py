@@ -9,6 +9,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from widefit.core.checks import check_finite, check_length, listing
+from widefit.core.frames import as_frame, as_numbers, as_text, coded, levels_of
 from widefit.core.parallel import is_dask
 from widefit.core.types import Array
 from widefit.images.blocks import Blocks
@@ -27,20 +28,25 @@ class Scans:
         temporary memory map. With `volumes`, a single 4-D file may stand for the list.
     subjects : (rows,) labels, as numbers or text. A subject's rows need not be together or in order.
     times : (rows,) visit times in any unit. Dates and durations become days.
-    covariates : (rows,) or (rows, k) numbers. A DataFrame's column names are kept.
+    covariates : (rows,) or (rows, k) numbers, or any data frame. Its text and categorical columns become indicators
+        named `column=level`, against the first level, and its dates become days.
     mask : an array, path or image that is not zero at the voxels to use.
     volumes : (rows,) which volume of its 4-D file each row takes, counted from 0.
     reference : a NIfTI path or image, to whose grid the files and the mask are resampled. They must be registered
         already. For new scans, give the model's `coef_img_`.
+    offset : (rows,) numbers added to the linear predictor, such as the log of an exposure.
 
     Attributes
     ----------
     images : the source, which subsets share.
     rows : (rows,) which rows of `images` this object holds.
-    subjects, times, covariates : one entry for each of `rows`. `covariates` is (rows, 0) if none were given.
+    subjects, times, offset, covariates : one entry for each of `rows`. `covariates` is (rows, 0) if none were given.
     covariate_names : a list, or None if the covariates had no names.
+    covariate_table, levels : the covariates as they were given, and the levels of each that is not a number.
+    columns : the names of the columns, if `images` was a data frame.
     mask : bool (p1, ..., pD), or None.
     affine : (4, 4) from voxels to millimetres, or None if the images had none.
+    space : the sform and qform codes of NIfTI images, or None.
     """
 
     def __init__(
@@ -53,25 +59,36 @@ class Scans:
         *,
         volumes: Any = None,
         reference: Any = None,
+        offset: Any = None,
     ) -> None:
         self.images: Any
-        self.affine: Array | None
+        self.affine: Array | None = None
+        self.space: tuple[int, int] | None = None
+        self.columns: list[str] | None = None
         self.mask: Array | None
         files = _file_list([images] * np.size(volumes) if volumes is not None and is_image(images) else images)
         if files is None:
             if volumes is not None or reference is not None:
                 raise ValueError("volumes and reference apply to image files. Give paths, or leave them out.")
-            self.images, self.affine = _image_array(images), None
+            if (frame := as_frame(images)) is not None:
+                images = coded(frame, {}).to_numpy()
+                self.columns = _distinct_names("images", frame)
+            self.images = _image_array(images)
             self.mask = read_mask(mask, None, self.image_shape)
         count = self.images.shape[0] if files is None else len(files)
         self.rows: Array = np.arange(count)
         self.subjects = _labels("subjects", subjects, count)
-        self.times = None if times is None else _times(times, count)
-        self.covariates, self.covariate_names = _covariates(covariates, count)
+        self.times = None if times is None else _numbers("times", times, count, "Give numbers or dates.")
+        self.offset = None if offset is None else _numbers("offset", offset, count, "Give a number for each row.")
+        self.covariate_table, is_named = _covariate_table(covariates, count)
+        self.levels = levels_of(self.covariate_table) if is_named else {}
+        self.covariates, names = code_covariates(self.covariate_table, self.levels)
+        self.covariate_names = names if is_named else None
         # Files come last, so that a slip in another argument is reported before the slow part.
         if files is not None:
             chosen = None if volumes is None else _volumes(volumes, count)
-            self.images, self.affine, self.mask = read_images(files, mask, chosen, reference)
+            self.images, grid, self.mask = read_images(files, mask, chosen, reference)
+            self.affine, self.space = grid.affine, grid.space
         self._mask_applied = None if files is None else self.mask
 
     def blocks(self, threads: int = 1) -> Blocks:
@@ -108,7 +125,8 @@ class Scans:
             raise IndexError(f"The index of Scans has shape {chosen.shape}. Give a flat list of rows.")
         subset = copy.copy(self)
         subset.rows, subset.subjects = self.rows[chosen], self.subjects[chosen]
-        subset.covariates = self.covariates[chosen]
+        subset.covariates, subset.covariate_table = self.covariates[chosen], self.covariate_table.iloc[chosen]
+        subset.offset = None if self.offset is None else self.offset[chosen]
         subset.times = None if self.times is None else self.times[chosen]
         return subset
 
@@ -136,16 +154,32 @@ def as_scans(X: Any, groups: Any = None) -> Scans:
         return X
     if (files := _file_list(X)) is not None:
         X, count = files, len(files)
+    elif (frame := as_frame(X)) is not None:
+        check_finite("X", check_array(frame, ensure_all_finite=False, dtype=float, input_name="X"))
+        X, count = frame, len(frame)
     else:
         # Tables get scikit-learn's own checks and messages; arrays outside memory stay where they are.
         if not hasattr(X, "shape"):
             X = np.asarray(X)
-        in_memory = isinstance(X, np.ndarray | pd.DataFrame) or sparse.issparse(X)
+        in_memory = isinstance(X, np.ndarray) or sparse.issparse(X)
         if len(X.shape) < 2 or (len(X.shape) == 2 and (in_memory or not hasattr(X, "dtype"))):
             X = check_array(X, dtype=[np.float64, np.float32], ensure_all_finite=False, input_name="X")
             check_finite("X", X)
         count = X.shape[0]
     return Scans(X, np.arange(count) if groups is None else _labels("groups", groups, count))
+
+
+def storage_of(X: Any) -> Any:
+    """The array that holds the values of X, which may be Scans or a table."""
+    return X.images if isinstance(X, Scans) else X
+
+
+def code_covariates(table: pd.DataFrame, levels: dict[str, list[str]]) -> tuple[Array, list[str]]:
+    """The covariates as finite numbers (rows, k), and their names."""
+    terms = coded(table, levels)
+    values = np.array(terms, order="C")
+    check_finite("covariates", values)
+    return values, terms.columns.tolist()
 
 
 def _check_same_subjects(subjects: Array, groups: Array) -> None:
@@ -203,51 +237,43 @@ def _labels(name: str, values: Any, count: int) -> Array:
     return labels
 
 
-def _times(times: Any, count: int) -> Array:
-    column = _column("times", times, count)
-    if pd.api.types.infer_dtype(column) in ("date", "datetime", "datetime64"):
-        column = (pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")).to_numpy()
-    if column.dtype.kind == "m":
-        column = column / np.timedelta64(1, "D")
-    return _numbers("times", column, "Give each visit's time as a number or a date.")
-
-
 def _volumes(volumes: Any, count: int) -> list[int]:
     remedy = "Give whole numbers, counted from 0."
-    numbers = _numbers("volumes", _column("volumes", volumes, count), remedy)
+    numbers = _numbers("volumes", volumes, count, remedy)
     if (bad := (numbers < 0) | (numbers % 1 != 0)).any():
         raise ValueError(f"volumes holds {listing(f'{number:g}' for number in np.unique(numbers[bad]))}. {remedy}")
     return [int(number) for number in numbers]
 
 
-def _covariates(covariates: Any, count: int) -> tuple[Array, list[str] | None]:
+def _covariate_table(covariates: Any, count: int) -> tuple[pd.DataFrame, bool]:
+    """The covariates as a DataFrame, and whether its columns have names."""
     if covariates is None:
-        return np.empty((count, 0)), None
-    if isinstance(covariates, pd.Series):
-        covariates = covariates.to_frame()
-    columns = list(getattr(covariates, "columns", []))
-    names = columns if columns and all(isinstance(name, str) for name in columns) else None
-    if names and len(set(names)) < len(names):
-        repeated = {name: None for name in names if names.count(name) > 1}
-        raise ValueError(f"covariates has several columns named {listing(repeated)}. Give each its own name.")
-    table = np.asarray(covariates)
-    if table.ndim not in (1, 2):
-        raise ValueError(f"covariates has shape {table.shape}. Give a table with one row for each visit.")
+        return pd.DataFrame(index=range(count)), False
+    if (table := as_frame(covariates.to_frame() if isinstance(covariates, pd.Series) else covariates)) is None:
+        values = np.asarray(covariates)
+        if values.ndim not in (1, 2):
+            raise ValueError(f"covariates has shape {values.shape}. Give a table with one row for each visit.")
+        table = pd.DataFrame(values)
     check_length("covariates", len(table), count)
-    table = table[:, None] if table.ndim == 1 else table
-    return _numbers("covariates", table, "Code it as numbers, for example with pandas.get_dummies."), names
+    if table.shape[1] and all(isinstance(name, str) for name in table.columns):
+        _distinct_names("covariates", table)
+        return table.copy(), True
+    remedy = "Give text in a data frame with named columns."
+    return pd.DataFrame(
+        dict(enumerate(as_numbers("covariates", c, remedy) for _, c in table.items())), range(count)
+    ), False
 
 
-def _numbers(name: str, values: Array, remedy: str) -> Array:
-    """`values` as finite float64."""
-    if values.dtype.kind not in REAL_KINDS + "OUS":
-        raise ValueError(f"{name} holds values of type {values.dtype}. {remedy}")
-    if values.dtype.kind not in REAL_KINDS:
-        flat = values.ravel()
-        parsed = np.asarray(pd.to_numeric(flat.astype(object), errors="coerce"), float)
-        if (text := np.isnan(parsed) & ~pd.isna(flat)).any():
-            raise ValueError(f"{name} holds {listing(repr(str(value)) for value in pd.unique(flat[text]))}. {remedy}")
-        values = parsed.reshape(values.shape)
-    numbers = np.array(values, dtype=np.float64, order="C")
+def _distinct_names(name: str, frame: pd.DataFrame) -> list[str]:
+    names = pd.Index(as_text(frame.columns))
+    if names.has_duplicates:
+        repeated = listing(names[names.duplicated()].unique())
+        raise ValueError(f"{name} has several columns named {repeated}. Give each its own name.")
+    return list(names)
+
+
+def _numbers(name: str, values: Any, count: int, remedy: str) -> Array:
+    """One finite float for each row. Dates and durations become days."""
+    numbers = as_numbers(name, pd.Series(_column(name, values, count)), remedy)
     check_finite(name, numbers)
     return numbers

@@ -37,6 +37,7 @@ class Source:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     affine: Array | None
+    space: tuple[int, int] | None = None
 
     @classmethod
     def open(cls, image: Any, name: str) -> "Source":
@@ -51,7 +52,9 @@ class Source:
             if not isinstance(loaded, SpatialImage):
                 raise ValueError("not a volume")
             voxels: Any = loaded.dataobj
-            source = cls(name, voxels, tuple(map(int, loaded.shape)), voxels.dtype, _affine(loaded, name))
+            source = cls(
+                name, voxels, tuple(map(int, loaded.shape)), voxels.dtype, _affine(loaded, name), _space(loaded)
+            )
         if source.dtype.kind not in REAL_KINDS or min(source.shape, default=0) < 1:
             raise ValueError("not an array of real numbers")
         return source
@@ -84,7 +87,7 @@ class Source:
                 f"{self.name} expands to {self.n_bytes / 2**30:,.0f} GiB, and the limit for one file is "
                 f"{MAX_FILE_BYTES / 2**30:.0f} GiB. Split it."
             )
-        return Grid(shape, self.affine)
+        return Grid(shape, self.affine, self.space)
 
     def read(self, volumes: Sequence[int | None] = (None,)) -> Iterator[Array]:
         """Each of the ascending `volumes` in turn; None is the whole image. Raises one of READ_ERRORS."""
@@ -125,6 +128,11 @@ def fault(error: Exception) -> str:
     if isinstance(error, PermissionError):
         return "not open to this user"
     return "missing" if isinstance(error, FileNotFoundError) else "damaged or not an image"
+
+
+def _space(image: Any) -> tuple[int, int] | None:
+    header = image.header
+    return (int(header["sform_code"]), int(header["qform_code"])) if isinstance(header, nib.Nifti1Header) else None
 
 
 def _affine(image: Any, name: str) -> Array | None:

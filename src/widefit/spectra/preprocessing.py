@@ -7,10 +7,12 @@ import numpy as np
 from scipy import sparse
 
 from widefit.core.checks import check_choice, check_number
+from widefit.core.saving import saveable
 from widefit.core.types import Array
 from widefit.spectra.axis import in_order
 
 
+@saveable
 @dataclass(frozen=True)
 class Spectra:
     """Preprocessing, for an estimator's `preprocess`. Each row is treated alone, so nothing leaks between folds.

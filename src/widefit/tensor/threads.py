@@ -5,14 +5,12 @@ from contextlib import contextmanager
 
 from joblib import cpu_count
 
-from widefit.core.parallel import thread_pools
+from widefit.core.parallel import one_thread
 
 
 @contextmanager
 def pass_threads(n_jobs: int | None) -> Iterator[int]:
     """Hold BLAS to one thread, and yield the number for the passes: `n_jobs`, or for None as many as BLAS had."""
-    libraries = thread_pools().select(user_api="blas")
-    if n_jobs is None:
-        n_jobs = min((library["num_threads"] for library in libraries.info()), default=1)
-    with libraries.limit(limits=1):
+    with one_thread() as had:
+        n_jobs = had if n_jobs is None else n_jobs
         yield max(1, n_jobs if n_jobs > 0 else cpu_count() + 1 + n_jobs)

@@ -109,7 +109,7 @@ class Training:
             # A splitter's folds would part the copies of a subject.
             replica.set_params(cv=type(model)().cv)
         refit = partial(_refit, replica, self.scans, problem.y, problem.visits.subjects, keep)
-        workers = Workers(model.n_jobs, model.verbose)
+        workers = Workers(model.n_jobs, model.verbose, self.scans.images)
         return refits(refit, problem.visits.subjects, classes, n_boot, model.random_state, workers)
 
     @cached_property

@@ -1,0 +1,126 @@
+"""Each scan's intensities beside the others': gross scans before a fit, and new scans outside the training range."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from widefit.core.checks import listing
+from widefit.core.saving import saveable
+from widefit.core.types import Array
+from widefit.images.blocks import Blocks, in_cache
+
+# A gross scan differs from the usual one by this factor, and by this many standard deviations of the logarithms.
+# The second keeps skewed data, such as lesion maps, from being called gross.
+GROSS_FACTOR, GROSS_DEVIATIONS = 10.0, 8.0
+# Few scans give a rough standard deviation, so with this many the number of them is doubled.
+FEW_SCANS = 12
+# A blank scan counts as this share of the usual spread, so that it is gross only where scans are otherwise alike.
+BLANK = 0.01
+# Fewer voxels than this may all be equal by chance.
+FEWEST_VOXELS = 16
+# Limits for new scans lie this many standard deviations out, which fewer than 1 in 100 ordinary scans pass, and at
+# least this share of the usual spread, since large images can agree in it more closely than matters.
+LIMIT_DEVIATIONS, LEAST_MARGIN = 3.5, 0.1
+# The limits come from these quantiles and the median, so that a tenth of the training scans may be bad.
+TAIL = 0.1
+
+
+@dataclass(frozen=True)
+class Intensities:
+    """For each scan (rows,), the mean, standard deviation, least and greatest value of its `voxels`."""
+
+    mean: Array
+    spread: Array
+    low: Array
+    high: Array
+    voxels: int
+
+    @classmethod
+    def of(cls, images: Blocks) -> "Intensities":
+        """One pass, which compiles nothing."""
+        mean, spread, low, high = images.map(_measure)[0].T
+        if not np.isfinite(high - low).all():
+            images.dot(np.ones(images.voxels))  # This names the rows at fault.
+        return cls(mean, spread, low, high, images.voxels)
+
+    def peak(self, centre: float) -> Array:
+        """How far each scan's most extreme voxel lies from `centre`."""
+        return np.maximum(self.high - centre, centre - self.low)
+
+    def gross(self) -> dict[int, str]:
+        """The rows whose scan is so unlike the others that it would ruin a fit, each with what is wrong."""
+        centre, found = float(np.median(self.mean)), {}
+        if self.voxels >= FEWEST_VOXELS:
+            usual = f"and the usual standard deviation is {np.median(self.spread):.3g}"
+            for row in np.flatnonzero(_grossness(self.spread) < -1).tolist():
+                found[row] = f"its voxels lie from {self.low[row]:.3g} to {self.high[row]:.3g}, {usual}"
+        usual = f"and the usual range is {np.median(self.low):.3g} to {np.median(self.high):.3g}"
+        for row in np.flatnonzero(_grossness(self.peak(centre)) > 1).tolist():
+            found[row] = f"its voxels lie from {self.low[row]:.3g} to {self.high[row]:.3g}, {usual}"
+        return dict(sorted(found.items()))
+
+
+@saveable
+@dataclass(frozen=True, eq=False)
+class ScanRange:
+    """The limits (low, high) of the training scans' mean and spread, and of a voxel's distance from their `centre`."""
+
+    mean: tuple[float, float]
+    spread: tuple[float, float]
+    centre: float
+    peak: float
+
+    @classmethod
+    def of(cls, images: Blocks) -> "ScanRange":
+        """The range of the training scans, from one pass. It warns of any gross scan."""
+        found = Intensities.of(images)
+        if gross := found.gross():
+            warnings.warn(
+                f"X has scans so unlike the others that they can ruin the fit, in rows counted from 0: "
+                f"{listing((f'{row} ({fault})' for row, fault in gross.items()), 4)}. Correct or remove them.",
+                stacklevel=4,
+            )
+        centre, margin = float(np.median(found.mean)), LEAST_MARGIN * float(np.median(found.spread))
+        # The largest of many voxels has a long upper tail, which twice the limit allows for.
+        peak = 2 * _limits(found.peak(centre), margin)[1]
+        return cls(_limits(found.mean, margin), _limits(found.spread, margin), centre, peak)
+
+    def distances(self, images: Blocks) -> pd.DataFrame:
+        """For each scan, the `mean`, `spread` and `peak` of its voxels, and whether any is `outside` its limits."""
+        found = Intensities.of(images)
+        table = pd.DataFrame({"mean": found.mean, "spread": found.spread, "peak": found.peak(self.centre)})
+        inside = table["mean"].between(*self.mean) & table["spread"].between(*self.spread)
+        return table.assign(outside=~(inside & (table["peak"] <= self.peak)))
+
+
+def _measure(data: Array, rows: Array, _: Array) -> tuple[Array, Array]:
+    lines = []
+    for part in in_cache(data, rows):
+        mean = part.mean(axis=1)
+        centred = part - mean[:, None]
+        spread = np.sqrt(np.vecdot(centred, centred) / part.shape[1])
+        lines.append(np.column_stack([mean, spread, part.min(axis=1), part.max(axis=1)]))
+    return np.vstack(lines, dtype=float), np.zeros(0)
+
+
+def _grossness(sizes: Array) -> Array:
+    """Each size's log ratio to the median, in units of the ratio that is gross."""
+    if not (usual := np.median(sizes)):
+        return np.zeros(len(sizes))
+    logs = np.log(np.clip(sizes / usual, BLANK, np.finfo(float).max))
+    low, high, top = np.quantile(logs, [0.25, 0.75, 1 - TAIL], method="lower")
+    central = (high - low) / (2 * ndtri(0.75))
+    # Blank scans among small lesions hide how much the small ones vary, which the large ones then show.
+    deviation = np.where(logs > 0, central, max(central, top / ndtri(1 - TAIL)))
+    deviations = GROSS_DEVIATIONS * (1 + FEW_SCANS / len(sizes))
+    return np.asarray(logs / np.maximum(np.log(GROSS_FACTOR), deviations * deviation))
+
+
+def _limits(values: Array, margin: float) -> tuple[float, float]:
+    """Each side has its own standard deviation, which allows for skew."""
+    low, middle, high = np.quantile(values, [TAIL, 0.5, 1 - TAIL], method="nearest").tolist()
+    reach = LIMIT_DEVIATIONS / float(ndtri(1 - TAIL))
+    return middle - max(reach * (middle - low), margin), middle + max(reach * (high - middle), margin)
