@@ -13,7 +13,7 @@ SOURCE = Path(widefit.__file__).parent
 # A part may import only from earlier lines, so the two methods never import each other.
 LAYERS = [
     {"core"},
-    {"spectra", "images"},
+    {"spectra", "omics", "images"},
     {"tables"},
     {"envelope", "tensor", "datasets"},
     {"baselines"},

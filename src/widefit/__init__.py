@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from widefit.envelope.pls_estimators import SIMPLS as SIMPLS
     from widefit.envelope.pls_estimators import SparsePLS as SparsePLS
     from widefit.images.scans import Scans as Scans
+    from widefit.omics import Abundances as Abundances
     from widefit.spectra.preprocessing import Spectra as Spectra
     from widefit.tensor.estimators import TensorGEEClassifier as TensorGEEClassifier
     from widefit.tensor.estimators import TensorGEERegressor as TensorGEERegressor
@@ -19,6 +20,7 @@ __version__ = "0.1.0"
 
 # Names are imported on first use, so that `widefit --help` does not wait for scikit-learn and numba.
 _HOMES = {
+    "Abundances": "omics",
     "EnvelopePLSClassifier": "envelope.estimators",
     "EnvelopePLSRegressor": "envelope.estimators",
     "SIMPLS": "envelope.pls_estimators",

@@ -54,7 +54,7 @@ def _first_copies(table: Array, sketch: Array) -> Array:
     keys = (sketch * np.sqrt(np.arange(2, sketch.shape[1] + 2))).sum(axis=1)
     seen: dict[bytes, int] = {}
     for row in np.flatnonzero(pd.Index(keys).duplicated(keep=False)):
-        first[row] = seen.setdefault((table[row] + 0.0).tobytes(), row)
+        first[row] = seen.setdefault((table[row] + 0.0).tobytes(), int(row))
     return first
 
 
