@@ -3,7 +3,7 @@
 Z is X, centred and scaled. Its scores are T = Z W', for components W (d, p), and it is rebuilt from them as T P.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -22,20 +22,95 @@ MOST_GROWTH = 25.0
 BLOCK, WIDTH = 2**16, 2**11
 # Cross-products whose eigenvalues are within this ratio give singular vectors to ten digits.
 WELL_CONDITIONED = 1e-6
+# Iglewicz and Hoaglin's limit for an outlier, in robust standard deviations.
+UNUSUAL = 3.5
+# A training row this many times beyond a limit that the others set is a bad measurement, and sets no limit itself.
+GROSS = 2.0
+# Suspect rows return in rounds, since each round widens the limits. Few tables need more than two.
+MOST_ROUNDS = 4
+# Distances from the median row are taken on this many columns, since a blank or doubled row shows in any of them.
+SKETCH = 64
+# The median of fewer rows describes those samples, and not their batch.
+SMALLEST_BATCH = 5
+# A shared difference of this many typical residuals is a third of what a row then has unexplained, in squares.
+DRIFT = 0.7
+
+
+@dataclass(frozen=True)
+class Drift:
+    """How far a batch of new rows has moved, as a whole, from the training rows.
+
+    `shift` is the length of the batch's median residual, over that of a typical training row's own. `outside` is the
+    share of rows outside the calibration. It has `drifted` if the shift is clearly above 0.7, or most are outside.
+    """
+
+    shift: float
+    outside: float
+    drifted: bool
+
+    def __str__(self) -> str:
+        if not self.drifted:
+            return "The batch shows no drift from the calibration."
+        return (
+            f"The batch has drifted from the calibration: its rows share a difference {self.shift:.1f} times as large "
+            f"as a training row's own residual, and {self.outside:.0%} of them lie outside. Predictions may be biased. "
+            "If the instrument changed, fit again with standards measured on both."
+        )
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """The loadings P (d, p), a `whitening` (d, k) of the scores, and the limit of each distance."""
+    """The loadings P (d, p), a `whitening` (d, k) of the scores, and the limit of each distance.
+
+    Where bad rows were set aside, the others' means differ from the model's by `centre` (d,) in the scores and by
+    `shift` (p,) in X. `typical_residual` is the median residual distance, and 0 in a model of format 1.
+    """
 
     loadings: Array
     whitening: Array
     score_limit: float
     residual_limit: float
+    typical_residual: float = 0.0
+    centre: Array | float = 0.0
+    shift: Array | float = 0.0
 
     @classmethod
-    def from_data(cls, X: Array, scores: Array, components: Array, mean: Array, scale: Array) -> "Calibration":
-        """Limits for new rows, from the distance of each training row to the model of the others."""
+    def from_data(
+        cls, X: Array, scores: Array, components: Array, mean: Array, scale: Array, classes: Array | None = None
+    ) -> "Calibration":
+        """Limits for new rows, from the training rows that are not grossly unlike the rest.
+
+        Every row that stands out is first set aside, so that several bad ones cannot hide each other. Those return that
+        the rest then allow, and so do the rows of any of the `classes` (n,) that would lose half of its own.
+        """
+        whole, held_out = cls._fitted(X, scores, components, mean, scale)
+        columns = slice(None, None, -(-X.shape[1] // SKETCH))
+        sketch = (X[:, columns] - np.median(X[:, columns], axis=0)) / scale[columns]
+        aside = np.asarray(is_unusual(np.column_stack([held_out, np.linalg.norm(sketch, axis=1)])).any(axis=1))
+        if classes is not None:
+            aside &= (2 * np.bincount(classes, aside) < np.bincount(classes))[classes]
+        found = whole
+        for _ in range(MOST_ROUNDS):
+            if not aside.any() or len(X) - aside.sum() <= max(len(X) / 2, len(components) + 2):
+                return whole
+            rows = X[~aside]
+            centre, own = scores[~aside].mean(axis=0), rows.mean(axis=0)
+            found = cls._fitted(rows, scores[~aside] - centre, components, own, scale)[0]
+            found = replace(found, centre=centre, shift=own - mean)
+            far = found.distances(X[aside], scores[aside], mean, scale)
+            gross = (far["score_distance"] > GROSS * found.score_limit) | (
+                far["residual_distance"] > GROSS * found.residual_limit
+            )
+            if gross.all():
+                break
+            aside[aside] = gross
+        return found if aside.any() else whole
+
+    @classmethod
+    def _fitted(
+        cls, X: Array, scores: Array, components: Array, mean: Array, scale: Array
+    ) -> tuple["Calibration", Array]:
+        """The limits that these rows set, and each one's two distances (n, 2) to the model of the others."""
         n = len(X)
         left, spread, right = _svd(scores)
         k = int((spread > NEGLIGIBLE * spread.max(initial=0)).sum())
@@ -46,22 +121,44 @@ class Calibration:
         free = np.maximum(1 - 1 / n - leverage, SELF_FITTED)
         usable = free > SELF_FITTED
         lengths, unexplained = _residuals(X, scores, loadings, mean, scale)
-        residuals = lengths[usable] / free[usable]
         floor = NEGLIGIBLE * float(np.linalg.norm(spread) + np.linalg.norm(mean / scale))
-        score_limit = _score_limit(n * leverage[usable] / free[usable], n, k)
+        squares, residuals = n * leverage / free, np.maximum(lengths / free, floor)
+        score_limit = _score_limit(squares[usable], n, k)
         whitening = inverse * np.sqrt(max(n - 1, 1))
         growth = _growth(n, (unexplained + np.square(explained).sum(axis=0)) / n, whitening.T @ components / scale)
         # Larger scores carry more of the loadings' error into the residual.
         carried = (n + growth * score_limit**2) / (n + score_limit**2)
-        residual_limit = max(_residual_limit(residuals) * carried**0.5, floor)
-        return cls(loadings, whitening, score_limit * growth**0.5, residual_limit)
+        residual_limit = max(_residual_limit(residuals[usable]) * carried**0.5, floor)
+        limits = score_limit * growth**0.5, residual_limit, float(np.median(residuals))
+        return cls(loadings, whitening, *limits), np.column_stack([np.sqrt(squares), residuals])
 
     def distances(self, X: Array, scores: Array, mean: Array, scale: Array) -> dict[str, Array]:
         """Each row's Mahalanobis distance among the scores, the length of Z - T P, and whether either is too large."""
-        score = np.linalg.norm(scores @ self.whitening, axis=1)
-        residual = _residuals(X, scores, self.loadings, mean, scale)[0]
+        score = np.linalg.norm((scores - self.centre) @ self.whitening, axis=1)
+        residual = _residuals(X, scores - self.centre, self.loadings, mean + self.shift, scale)[0]
         outside = (score > self.score_limit) | (residual > self.residual_limit)
         return {"score_distance": score, "residual_distance": residual, "outside": outside}
+
+    def drift(self, X: Array, scores: Array, mean: Array, scale: Array) -> Drift:
+        """What these rows share that the components do not rebuild. A batch that is merely rich in y shares nothing."""
+        shared = np.median((X - mean - self.shift) / scale - (scores - self.centre) @ self.loadings, axis=0)
+        shift = float(np.linalg.norm(shared) / (self.typical_residual or self.residual_limit or 1))
+        outside = float(self.distances(X, scores, mean, scale)["outside"].mean())
+        # The median of m rows like the training ones is itself about 1 / sqrt(m) of a row's residual away.
+        return Drift(shift, outside, len(X) >= SMALLEST_BATCH and (shift > DRIFT + 2 / len(X) ** 0.5 or outside > 0.5))
+
+
+def robust_scores(values: Array) -> Array:
+    """Each column of (n, k), less its median, over its robust standard deviation. A constant column gives zeros."""
+    centred = values - np.median(values, axis=0)
+    spread = np.median(np.abs(centred), axis=0) / special.ndtri(0.75)
+    spread = np.where(spread > 0, spread, values.std(axis=0))
+    return centred / np.where(spread > 0, spread, np.inf)
+
+
+def is_unusual(distances: Array) -> Array:
+    """Which distances (n, k) lie far above their column's. Their 2/3 power is near normal (Wilson and Hilferty)."""
+    return robust_scores(distances ** (2 / 3)) > UNUSUAL
 
 
 def importance(scores: Array, components: Array, coef: Array) -> Array:

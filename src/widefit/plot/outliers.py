@@ -6,14 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from scipy import stats
 
 from widefit.core.checks import check_length
 from widefit.core.types import Array
+from widefit.envelope.diagnostics import UNUSUAL, robust_scores
 from widefit.plot.style import BLUE, GREY, MOST_VECTOR_MARKS, RED, panels, plain, styled
 
-# Iglewicz and Hoaglin's limit for an outlier, in robust standard deviations.
-UNUSUAL = 3.5
 # Distances below this share of their limit in the calibration may be rounding error, and are never unusual.
 NEGLIGIBLE = 1e-3
 MOST_NAMED = 5
@@ -22,17 +20,10 @@ CROWDED = (0.15, 0.05)
 DISTANCES = ["score_distance", "residual_distance"]
 
 
-def robust_scores(values: Array) -> Array:
-    """Each column of (n, k), less its median, over its robust standard deviation. A constant column gives zeros."""
-    spread = stats.median_abs_deviation(values, scale="normal")
-    spread = np.where(spread > 0, spread, values.std(axis=0))
-    return (values - np.median(values, axis=0)) / np.where(spread > 0, spread, np.inf)
-
-
 def unusual_rows(model: Any, found: pd.DataFrame) -> Array:
     """The rows of `model.distances` that are outside the calibration or far beyond the others, farthest first.
 
-    The calibration's limits stretch to cover the training rows, so alone they would miss an outlier among those.
+    The calibration's limits cover all but gross training rows, so alone they would miss a milder outlier among those.
     """
     values = found[DISTANCES].to_numpy()
     # This power of a distance is near normal (Wilson and Hilferty, 1931).

@@ -9,8 +9,9 @@ from widefit import plot
 from widefit.core.families import family_named
 from widefit.core.links import EDGE
 from widefit.core.types import Array
+from widefit.envelope.diagnostics import UNUSUAL, robust_scores
 from widefit.plot.held_out import MOST_PANELS, response_scores
-from widefit.plot.outliers import DISTANCES, UNUSUAL, robust_scores, unusual_rows
+from widefit.plot.outliers import DISTANCES, unusual_rows
 from widefit.report.blocks import Block, Table, first_of, number, p_value, picture, share
 from widefit.validation import LEVEL, MODEL, Validation
 
