@@ -43,7 +43,7 @@ class Baseline(Step):
     basis: Array
     rounds: int = BASELINE_ROUNDS
 
-    formula = "B = X\nfor _ in range(rounds):\n    B = np.minimum(B, B @ basis @ basis.T)\nX = X - B @ basis @ basis.T"
+    formula = "B = X\nfor _ in range(rounds):\n    B = np.minimum(X, B @ basis @ basis.T)\nX = X - B @ basis @ basis.T"
 
     @staticmethod
     def words(settings: "Spectra") -> str:
@@ -57,7 +57,7 @@ class Baseline(Step):
     def apply(self, X: Array) -> Array:
         below = X.copy()
         for _ in range(self.rounds):
-            np.minimum(below, below @ self.basis @ self.basis.T, out=below)
+            np.minimum(X, below @ self.basis @ self.basis.T, out=below)
         return X - below @ self.basis @ self.basis.T
 
 
