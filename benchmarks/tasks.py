@@ -43,7 +43,9 @@ class Task:
 
     def error(self, predictions):
         """The pooled RMSE of each fold's predictions. For classes, the root of the Brier score."""
-        truth = np.eye(len(np.unique(self.y)))[np.unique(self.y, return_inverse=True)[1]] if self.has_classes else self.y
+        truth = (
+            np.eye(len(np.unique(self.y)))[np.unique(self.y, return_inverse=True)[1]] if self.has_classes else self.y
+        )
         errors = np.concatenate([truth[self.fold == k] - own for k, own in enumerate(predictions)])
         if self.has_classes:
             return np.sqrt(np.square(errors).sum(axis=1).mean())

@@ -107,6 +107,36 @@ class Data:
         mapping = np.block([[np.ones((1, 1)), -(mean @ slopes)[None]], [np.zeros((k, 1)), slopes]])
         return np.column_stack([np.ones(n), centred @ slopes]), mapping
 
+    def adjust(self, table: Array) -> tuple[Array, Array]:
+        """What the `fixed` basis leaves of a table (n, q), times the root of `shares`, and its coefficients (m, q).
+
+        The result's cross-products are covariances. A column that the basis fits is exactly zero.
+        """
+        basis, origin = self.fixed[0], table[0]
+        left = table - origin
+        coef = (basis.T * self.shares) @ left
+        left -= basis @ coef if basis.shape[1] > 1 else coef
+        left *= np.sqrt(self.shares)[:, None]
+        if basis.shape[1] > 1:
+            left[:, np.linalg.norm(left, axis=0) <= DEPENDENT_COVARIATES * np.linalg.norm(coef, axis=0)] = 0
+        coef[0] += origin
+        return left, coef
+
+    @cached_property
+    def adjusted(self) -> tuple[Array, Array]:
+        """`adjust` of X, where that is a table."""
+        return self.adjust(self.X)
+
+    @property
+    def freedom(self) -> float:
+        """The degrees of freedom that the intercept and the covariates leave."""
+        return self.count - self.fixed[0].shape[1]
+
+    def equation(self, coef: Array, fixed_coef: Array) -> "Equation":
+        """The fit with `coef` (r, p) on what the `fixed` basis leaves of X, and `fixed_coef` (r, m) on that basis."""
+        terms = (fixed_coef - coef @ self.adjusted[1].T) @ self.fixed[1].T
+        return Equation(terms[:, 0], coef, terms[:, 1:])
+
 
 @dataclass(frozen=True)
 class Equation:

@@ -3,14 +3,15 @@
 Methods work entry by entry on arrays of any shape, but the multinomial's take the last axis for the classes.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import linalg, special
 
 from widefit.core.checks import check_choice, listing
-from widefit.core.links import EDGE, LINKS
+from widefit.core.links import EDGE, LINKS, LOG
 from widefit.core.types import Array
 
 
@@ -41,6 +42,11 @@ class Family:
     def is_linear(self) -> bool:
         """Whether the deviance is a sum of squares of y - eta."""
         return False
+
+    @property
+    def precision(self) -> float:
+        """What the deviance is multiplied by to give -2 log likelihood, where `dispersion` is a known scale."""
+        return 1.0
 
     def allows(self, y: Array) -> Array:
         """Which responses lie in the domain."""
@@ -87,6 +93,10 @@ class Family:
         gain, residuals = slope / variance, y - mu
         change = self.link.bend(eta) / variance - gain**2 * self.variance_slope(mu)
         return gain * residuals, np.maximum(gain * slope - residuals * change, 0)
+
+    def curvature_along(self, eta: Array, information: Array, change: Array) -> Array:
+        """Half the deviance's curvature along a change of eta, given the `information` of `derivatives`."""
+        return information * np.square(change)
 
     def contrasts(self, responses: int) -> Array:
         """Orthonormal rows (free, r) that span the linear predictors."""
@@ -138,11 +148,23 @@ class Poisson(Family):
     def deviances(self, y: Array, eta: Array) -> Array:
         return 2 * special.kl_div(y, self.mean(eta))
 
+    def derivatives(self, y: Array, eta: Array) -> tuple[Array, Array]:
+        """The canonical link needs a third of the work."""
+        return (y - (mu := self.mean(eta)), mu) if self.link is LOG else super().derivatives(y, eta)
+
 
 class Gamma(Family):
     """Positive values whose spread grows in proportion to their mean."""
 
     name, domain = "gamma", "values above 0"
+
+    @property
+    def precision(self) -> float:
+        return 1 / (self.dispersion or 1)
+
+    def estimated(self, y: Array, eta: Array, weights: Array) -> Self:
+        """The dispersion is phi, the mean square of the Pearson residuals."""
+        return replace(self, dispersion=max(float(np.average(self.pearson(y, eta)[0] ** 2, weights=weights)), EDGE))
 
     def allows(self, y: Array) -> Array:
         return y > 0
@@ -199,14 +221,20 @@ class Multinomial(Binomial):
         mu = self.mean(eta)
         return y - mu, mu * (1 - mu)
 
+    def curvature_along(self, eta: Array, information: Array, change: Array) -> Array:
+        mu = self.mean(eta)
+        return mu * np.square(change - (mu * change).sum(axis=-1, keepdims=True))
+
     def contrasts(self, responses: int) -> Array:
-        return np.asarray(linalg.helmert(responses))
+        return _helmert(responses)
 
     def information(self, y: Array, eta: Array) -> tuple[Array, Array]:
         mu, contrasts = self.mean(eta).T, self.contrasts(y.shape[1])
         mean, squares = contrasts @ mu, (contrasts[:, None] * contrasts) @ mu
         return (contrasts @ y.T - mean).T, (squares - mean[:, None] * mean).transpose(2, 0, 1)
 
+
+_helmert = cache(linalg.helmert)
 
 FAMILIES = {family.name: family for family in (Gaussian, Poisson, Gamma, Binomial, Multinomial)}
 REGRESSION_FAMILIES = [name for name, family in FAMILIES.items() if not family.has_classes]
