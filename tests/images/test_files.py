@@ -10,9 +10,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.io import netcdf_file
 
 from widefit import Scans
 from widefit.images import scratch
+from widefit.images.schema import Schema
 
 SERIES = np.random.default_rng(0).standard_normal((12, 14, 10, 9)).astype(np.float32)
 IMAGE = SERIES[..., 0]
@@ -45,7 +47,9 @@ def test_volumes_in_any_order(tmp_path, name):
         nib.Nifti1Pair(SERIES, AFFINE).to_filename(tmp_path / name)
     else:
         write(tmp_path / name, SERIES)
-    assert_array_equal(read(tmp_path / name, volumes=volumes).images, np.moveaxis(SERIES[..., volumes], 3, 0))
+    scans = read(tmp_path / name, volumes=volumes)
+    assert_array_equal(scans.images[scans.rows], np.moveaxis(SERIES[..., volumes], 3, 0))
+    assert len(scans.images) == 4, "a volume that two rows take is held once"
 
 
 @pytest.mark.parametrize(("volume", "message"), [(9, "no volume 9.*last is 8"), (-1, "holds -1"), (0.5, "holds 0.5")])
@@ -142,7 +146,7 @@ def test_integers_keep_their_digits(tmp_path):
 def test_any_orientation_in_any_row_order_gives_one_array(order, signs):
     image = nib.Nifti1Image(IMAGE, OBLIQUE)
     turned = image.as_reoriented(np.column_stack([order, signs]))
-    assert_array_equal(read([turned, image, image]).images, [IMAGE] * 3)
+    assert_array_equal(read([turned, image, image]).images, [IMAGE] * 2)
     assert_array_equal(read([turned, image]).images, read([image, turned]).images)
 
 
@@ -168,6 +172,100 @@ def test_the_odd_grid_is_blamed_even_in_the_first_row(tmp_path):
     paths = [write(tmp_path / f"{row}.nii", IMAGE, AFFINE * [1.02 if row == 0 else 1, 1, 1, 1]) for row in range(3)]
     with pytest.raises(ValueError, match=r"affine of \S*0\.nii .* 0.44 mm"):
         read(paths)
+
+
+def unoriented(path, voxels):
+    image = nib.Nifti1Image(voxels, None)
+    image.header.set_zooms((2, 2, 3))
+    image.to_filename(path)
+    return path
+
+
+def test_a_file_with_no_orientation_is_never_mirrored(tmp_path):
+    bare = [unoriented(tmp_path / f"bare{row}.nii", IMAGE + row) for row in range(2)]
+    mirrored = nib.load(bare[0]).as_reoriented([[0, -1], [1, 1], [2, 1]]).affine
+    oriented = [write(tmp_path / f"{row}.nii", IMAGE, mirrored) for row in range(3)]
+    for attempt in (
+        lambda: read([*oriented, bare[0]]),
+        lambda: read([oriented[0], *bare]),
+        lambda: read(oriented, mask=bare[0]),
+        lambda: read(bare, reference=oriented[0]),
+        lambda: Schema.of(read(oriented)).conform(read(bare)),
+    ):
+        with pytest.raises(ValueError, match=r"no orientation in \S*(mask )?\S*(bare|X)"):
+            attempt()
+    Schema.of(read(bare)).image(IMAGE).to_filename(tmp_path / "map.nii")
+    written = nib.load(tmp_path / "map.nii")
+    assert (written.header["sform_code"], written.header["qform_code"]) == (0, 0)
+    assert_array_equal(written.affine, nib.load(bare[0]).affine)
+
+
+@pytest.mark.parametrize("codes", [(4, 4), (3, 1), (0, 1), (1, 0)])
+def test_a_map_keeps_the_space_of_the_scans(tmp_path, codes):
+    image = nib.Nifti1Image(IMAGE, OBLIQUE)
+    image.set_qform(OBLIQUE, codes[1])
+    image.set_sform(OBLIQUE, codes[0])
+    Schema.of(read([image])).image(IMAGE).to_filename(tmp_path / "map.nii")
+    written = nib.load(tmp_path / "map.nii")
+    assert (written.header["sform_code"], written.header["qform_code"]) == codes
+    assert_allclose(written.affine, OBLIQUE, atol=1e-4)
+
+
+@pytest.mark.parametrize(("unit", "size"), [("micron", 40), ("meter", 0.001)])
+def test_a_mask_made_from_a_scan_takes_its_unit(unit, size):
+    scan = nib.Nifti1Image(IMAGE, np.diag([size, size, size, 1]) @ AFFINE)
+    scan.header.set_xyzt_units(unit)
+    mask = nib.Nifti1Image(1.0 * (IMAGE > 0), scan.affine)
+    assert_array_equal(read([scan], mask=mask).mask, IMAGE > 0)
+    assert_array_equal(read([scan], mask=mask, reference=scan.slicer[2:]).mask, IMAGE[2:] > 0)
+
+
+def write_minc(path, voxels):
+    """MINC 1 is NetCDF, with the slowest axis first and a range for each slice."""
+    with netcdf_file(path, "w") as file:
+        for name, size in zip(("zspace", "yspace", "xspace"), voxels.shape, strict=True):
+            file.createDimension(name, size)
+            axis = file.createVariable(name, "i", ())
+            axis.spacing, axis.step, axis.start = "regular__", 2.0, 0.0
+        low, high = voxels.min(axis=(1, 2), keepdims=True), voxels.max(axis=(1, 2), keepdims=True)
+        image = file.createVariable("image", "h", ("zspace", "yspace", "xspace"))
+        image.signtype, image.valid_range = "signed__", np.array([0.0, 30000])
+        image[:] = np.round(30000 * (voxels - low) / (high - low))
+        for name, values in (("image-min", low), ("image-max", high)):
+            file.createVariable(name, "d", ("zspace",))[:] = values.ravel()
+
+
+def test_other_formats_of_volumes(tmp_path):
+    write_minc(tmp_path / "a.mnc", IMAGE)
+    nib.MGHImage(IMAGE, AFFINE).to_filename(tmp_path / "a.mgz")
+    for path in (tmp_path / "a.mnc", tmp_path / "a.mgz", write(tmp_path / "a.nii.zst", IMAGE)):
+        assert_allclose(read([path]).images[0], IMAGE, atol=1e-3)
+
+
+# nibabel leaves a damaged MGH file open.
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_each_file_that_cannot_be_used_is_told_for_what_it_is(tmp_path):
+    surface = nib.cifti2.BrainModelAxis.from_mask(np.ones(5, bool), "cortex_left")
+    nib.Cifti2Image(np.ones((1, 5), "f4"), (nib.cifti2.ScalarAxis(["a"]), surface)).to_filename(
+        tmp_path / "a.dscalar.nii"
+    )
+    nib.GiftiImage(darrays=[nib.gifti.GiftiDataArray(np.ones(5, "f4"))]).to_filename(tmp_path / "b.gii")
+    for name in ("c.mgh", "d.mnc", "e.nii.zst"):
+        (tmp_path / name).write_bytes(bytes(range(200)) * 3)
+    with pytest.raises(ValueError, match=r"(\(GIFTI or CIFTI.*){2}(\(damaged.*){3}"):
+        read(sorted(tmp_path.iterdir()))
+
+
+def test_voxels_that_a_scan_lacks_are_never_taken_as_zero():
+    whole = [nib.Nifti1Image(SERIES[..., row], AFFINE) for row in range(3)]
+    short, lacking = whole[2].slicer[:, :, :8], np.indices(IMAGE.shape)[2] >= 8
+    assert_array_equal(read([*whole[:2], short], reference=whole[0]).mask, ~lacking)
+    schema, new = Schema.of(read(whole)), read([whole[0], short], reference=whole[0])
+    for scans in (new, read(whole, mask=~lacking)):
+        with pytest.raises(ValueError, match=r"map lies outside (images\[1\]|the mask of X) \(336 of 1680"):
+            schema.conform(scans)
+    assert schema.conform(new[:1]).blocks().dot(np.ones(IMAGE.shape)) == pytest.approx(IMAGE.sum(), abs=1e-3)
+    assert schema.conform(new, ~lacking).blocks().dot(1.0 * ~lacking)[1] == pytest.approx(SERIES[:, :, :8, 2].sum())
 
 
 def test_masks_of_series(tmp_path):

@@ -61,6 +61,46 @@ def test_the_columns_of_a_one_way_tensor_are_matched_by_name(convert):
         schema.conform(Scans(convert({"a": [5], "c": [6]}), [0]))
 
 
+def test_a_formula_gives_interactions_and_codes_new_rows_alike():
+    table = pd.DataFrame(
+        {"age at scan": [1, 2, 3, 4, 5, 6], "sex": pd.Categorical(list("fmfmmf"), ["m", "f"]), "note": "x"}
+    )
+    scans = Scans(IMAGES, SUBJECTS, covariates=table, formula="`age at scan` * sex")
+    assert scans.covariate_names == ["age at scan", "sex=f", "age at scan:sex=f"]
+    new = Scans(IMAGES[:1], [0], covariates=pd.DataFrame({"sex": ["f"], "age at scan": [9]}))
+    assert Schema.of(scans).conform(new).covariates.tolist() == [[9, 1, 9]]
+    for formula, message in (
+        ("sex + print(1)", "calls print"),
+        ("sex + dose", "no column 'dose'"),
+        ("sex +* (", "be read"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            Scans(IMAGES, SUBJECTS, covariates=table, formula=formula)
+
+
+def test_a_new_site_gets_the_mean_of_the_known_ones():
+    scans = Scans(IMAGES, SUBJECTS, covariates=pd.DataFrame({"centre": [2, 2, 11, 11, 127, 127]}), site="centre")
+    assert scans.covariate_names == ["centre=11", "centre=127"]
+    found = Schema.of(scans[2:]).conform(scans).covariates
+    assert found[::2].tolist() == [[0.5, 0.5], [1, 0], [0, 1]]
+
+
+def test_one_image_of_an_array_serves_several_rows():
+    scans = Scans(IMAGES[:3], SUBJECTS, volumes=[0, 0, 1, 1, 2, 2])
+    assert_allclose(scans.blocks().dot(np.ones(60)), IMAGES[:3].sum(axis=(1, 2, 3)).repeat(2), rtol=1e-5)
+
+
+def test_modalities_are_scaled_on_their_own_and_new_ones_as_those_were():
+    other = 100 * IMAGES[::-1] + 7
+    scans = Scans({"grey": niftis(), "pet": niftis(other)}, SUBJECTS)
+    assert_allclose(scans.images.var(axis=0).mean(axis=(0, 1, 2)), 1, rtol=1e-4)
+    assert_allclose(scans.images[scans.rows][..., 1] * scans.modalities["pet"], other, rtol=1e-5)
+    new = Schema.of(scans).conform(Scans({"pet": niftis(other[4:]), "grey": niftis(IMAGES[4:])}, [0, 1]))
+    assert_allclose(new.images[new.rows], scans.images[scans.rows[4:]], rtol=1e-5)
+    with pytest.raises(ValueError, match="modalities grey, pet"):
+        Schema.of(scans).conform(Scans({"pet": niftis(other)}, SUBJECTS))
+
+
 def test_blocks_multiply_as_a_matrix():
     coef, flat = np.random.default_rng(1).normal(size=(60, 2)), IMAGES.reshape(6, -1)
     assert_allclose(Scans(IMAGES, SUBJECTS).blocks()[[4, 1, 1]] @ coef, flat[[4, 1, 1]] @ coef)

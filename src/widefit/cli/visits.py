@@ -18,7 +18,7 @@ from widefit.cli.messages import say
 from widefit.cli.study import Study, covariate_frame, rows_with_response, say_layout, say_levels
 from widefit.cli.tensor import ImageOptions, TensorOptions
 from widefit.core.types import Array
-from widefit.images.files import check_training_grid
+from widefit.images.files import read_for_model, read_mask
 from widefit.images.grids import Grid
 from widefit.images.reduction import Reduction
 from widefit.images.scans import Scans
@@ -163,9 +163,10 @@ def _read_scans(
         _check_distinct_times(table, subjects, times, is_timed)
     covariates, levels = covariate_frame(table, layout.covariates, layout.levels if fitted else None)
     volumes = table.numbers([table.find(source.volume)])[:, 0] if source.volume else None
-    paths = table.paths(layout.image) if layout.image else matched_paths(table, source.pattern or "")
+    paths: Any = table.paths(layout.image) if layout.image else matched_paths(table, source.pattern or "")
     if fitted and not source.resampled:
-        check_training_grid(paths, volumes is not None, fitted)
+        chosen = None if volumes is None else volumes.astype(int).tolist()
+        paths, mask = read_for_model(paths, chosen, fitted, read_mask(mask, fitted), None), None
     if not fitted and volumes is None and len(set(paths)) == 1 < len(paths):
         raise ValueError(f"Every row has the image {paths[0]}. If it is a 4-D file, name a column with --volume.")
     scans = Scans(

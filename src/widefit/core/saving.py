@@ -102,10 +102,10 @@ def _is_fitted_name(name: str) -> bool:
 
 def _build(document: dict[str, Any], arrays: Any) -> SavedModel:
     kind = getattr(widefit, document["class"])
-    fitted = _decode(document["fitted"], arrays)
+    # The arguments come first: their classes bring in those of the fitted records.
+    arguments, fitted = _decode(document["params"], arrays), _decode(document["fitted"], arrays)
     if not (issubclass(kind, SavedModel) and all(map(_is_fitted_name, fitted))):
         raise ValueError("not a fitted model")
-    arguments = _decode(document["params"], arrays)
     if isinstance(arguments.get("random_state"), str):
         del arguments["random_state"]  # Format 1 kept only the description of a generator.
     model = kind(**arguments)

@@ -1,103 +1,126 @@
 """Voxel grids: the flips and swaps of axes that take an image from its own grid to another."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
 import numpy as np
+from nibabel import Nifti1Image, affines, orientations
 
 from widefit.core.types import Array
 
 # How far apart two grids may put a voxel, in voxels. A qform's quaternion is stored in single precision, which can
 # turn an image by some 1e-4 radians, and so move its far corner by a few hundredths of a voxel.
 AFFINE_TOLERANCE = 0.05
+# NIfTI's units are 1000 apart. Voxels this many times another image's in size are in another unit.
+OTHER_UNIT = 100.0
+# The sform and qform codes of a file that does not say which way its axes run.
+UNORIENTED = (0, 0)
 
 
 @dataclass(frozen=True)
 class Grid:
-    """An image's shape, and its affine (4, 4) from voxels to millimetres if it has one."""
+    """An image's shape, and its affine (4, 4) from voxels to millimetres if it has one.
+
+    `space` holds a NIfTI header's sform and qform codes. Without `has_unit`, millimetres were only assumed.
+    """
 
     shape: tuple[int, ...]
     affine: Array | None
     space: tuple[int, int] | None = None
-    "A NIfTI header's sform and qform codes, which name the space: scanner, aligned, Talairach or MNI."
+    has_unit: bool = True
+
+    def in_unit_of(self, other: "Grid") -> "Grid":
+        """A mask made from a scan's affine keeps the scan's numbers and loses its unit, which this restores."""
+        if self.has_unit or self.affine is None or other.affine is None:
+            return self
+        own, wanted = (affines.voxel_sizes(affine).max() for affine in (self.affine, other.affine))
+        factor = 1e-3 if own > OTHER_UNIT * wanted else 1e3 if wanted > OTHER_UNIT * own else 1.0
+        return replace(self, affine=np.diag([factor, factor, factor, 1]) @ self.affine)
 
 
 @dataclass(frozen=True)
 class Turn:
-    """Reverse the axes in `flips`, then put the axes in `order`. Axes count from an image's first."""
+    """A nibabel orientation (axes, 2): where each of an image's axes goes, and -1 if it is reversed."""
 
-    flips: tuple[int, ...]
-    order: tuple[int, ...]
+    orientation: Array
+
+    @classmethod
+    def between(cls, grid: Grid, to: Grid) -> "Turn":
+        """The turn that best lines the axes up."""
+        orientation, spatial = _upright(len(grid.shape)), min(len(grid.shape), 3)
+        if grid.affine is not None and to.affine is not None:
+            steps = np.linalg.pinv(to.affine[:3, :spatial]) @ grid.affine[:3, :spatial]
+            if np.isfinite(found := orientations.io_orientation(affines.from_matvec(steps))).all():
+                orientation[:spatial] = found
+        return cls(orientation)
 
     def changes_nothing(self) -> bool:
         """Whether the two grids have one orientation."""
-        return not self.flips and list(self.order) == sorted(self.order)
+        return np.array_equal(self.orientation, _upright(len(self.orientation)))
 
     def apply(self, array: Array) -> Array:
         """A turned view of one image, or of a stack of them."""
-        lead = array.ndim - len(self.order)
-        flipped = np.flip(array, tuple(lead + axis for axis in self.flips))
-        return flipped.transpose(*range(lead), *(lead + axis for axis in self.order))
+        lead = array.ndim - len(self.orientation)
+        whole = np.vstack([_upright(lead), self.orientation + np.array([lead, 0])])
+        return np.asarray(orientations.apply_orientation(array, whole))
 
-
-class TurnedImages:
-    """A stack of images outside memory, such as a Zarr array, whose rows are turned as they are read."""
-
-    def __init__(self, source: Any, turn: Turn) -> None:
-        self.source, self.turn = source, turn
-        self.shape = (source.shape[0], *(source.shape[1 + axis] for axis in turn.order))
-        self.dtype = source.dtype
-
-    def __getitem__(self, rows: Any) -> Array:
-        return self.turn.apply(np.asarray(self.source[rows]))
+    def of_grid(self, grid: Grid) -> Grid:
+        """The grid of the turned image."""
+        shape, affine = tuple(grid.shape[axis] for axis in np.argsort(self.orientation[:, 0])), grid.affine
+        if affine is not None:
+            spatial = np.vstack([self.orientation, _upright(3)[len(shape) :]])[:3]
+            affine = affine @ orientations.inv_ornt_aff(spatial, (*grid.shape, 1, 1))
+        return replace(grid, shape=shape, affine=affine)
 
 
 def as_nifti(values: Array, affine: Array, space: tuple[int, int] | None = None) -> Any:
     """A map as a NIfTI image in millimetres, with the sform and qform codes in `space`."""
-    import nibabel
-
-    image = nibabel.Nifti1Image(values, affine)
-    if space is not None and any(space):
-        image.set_qform(affine, space[1])
-        # A qform cannot hold a shear, so the sform is always set.
-        image.set_sform(affine, space[0] or space[1])
+    image = Nifti1Image(values, affine)
+    if space is not None:
+        image.set_sform(affine, space[0], update_affine=False)
+        image.set_qform(affine, space[1], update_affine=False)
     image.header.set_xyzt_units("mm")
     return image
 
 
-def turn_to_grid(
-    name: str, affine: Array | None, shape: tuple[int, ...], of: str, to_affine: Array | None, to_shape: tuple[int, ...]
-) -> Turn:
+def turn_to_grid(name: str, grid: Grid, of: str, to: Grid) -> Turn:
     """The turn that takes the image `name` to the grid of `of`. Without both affines, only the shapes are compared."""
-    turn, gap, tolerance = Turn((), tuple(range(len(shape)))), 0.0, 0.0
-    if affine is not None and to_affine is not None:
-        turn, gap = _nearest_turn(affine, shape, to_affine)
-        tolerance = AFFINE_TOLERANCE * np.linalg.norm(to_affine[:3, : min(len(shape), 3)], axis=0).min()
-    if tuple(shape[axis] for axis in turn.order) != to_shape:
+    turn = Turn.between(grid, to)
+    turned = turn.of_grid(grid.in_unit_of(to))
+    gap = _gap(turned, to)
+    if gap or not turn.changes_nothing():
+        check_oriented(name, grid, of, to)
+    if turned.shape != to.shape:
         raise ValueError(
-            f"The image shape is {shape} in {name} but {to_shape} in {of}. "
+            f"The image shape is {grid.shape} in {name} but {to.shape} in {of}. "
             "Give images of one shape, with their axes in one order."
         )
-    if not gap <= tolerance:
+    if gap:
         raise ValueError(
             f"The affine of {name} differs from that of {of} by {gap:.3g} mm. Register and resample them to one grid."
         )
     return turn
 
 
-def _nearest_turn(affine: Array, shape: tuple[int, ...], to_affine: Array) -> tuple[Turn, float]:
-    """The turn that best lines the axes up, and the furthest in millimetres that it leaves a voxel from its place."""
-    spatial = min(len(shape), 3)
-    steps = np.linalg.pinv(to_affine[:3, :spatial]) @ affine[:3, :spatial]
-    order = np.abs(steps).argmax(axis=1).tolist()
-    if len(set(order)) < spatial:
-        order = list(range(spatial))
-    flips = tuple(axis for to_axis, axis in enumerate(order) if steps[to_axis, axis] < 0)
-    turned = affine[:3].copy()
-    for axis in flips:
-        turned[:, 3] += (shape[axis] - 1) * turned[:, axis]
-        turned[:, axis] *= -1
-    corners = np.array(list(product(*((0, shape[axis] - 1) for axis in order), [1])))
-    gap = np.linalg.norm(corners @ (turned[:, [*order, 3]] - to_affine[:3, [*range(spatial), 3]]).T, axis=1).max()
-    return Turn(flips, (*order, *range(spatial, len(shape)))), float(gap)
+def check_oriented(name: str, grid: Grid, of: str, to: Grid) -> None:
+    """Refuse to move an image onto another's grid if only one of them says which way its axes run."""
+    if (grid.space == UNORIENTED) != (to.space == UNORIENTED):
+        lacks, has = (name, of) if grid.space == UNORIENTED else (of, name)
+        raise ValueError(
+            f"There is no orientation in {lacks} (the sform and qform codes are 0), unlike {has}, so left cannot be "
+            "told from right. Set the sform, as with nibabel's set_sform or fslorient."
+        )
+
+
+def _upright(axes: int) -> Array:
+    return np.column_stack([np.arange(axes), np.ones(axes, int)])
+
+
+def _gap(grid: Grid, to: Grid) -> float:
+    """The furthest, in millimetres, that two grids put a voxel apart, or 0 if that is within the tolerance."""
+    if grid.affine is None or to.affine is None:
+        return 0.0
+    corners = np.array(list(product(*((0, size - 1) for size in (*grid.shape, 1, 1)[:3]), [1])))
+    gap = float(np.linalg.norm(corners @ (grid.affine - to.affine)[:3].T, axis=1).max())
+    return 0.0 if gap <= AFFINE_TOLERANCE * affines.voxel_sizes(to.affine)[: len(to.shape)].min() else gap

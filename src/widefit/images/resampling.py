@@ -12,6 +12,7 @@ def resample(voxels: Array, grid: Grid, to: Grid) -> tuple[Array, Array]:
 
     Interpolation is trilinear. A voxel is NaN if it overlaps the centre of one that is not finite, or the reverse.
     """
+    grid = grid.in_unit_of(to)
     assert grid.affine is not None
     assert to.affine is not None
     to_source = np.linalg.solve(grid.affine, to.affine)

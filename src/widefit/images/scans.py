@@ -1,6 +1,8 @@
 """`Scans`: the images of a longitudinal study, with whose they are and when they were taken."""
 
 import copy
+from collections.abc import Mapping
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -10,12 +12,14 @@ from sklearn.utils import check_array
 
 from widefit.core.checks import check_finite, check_length, listing
 from widefit.core.frames import as_frame, as_numbers, as_text, coded, levels_of
-from widefit.core.parallel import is_dask
 from widefit.core.types import Array
 from widefit.images.blocks import Blocks
-from widefit.images.files import read_images, read_mask
-from widefit.images.grids import TurnedImages, turn_to_grid
-from widefit.images.sources import REAL_KINDS, is_image
+from widefit.images.covariates import code_covariates, covariate_table, distinct_names, formula_columns
+from widefit.images.files import Gap, Stack, read_images, read_mask, refuse
+from widefit.images.formats import is_image
+from widefit.images.grids import Grid, turn_to_grid
+from widefit.images.modalities import stack_modalities
+from widefit.images.sources import REAL_KINDS
 
 
 class Scans:
@@ -25,25 +29,32 @@ class Scans:
     ----------
     images : an array (rows, p1, ..., pD), a memmap, a Zarr or Dask array, or a list of NIfTI or .npy paths or of
         nibabel images. A list is read once, into the orientation that most of its images have; above 512 MiB, into a
-        temporary memory map. With `volumes`, a single 4-D file may stand for the list.
+        temporary memory map. A file that several rows name is held once. With `volumes`, a single 4-D file may stand
+        for the list. A dict of these, by name, gives several modalities: each is divided by the root mean variance
+        of its voxels, and they are stacked along a new last axis.
     subjects : (rows,) labels, as numbers or text. A subject's rows need not be together or in order.
     times : (rows,) visit times in any unit. Dates and durations become days.
     covariates : (rows,) or (rows, k) numbers, or any data frame. Its text and categorical columns become indicators
         named `column=level`, against the first level, and its dates become days.
     mask : an array, path or image that is not zero at the voxels to use.
-    volumes : (rows,) which volume of its 4-D file each row takes, counted from 0.
+    volumes : (rows,) which volume of its 4-D file, or which image of an array, each row takes, counted from 0. So a
+        baseline scan can serve all of a subject's visits.
     reference : a NIfTI path or image, to whose grid the files and the mask are resampled. They must be registered
-        already. For new scans, give the model's `coef_img_`.
+        already. For new scans, give the model's `coef_img_`. Without a mask, a fit uses the voxels that all cover.
     offset : (rows,) numbers added to the linear predictor, such as the log of an exposure.
+    formula : terms made of the columns of `covariates`, such as "age * sex + years". Other columns are not used.
+    site : the column of `covariates` that names the sites. It is adjusted for, `validate` holds out whole sites, and
+        a site that the model has not seen gets the mean of the known sites' effects.
 
     Attributes
     ----------
     images : the source, which subsets share.
-    rows : (rows,) which rows of `images` this object holds.
+    rows : (rows,) which of `images` each row takes.
     subjects, times, offset, covariates : one entry for each of `rows`. `covariates` is (rows, 0) if none were given.
     covariate_names : a list, or None if the covariates had no names.
     covariate_table, levels : the covariates as they were given, and the levels of each that is not a number.
     columns : the names of the columns, if `images` was a data frame.
+    modalities : what each modality was divided by, by name, or None.
     mask : bool (p1, ..., pD), or None.
     affine : (4, 4) from voxels to millimetres, or None if the images had none.
     space : the sform and qform codes of NIfTI images, or None.
@@ -60,40 +71,60 @@ class Scans:
         volumes: Any = None,
         reference: Any = None,
         offset: Any = None,
+        formula: str | None = None,
+        site: str | None = None,
     ) -> None:
-        self.images: Any
-        self.affine: Array | None = None
-        self.space: tuple[int, int] | None = None
         self.columns: list[str] | None = None
-        self.mask: Array | None
-        files = _file_list([images] * np.size(volumes) if volumes is not None and is_image(images) else images)
-        if files is None:
-            if volumes is not None or reference is not None:
-                raise ValueError("volumes and reference apply to image files. Give paths, or leave them out.")
-            if (frame := as_frame(images)) is not None:
-                images = coded(frame, {}).to_numpy()
-                self.columns = _distinct_names("images", frame)
-            self.images = _image_array(images)
-            self.mask = read_mask(mask, None, self.image_shape)
-        count = self.images.shape[0] if files is None else len(files)
-        self.rows: Array = np.arange(count)
+        if (frame := as_frame(images)) is not None:
+            self.columns, images = distinct_names("images", frame), coded(frame, {}).to_numpy()
+        parts = dict(images) if isinstance(images, Mapping) else {"images": images}
+        if not parts:
+            raise ValueError("images is an empty dict. Give the images of at least one modality.")
+        parts = {name: _listed(part, volumes, reference) for name, part in parts.items()}
+        count = _count(next(iter(parts.values())), volumes)
         self.subjects = _labels("subjects", subjects, count)
         self.times = None if times is None else _numbers("times", times, count, "Give numbers or dates.")
         self.offset = None if offset is None else _numbers("offset", offset, count, "Give a number for each row.")
-        self.covariate_table, is_named = _covariate_table(covariates, count)
-        self.levels = levels_of(self.covariate_table) if is_named else {}
-        self.covariates, names = code_covariates(self.covariate_table, self.levels)
-        self.covariate_names = names if is_named else None
+        self.formula, self.site = formula, site
+        self._read_covariates(covariates, count)
         # Files come last, so that a slip in another argument is reported before the slow part.
-        if files is not None:
-            chosen = None if volumes is None else _volumes(volumes, count)
-            self.images, grid, self.mask = read_images(files, mask, chosen, reference)
-            self.affine, self.space = grid.affine, grid.space
-        self._mask_applied = None if files is None else self.mask
+        chosen = None if volumes is None else _volumes(volumes, count)
+        stacks = {name: _stack(part, mask, chosen, reference) for name, part in parts.items()}
+        refuse([fault for stack in stacks.values() for fault in stack.faults_by_row().values()])
+        self.modalities: dict[str, float] | None = None
+        if isinstance(images, Mapping):
+            stack, self.modalities = stack_modalities(stacks)
+        else:
+            stack = stacks["images"]
+        self.images: Any = stack.images
+        self.rows, self.affine, self.space = stack.rows, stack.grid.affine, stack.grid.space
+        self.gaps: dict[int, Gap] = stack.gaps
+        # Files are masked as they are read, which spares each pass a copy.
+        is_masked = self.modalities or isinstance(parts["images"], list | Stack)
+        self.mask_applied, self.mask = stack.mask if is_masked else None, _common_cover(stack)
+
+    def _read_covariates(self, covariates: Any, count: int) -> None:
+        table, is_named = covariate_table(covariates, count)
+        wanted = [*(formula_columns(self.formula) if self.formula else []), *filter(None, [self.site])]
+        if missing := [repr(name) for name in wanted if name not in table.columns]:
+            raise ValueError(f"covariates has no column {listing(missing)}. Give a data frame that holds it.")
+        if self.formula:
+            table = table[list(dict.fromkeys(wanted))]
+        if self.site:
+            table = table.astype({self.site: "category"})
+        self.covariate_table, self.levels = table, levels_of(table) if is_named else {}
+        self.covariates, names = code_covariates(table, self.levels, self.formula)
+        self.covariate_names = names if is_named else None
 
     def blocks(self, threads: int = 1) -> Blocks:
-        """The images, for passes over them. Files were masked as they were read, which spares each pass a copy."""
-        return Blocks(self.images, self.rows, None if self.mask is self._mask_applied else self.mask, threads)
+        """The images, for passes over them."""
+        is_applied = self.mask is None or (self.mask_applied is not None and not (self.mask_applied > self.mask).any())
+        return Blocks(self.images, self.rows, None if is_applied else self.mask, threads)
+
+    @property
+    def sites(self) -> Array | None:
+        """(rows,) each row's site, if `site` named a column."""
+        return as_text(self.covariate_table[self.site]) if self.site else None
 
     @property
     def image_shape(self) -> tuple[int, ...]:
@@ -130,19 +161,19 @@ class Scans:
         subset.times = None if self.times is None else self.times[chosen]
         return subset
 
-    def on_grid(self, affine: Array | None, image_shape: tuple[int, ...]) -> "Scans":
+    def on_grid(self, affine: Array | None, image_shape: tuple[int, ...], space: Any = None) -> "Scans":
         """A view of these scans with their axes flipped and ordered as on a fitted model's grid.
 
         Raises ValueError if the grids differ. Where either has no affine, only the shapes are compared.
         """
-        turn = turn_to_grid("X", self.affine, self.image_shape, "the training images", affine, tuple(image_shape))
+        own = Grid(self.image_shape, self.affine, self.space, has_unit=False)
+        turn = turn_to_grid("X", own, "the training images", Grid(tuple(image_shape), affine, space))
         if turn.changes_nothing():
             return self
         view = copy.copy(self)
-        has_views = isinstance(self.images, np.ndarray) or is_dask(self.images)
-        view.images = turn.apply(self.images) if has_views else TurnedImages(self.images, turn)
-        view.mask = None if self.mask is None else np.ascontiguousarray(turn.apply(self.mask))
-        view.affine = affine
+        view.images, view.affine = turn.apply(self.images), affine
+        view.mask, view.mask_applied = (None if m is None else turn.apply(m) for m in (self.mask, self.mask_applied))
+        view.gaps = {at: Gap(gap.name, np.packbits(turn.apply(gap.where(own.shape)))) for at, gap in self.gaps.items()}
         return view
 
 
@@ -152,7 +183,9 @@ def as_scans(X: Any, groups: Any = None) -> Scans:
         if groups is not None:
             _check_same_subjects(X.subjects, _labels("groups", groups, len(X)))
         return X
-    if (files := _file_list(X)) is not None:
+    if isinstance(X, Mapping):
+        count = _count(_listed(next(iter(X.values()), []), None, None), None)
+    elif (files := _file_list(X)) is not None:
         X, count = files, len(files)
     elif (frame := as_frame(X)) is not None:
         check_finite("X", check_array(frame, ensure_all_finite=False, dtype=float, input_name="X"))
@@ -174,14 +207,6 @@ def storage_of(X: Any) -> Any:
     return X.images if isinstance(X, Scans) else X
 
 
-def code_covariates(table: pd.DataFrame, levels: dict[str, list[str]]) -> tuple[Array, list[str]]:
-    """The covariates as finite numbers (rows, k), and their names."""
-    terms = coded(table, levels)
-    values = np.array(terms, order="C")
-    check_finite("covariates", values)
-    return values, terms.columns.tolist()
-
-
 def _check_same_subjects(subjects: Array, groups: Array) -> None:
     differs = np.flatnonzero(pd.factorize(subjects)[0] != pd.factorize(groups)[0])
     if differs.size:
@@ -192,10 +217,48 @@ def _check_same_subjects(subjects: Array, groups: Array) -> None:
         )
 
 
+def _listed(images: Any, volumes: Any, reference: Any) -> Any:
+    """A list of files, an array that has been checked, or a Stack that has been read."""
+    if isinstance(images, Stack):
+        return images
+    files = _file_list([images] * np.size(volumes) if volumes is not None and is_image(images) else images)
+    if files is None and reference is not None:
+        raise ValueError("reference applies to image files. Give paths, or leave it out.")
+    return _image_array(images) if files is None else files
+
+
+def _count(images: Any, volumes: Any) -> int:
+    if isinstance(images, list | Stack):
+        return len(images.rows if isinstance(images, Stack) else images)
+    return int(images.shape[0] if volumes is None else np.size(volumes))
+
+
+def _stack(images: Any, mask: Any, volumes: list[int] | None, reference: Any) -> Stack:
+    if isinstance(images, Stack):
+        return images
+    if isinstance(images, list):
+        return read_images(images, mask, volumes, reference)
+    if volumes and max(volumes) >= images.shape[0]:
+        raise ValueError(f"volumes holds {max(volumes)}. Counting from 0, the last image is {images.shape[0] - 1}.")
+    grid = Grid(tuple(images.shape[1:]), None)
+    return Stack(
+        images, np.arange(images.shape[0]) if volumes is None else np.array(volumes), grid, read_mask(mask, grid)
+    )
+
+
+def _common_cover(stack: Stack) -> Array | None:
+    """The mask, less the voxels that some scan lacks, which would enter a fit as zeros."""
+    mask = stack.mask
+    for at in stack.gaps.keys() & set(stack.rows.tolist()):
+        covered = ~stack.gaps[at].where(stack.grid.shape)
+        mask = covered if mask is None else mask & covered
+    return mask
+
+
 def _file_list(images: Any) -> list[Any] | None:
     """The paths or nibabel images that `images` lists, or None if it is an array of voxels."""
     if is_image(images):
-        shown = type(images).__name__ if hasattr(images, "dataobj") else repr(images)
+        shown = repr(images) if isinstance(images, str | PathLike) else type(images).__name__
         raise ValueError(f"images={shown} is a single image. Give a list with one image for each visit.")
     is_flat = isinstance(images, np.ndarray | pd.Series | pd.Index) and images.ndim == 1
     if (is_flat or isinstance(images, list | tuple)) and any(map(is_image, images)):
@@ -243,33 +306,6 @@ def _volumes(volumes: Any, count: int) -> list[int]:
     if (bad := (numbers < 0) | (numbers % 1 != 0)).any():
         raise ValueError(f"volumes holds {listing(f'{number:g}' for number in np.unique(numbers[bad]))}. {remedy}")
     return [int(number) for number in numbers]
-
-
-def _covariate_table(covariates: Any, count: int) -> tuple[pd.DataFrame, bool]:
-    """The covariates as a DataFrame, and whether its columns have names."""
-    if covariates is None:
-        return pd.DataFrame(index=range(count)), False
-    if (table := as_frame(covariates.to_frame() if isinstance(covariates, pd.Series) else covariates)) is None:
-        values = np.asarray(covariates)
-        if values.ndim not in (1, 2):
-            raise ValueError(f"covariates has shape {values.shape}. Give a table with one row for each visit.")
-        table = pd.DataFrame(values)
-    check_length("covariates", len(table), count)
-    if table.shape[1] and all(isinstance(name, str) for name in table.columns):
-        _distinct_names("covariates", table)
-        return table.copy(), True
-    remedy = "Give text in a data frame with named columns."
-    return pd.DataFrame(
-        dict(enumerate(as_numbers("covariates", c, remedy) for _, c in table.items())), range(count)
-    ), False
-
-
-def _distinct_names(name: str, frame: pd.DataFrame) -> list[str]:
-    names = pd.Index(as_text(frame.columns))
-    if names.has_duplicates:
-        repeated = listing(names[names.duplicated()].unique())
-        raise ValueError(f"{name} has several columns named {repeated}. Give each its own name.")
-    return list(names)
 
 
 def _numbers(name: str, values: Any, count: int, remedy: str) -> Array:

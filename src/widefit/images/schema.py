@@ -4,14 +4,18 @@ import copy
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from widefit.core.checks import listing
 from widefit.core.frames import is_numbering, match_columns
 from widefit.core.saving import saveable
 from widefit.core.types import Array
-from widefit.images.grids import as_nifti
-from widefit.images.scans import Scans, code_covariates
+from widefit.images.covariates import code_covariates, code_with_new_sites
+from widefit.images.files import OFF_MAP, Gap, refuse
+from widefit.images.grids import Grid, as_nifti
+from widefit.images.modalities import rescaled
+from widefit.images.scans import Scans
 
 
 @saveable
@@ -20,7 +24,8 @@ class Schema:
     """The training scans' grid and mask, and the names and coding of their other parts. It holds no rows.
 
     `covariate_columns` are the columns as the user named them, before text became indicators by `levels`.
-    `columns` name the entries of a one-way tensor that came as a data frame. `space` is as in `Scans`.
+    `columns` name the entries of a one-way tensor that came as a data frame. `sites` are those that had rows.
+    The rest is as in `Scans`.
     """
 
     shape: tuple[int, ...]
@@ -32,6 +37,10 @@ class Schema:
     columns: list[str] | None = None
     has_offset: bool = False
     space: tuple[int, int] | None = None
+    formula: str | None = None
+    site: str | None = None
+    sites: list[str] = field(default_factory=list)
+    modalities: dict[str, float] | None = None
 
     @classmethod
     def of(cls, scans: Scans) -> "Schema":
@@ -41,27 +50,46 @@ class Schema:
             affine=scans.affine,
             mask=scans.mask,
             n_covariates=scans.covariates.shape[1],
-            covariate_columns=scans.covariate_names and scans.covariate_table.columns.tolist(),
+            covariate_columns=None if scans.covariate_names is None else scans.covariate_table.columns.tolist(),
             levels=scans.levels,
             columns=scans.columns,
             has_offset=scans.offset is not None,
             space=scans.space,
+            formula=scans.formula,
+            site=scans.site,
+            sites=[] if scans.sites is None else sorted(set(scans.sites)),
+            modalities=scans.modalities,
         )
 
-    def conform(self, scans: Scans) -> Scans:
-        """`scans` as the training scans were: on their grid, under their mask, with covariates coded as theirs."""
-        scans = copy.copy(self._with_columns(scans).on_grid(self.affine, self.shape))
+    def conform(self, scans: Scans, needed: Array | None = None) -> Scans:
+        """`scans` as the training scans were: on their grid, under their mask, with covariates coded as theirs.
+
+        Each scan must supply the `needed` voxels, which by default are all that the fit could use.
+        """
+        scans = self._with_modalities(self._with_columns(scans))
+        scans = copy.copy(scans.on_grid(self.affine, self.shape, self.space))
+        self._check_cover(scans, self.mask if needed is None else needed)
         scans.mask = self.mask
         if (scans.offset is not None) != self.has_offset:
             how = "with" if self.has_offset else "without"
             raise ValueError(f"The model was fitted {how} an offset. Give Scans {how} offset= too.")
         if self.covariate_columns:
             scans.covariate_table, scans.levels = self._covariate_table(scans), self.levels
-            scans.covariates, scans.covariate_names = code_covariates(scans.covariate_table, self.levels)
+            scans.formula, scans.site, coding = self.formula, self.site, (self.levels, self.formula)
+            scans.covariates, scans.covariate_names = (
+                code_with_new_sites(scans.covariate_table, *coding, self.site, self.sites)
+                if self.site
+                else code_covariates(scans.covariate_table, *coding)
+            )
         else:
             scans.covariate_names = None
         self._check_count(scans.covariates.shape[1], self.n_covariates)
         return scans
+
+    @property
+    def grid(self) -> Grid:
+        """The grid of the training scans."""
+        return Grid(self.shape, self.affine, self.space)
 
     def image(self, values: Array) -> Any:
         """A map as a NIfTI image in the space of the training scans."""
@@ -81,6 +109,37 @@ class Schema:
         scans = copy.copy(scans)
         scans.images, scans.columns, scans.mask = scans.images[:, places], self.columns, None
         return scans
+
+    def _with_modalities(self, scans: Scans) -> Scans:
+        """The model's modalities, in its order and at its scales."""
+        fitted, offered = self.modalities or {}, scans.modalities or {}
+        if list(fitted.items()) == list(offered.items()):
+            return scans
+        if not (fitted and fitted.keys() <= offered.keys()):
+            wanted = f"a dict of the modalities {listing(fitted)}" if fitted else "one image for each row"
+            raise ValueError(f"X has the modalities {listing(offered) or 'of a single image'}. Give Scans {wanted}.")
+        order, (places, rows) = (
+            [list(offered).index(name) for name in fitted],
+            np.unique(scans.rows, return_inverse=True),
+        )
+        factors, gaps = np.array([offered[name] / scale for name, scale in fitted.items()]), scans.gaps
+        own, scans = scans.image_shape, copy.copy(scans)
+        scans.images, scans.rows, scans.modalities = rescaled(scans.images, places, order, factors), rows, fitted
+        scans.mask, scans.mask_applied = None, None if scans.mask_applied is None else scans.mask_applied[..., order]
+        scans.gaps = {
+            at: Gap(gaps[old].name, np.packbits(gaps[old].where(own)[..., order]))
+            for at, old in enumerate(places.tolist())
+            if old in gaps
+        }
+        return scans
+
+    def _check_cover(self, scans: Scans, needed: Array | None) -> None:
+        """Voxels outside a file's field of view, or outside the mask with which it was read, are stored as 0."""
+        gaps = [scans.gaps[at] for at in sorted(scans.gaps.keys() & set(scans.rows.tolist()))] if scans.gaps else []
+        if scans.mask_applied is not None:
+            gaps.append(Gap("the mask of X", np.packbits(~scans.mask_applied)))
+        needed = np.ones(self.shape, bool) if needed is None else needed
+        refuse([fault for gap in gaps if (fault := gap.fault(needed, OFF_MAP))])
 
     def _covariate_table(self, scans: Scans) -> pd.DataFrame:
         """The columns of the training covariates: by name where both have names, and else by position."""
