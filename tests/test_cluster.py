@@ -16,7 +16,7 @@ import widefit
 from widefit import EnvelopePLSRegressor, Scans, TensorGEERegressor
 from widefit.cli import cluster as cli_cluster
 from widefit.cli import main
-from widefit.core.parallel import Workers
+from widefit.core.parallel import Scattered, Workers
 from widefit.envelope import tall
 from widefit.images.blocks import Blocks
 from widefit.tensor.solver.jacobian import jacobian
@@ -223,6 +223,26 @@ def test_a_silent_scheduler_and_a_missing_extra_are_errors(tmp_path, monkeypatch
         assert main(arguments) == 2
         assert "widefit[dask]" in capsys.readouterr().err
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("during_a_pass", [False, True])
+def test_scattered_scans_are_sent_again_when_their_worker_stops(client, tmp_path, during_a_pass):
+    images, stopped = study()[0], tmp_path / "stopped"
+
+    def sums(data, rows, _):
+        if not stopped.exists():
+            stopped.touch()
+            os._exit(0)
+        return data[rows].sum(axis=1, keepdims=True), np.zeros(0)
+
+    client.wait_for_workers(2)
+    source = Scattered(client, images, 20)
+    first = source.chunks_on_workers()[0]
+    if not during_a_pass:
+        stopped.touch()
+        client.restart_workers(list(client.who_has([first])[first.key]))
+    assert_allclose(Blocks(source, np.arange(80)).map(sums)[0][:, 0], images.sum(axis=(1, 2)))
+    assert stopped.exists()
 
 
 @pytest.mark.parametrize("method", ["envelope", "tensor"])

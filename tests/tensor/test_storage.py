@@ -34,7 +34,7 @@ def stored(kind, folder):
 @pytest.mark.parametrize("kind", ["memmap", "zarr", "dask"])
 def test_storage_does_not_change_the_fit(kind, mask, tmp_path, monkeypatch):
     expected, scans = fit(STUDY.images, mask, penalty="ridge", alpha=1)
-    monkeypatch.setattr(blocks, "BLOCK_VOXELS", 7000)
+    monkeypatch.setattr("widefit.core.blocks.BLOCK_VALUES", 7000)
     model, own = fit(stored(kind, tmp_path), mask, penalty="ridge", alpha=1)
     assert_allclose(model.coef_, expected.coef_, atol=1e-6)
     assert_allclose(model.predict(own), expected.predict(scans), atol=1e-5)

@@ -3,18 +3,19 @@
 import asyncio
 import copy
 from collections.abc import Iterator
+from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
-import numpy as np
 from joblib import parallel_config
 
 import widefit
 from widefit.cli.messages import say
 from widefit.cli.study import Study
-from widefit.core.parallel import LARGEST_COPY
+from widefit.core.parallel import LARGEST_COPY, Scattered
+from widefit.images.scans import Scans
 
 # A scheduler that is up answers at once, but its workers may still be starting.
 CONNECT_SECONDS = 3
@@ -32,7 +33,7 @@ def connected(address: str | None) -> Iterator[Any]:
         yield None
         return
     try:
-        from distributed import Client
+        from distributed import Client, KilledWorker
     except ImportError as error:
         raise ValueError("--scheduler needs Dask. Install it with: pip install 'widefit[dask]'") from error
     try:
@@ -45,22 +46,21 @@ def connected(address: str | None) -> Iterator[Any]:
         ) from error
     with client:
         say("Cluster", f"{_count_workers(client, address)} workers at {address}")
-        yield client
+        try:
+            yield client
+        except (CancelledError, KilledWorker) as error:
+            raise ValueError(
+                f"The cluster at --scheduler {address} lost its workers or its connection, and nothing was written. "
+                "See the workers' logs, which may show that they ran out of memory, and run the command again."
+            ) from error
 
 
 def placed(study: Study, client: Any) -> Study:
     """The study, with its scans spread over the cluster if they are too large for each worker to hold a copy."""
-    images = getattr(study.X, "images", None)
-    if client is None or images is None or images.nbytes <= LARGEST_COPY:
+    if client is None or not isinstance(study.X, Scans) or study.X.images.nbytes <= LARGEST_COPY:
         return study
-    import dask.array as da
-
-    step = max(1, CHUNK_BYTES // images[0].nbytes)
-    chunks = (np.asarray(images[at : at + step]) for at in range(0, len(images), step))
     scans = copy.copy(study.X)
-    scans.images = da.concatenate(
-        [da.from_delayed(client.scatter(chunk, hash=False), chunk.shape, chunk.dtype) for chunk in chunks]
-    )
+    scans.images = Scattered(client, scans.images, max(1, CHUNK_BYTES // scans.images[0].nbytes))
     return replace(study, X=scans)
 
 

@@ -41,7 +41,8 @@ class Workers:
         item: its passes are tasks already, and a worker that waited for them could leave none free to run them.
         """
         client = getattr(get_active_backend()[0], "client", None)
-        stays = is_dask(self.reads) or (client and getattr(self.reads, "nbytes", 0) > LARGEST_COPY)
+        stays = is_dask(self.reads) or isinstance(self.reads, Scattered)
+        stays = stays or (client is not None and getattr(self.reads, "nbytes", 0) > LARGEST_COPY)
         with progress(label, len(items), self.verbose) as advance, ExitStack() as stack:
             results: Iterable[Result]
             if self.n_jobs == 1 or stays or not (client or effective_n_jobs(self.n_jobs) > 1):
@@ -57,6 +58,30 @@ class Workers:
                 collected.append(result)
                 advance()
             return collected
+
+
+class Scattered:
+    """An array held here whose rows are also spread over a cluster, `step` in a chunk. Lost chunks are sent again."""
+
+    def __init__(self, client: Any, array: Any, step: int) -> None:
+        self.client, self.array, self.step = client, array, step
+        self.shape, self.dtype = array.shape, array.dtype
+        self._futures: dict[int, Any] = {}
+
+    def __getitem__(self, rows: Any) -> Any:
+        return self.array[rows]
+
+    def chunks_on_workers(self) -> list[Any]:
+        """A future for each chunk."""
+        starts = range(0, self.shape[0], self.step)
+        for start in set(starts) - self._futures.keys():
+            self._futures[start] = self.client.scatter(self.array[start : start + self.step], hash=False)
+        return [self._futures[start] for start in starts]
+
+    def forget_lost(self) -> None:
+        """Forget the chunks that no worker holds any more."""
+        holders = self.client.who_has()
+        self._futures = {start: future for start, future in self._futures.items() if holders.get(future.key)}
 
 
 def is_dask(array: Any) -> bool:

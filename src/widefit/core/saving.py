@@ -5,11 +5,11 @@ A model is its class name, its arguments, and its fitted attributes (the public 
 
 import json
 import os
-import tempfile
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any, TypeVar
+from uuid import uuid4
 
 import numpy as np
 import pandas as pd
@@ -54,11 +54,13 @@ class SavedModel(BaseEstimator):
             "params": _encode(_plain_arguments(self), arrays),
             "fitted": _encode(fitted, arrays),
         }
-        target = Path(path)
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".widefit-") as folder:
-            draft = Path(folder, "model.npz")
+        # Not in tempfile's folder or file, whose owner-only permissions the model would keep.
+        draft = Path(path).with_name(f".widefit-{uuid4().hex}.npz")
+        try:
             np.savez_compressed(draft, model=np.frombuffer(json.dumps(document).encode(), np.uint8), **arrays)
-            draft.replace(target)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
 
     def _upgrade(self, format: int) -> None:
         """Fill in the fitted attributes that a file of this older format lacks."""

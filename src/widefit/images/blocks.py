@@ -1,25 +1,20 @@
-"""A map over blocks of image rows: the one place that knows where the images live.
-
-The blocks depend on the images alone, and their sums are taken in order, so any number of threads gives one result.
-"""
+"""Some rows of a study's images, for passes over them wherever they live."""
 
 import math
-import operator
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
+from widefit.core.blocks import map_blocks, split_rows
 from widefit.core.checks import listing
-from widefit.core.parallel import is_dask
 from widefit.core.types import Array
 from widefit.images.scratch import NoRoomError, zeros
 
-# Images that need converting or loading come in blocks of about this many voxels, or of a few large images.
-BLOCK_VOXELS, FEWEST_ROWS, LARGEST_BLOCK = 2**20, 8, 2**24
+# This many voxels stay in the cache, even in double precision.
+CACHED_VOXELS = 2**17
 # Images that are read where they lie are shared out in this many parts, if they hold more voxels than this in all.
 PARTS, WORTH_SHARING = 4, 2**22
 
@@ -89,13 +84,14 @@ class Blocks:
     def map(self, work: Work, weights: Array | None = None) -> tuple[Array, Array]:
         """The lines that `work` gives for all rows, in order, and the sum of its other results."""
         weights = np.zeros(len(self)) if weights is None else weights
-        if is_dask(self.source):
-            return self._collect(self._on_workers(work, weights))
-        run = partial(self._run, work, weights)
-        if self.threads == 1 or len(self._parts) == 1:
-            return self._collect(map(run, self._parts))
-        with ThreadPoolExecutor(self.threads) as pool:
-            return self._collect(pool.map(run, self._parts))
+        run = partial(_on_block, work, self.mask)
+        lines, total = map_blocks(run, self.source, self.rows, weights, parts=self._parts, threads=self.threads)
+        if len(lines) == 1:
+            return lines[0], total
+        whole = np.empty((len(self), *lines[0].shape[1:]))
+        for places in reversed(self._parts):
+            whole[places] = lines.pop()
+        return whole, total
 
     def dot(self, image: Array) -> Array:
         """Each row's inner product with an image, (rows,)."""
@@ -108,59 +104,15 @@ class Blocks:
         return isinstance(source, np.ndarray) and self.mask is None and source.flags.c_contiguous and _is_float(source)
 
     @cached_property
-    def _edges(self) -> Array:
-        """The source's row numbers at which blocks start. No stored chunk is split, so each is decoded once a pass."""
-        if is_dask(self.source):
-            return np.cumsum([0, *self.source.chunks[0]])
-        step = max(BLOCK_VOXELS // self.voxels, min(FEWEST_ROWS, LARGEST_BLOCK // self.voxels), 1)
-        stored = (getattr(self.source, "chunks", None) or [1])[0]
-        return np.arange(0, self.source.shape[0], max(1, step // stored) * stored)
-
-    @cached_property
     def _parts(self) -> list[Array]:
         """For each block, its places among `rows`."""
         if self._is_ready:
             return np.array_split(np.arange(len(self)), min(PARTS, len(self)) if self._is_large else 1)
-        blocks = np.searchsorted(self._edges, self.rows, "right")
-        order = np.argsort(blocks, kind="stable")
-        return np.split(order, np.flatnonzero(np.diff(blocks[order])) + 1)
+        return split_rows(self.source, self.rows)
 
     @property
     def _is_large(self) -> bool:
         return len(self) * self.voxels > WORTH_SHARING
-
-    def _run(self, work: Work, weights: Array, places: Array) -> tuple[Array, Array]:
-        rows = self.rows[places]
-        first, after = (0, None) if self._is_ready else (rows.min(), rows.max() + 1)
-        return _on_block(work, self.mask, self.source[first:after], rows - first, weights[places])
-
-    def _on_workers(self, work: Work, weights: Array) -> Iterator[tuple[Array, Any]]:
-        """Each chunk is reduced where it lies, and the sums are joined in pairs there. Only the results come back."""
-        import dask
-
-        chunks = self.source.rechunk(dict.fromkeys(range(1, self.source.ndim), -1)).to_delayed(False).ravel()
-        shared, results = dask.delayed(partial(_on_block, work, self.mask), traverse=False), []
-        for places in self._parts:
-            at = np.searchsorted(self._edges, self.rows[places[0]], "right") - 1
-            task = chunks[at], self.rows[places] - self._edges[at], weights[places]
-            results.append(dask.delayed(operator.call)(shared, *task))
-        sums = [result[1] for result in results]
-        while len(sums) > 1:
-            sums = [*sums[2:], sums[0] + sums[1]]
-        total, *lines = dask.compute(sums[0], *(result[0] for result in results))
-        return zip(lines, [total] + [0.0] * (len(lines) - 1), strict=True)
-
-    def _collect(self, results: Iterable[tuple[Array, Any]]) -> tuple[Array, Array]:
-        results = iter(results)
-        lines, total = next(results)
-        if len(self._parts) == 1:
-            return lines, total
-        whole, total = np.empty((len(self), *lines.shape[1:])), np.array(total)
-        whole[self._parts[0]] = lines
-        for places, (lines, own) in zip(self._parts[1:], results, strict=True):
-            whole[places] = lines
-            total += own
-        return whole, total
 
 
 def _on_block(work: Work, mask: Array | None, block: Any, rows: Array, weights: Array) -> tuple[Array, Array]:
@@ -179,7 +131,7 @@ def _prepared(block: Any, mask: Array | None) -> Array:
 
 def in_cache(data: Array, rows: Array) -> Iterator[Array]:
     """These rows of `data`, a few at a time, so that what is computed from them stays in the cache."""
-    step = max(1, BLOCK_VOXELS // 8 // data.shape[1])
+    step = max(1, CACHED_VOXELS // data.shape[1])
     for part in (rows[at : at + step] for at in range(0, len(rows), step)):
         yield data[part[0] : part[-1] + 1] if (np.diff(part) == 1).all() else data[part]
 

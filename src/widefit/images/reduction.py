@@ -21,9 +21,13 @@ class Reduction:
     mask: Array | None
 
     @classmethod
-    def of(cls, downsample: Any, shape: tuple[int, ...], mask: Array | None) -> "Reduction":
-        """The fewest cells that are at most `downsample` voxels long: one number, or one for each axis."""
-        lengths = list(downsample) if np.ndim(downsample) == 1 else [downsample] * len(shape)
+    def of(cls, downsample: Any, shape: tuple[int, ...], mask: Array | None, modalities: bool = False) -> "Reduction":
+        """The fewest cells that are at most `downsample` voxels long: one number, or one for each axis.
+
+        A last axis of `modalities` is never averaged over, and takes no number.
+        """
+        lengths = list(downsample) if np.ndim(downsample) == 1 else [downsample] * (len(shape) - modalities)
+        lengths += [1] * (modalities and len(lengths) < len(shape))
         if len(lengths) != len(shape):
             raise ValueError(
                 f"downsample={downsample!r} has {len(lengths)} entries but the images have shape {shape}. "
