@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from widefit.spectra.preprocessing import Spectra as Spectra
     from widefit.tensor.estimators import TensorGEEClassifier as TensorGEEClassifier
     from widefit.tensor.estimators import TensorGEERegressor as TensorGEERegressor
+    from widefit.validation import evaluate as evaluate
     from widefit.validation import validate as validate
 
 __version__ = "0.1.0"
@@ -29,6 +30,7 @@ _HOMES = {
     "TensorGEEClassifier": "tensor.estimators",
     "TensorGEERegressor": "tensor.estimators",
     "Spectra": "spectra.preprocessing",
+    "evaluate": "validation",
     "load": "core.saving",
     "validate": "validation",
 }

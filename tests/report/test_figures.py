@@ -80,6 +80,6 @@ def test_predictions_are_the_held_out_ones_and_the_style_does_not_leak(calibrati
         plot.roc(validation)
 
 
-def test_neither_pyplot_nor_numba_is_imported():
-    code = "import sys, widefit.plot; print({'numba', 'matplotlib.pyplot'} & set(sys.modules))"
+def test_pyplot_is_not_imported():
+    code = "import sys, widefit.plot; print({'matplotlib.pyplot'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"

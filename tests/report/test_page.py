@@ -3,6 +3,8 @@ import pandas as pd
 import pytest
 from report.pages import Page, spectra
 from sklearn.metrics import confusion_matrix
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from widefit import (
     SIMPLS,
@@ -17,7 +19,7 @@ from widefit import (
 from widefit.datasets import make_envelope, make_scans
 from widefit.report.blocks import number
 from widefit.report.methods import paragraph
-from widefit.validation import validate
+from widefit.validation import evaluate, validate
 
 AWKWARD = ["<script>alert(1)</script>", "$x$ and $\\bad{$", "脂肪 वसा", "_a & b\x01"]
 
@@ -140,6 +142,7 @@ def test_two_classes_of_images(write):
     page = Page(write(model, scans, y, validation=validate(model, scans, y, cv=2)))
     assert {"Detecting ill", "log odds of ill per unit of intensity"} <= set(page.labels)
     assert "kept subjects whole" in page.sections["Methods"]
+    assert "positive coefficient makes “ill” more probable" in page.sections["Coefficients"]
 
 
 def test_other_rows_are_refused(write, calibration):
@@ -153,3 +156,20 @@ def test_other_rows_are_refused(write, calibration):
 def test_numbers():
     values = [0.0, -0.0, 1.5, 99.99, 12345.6, 2e-7, np.inf]
     assert [number(value) for value in values] == ["0", "0", "1.50", "100", "12,346", "2.00e\N{MINUS SIGN}07", "inf"]
+
+
+def test_an_external_test_of_a_pipeline(write):
+    X, y = spectra(80)
+    model = make_pipeline(StandardScaler(), SIMPLS(3)).fit(X[:50], y[:50])
+    page = Page(write(model, X[50:], y[50:] + 0.1, validation=evaluate(model, X[50:], y[50:] + 0.1)))
+    measures = dict(zip(*page.rows["Held-out predictions"], strict=True))
+    assert float(measures["Bias"]) == pytest.approx(np.mean(model.predict(X[50:]) - y[50:]) - 0.1, rel=5e-3)
+    assert "external test set of 30 rows" in page.sections["Methods"]
+    assert "passed through StandardScaler" in page.sections["Methods"]
+
+
+def test_rows_are_named_rightly_when_a_splitter_omits_some(write, calibration):
+    model, X, y, _ = calibration
+    validation = validate(model, X, y, cv=[(np.r_[:5, 25:45], np.arange(5, 25))])
+    page = Page(write(model, X, y, validation=validation, ids=[f"s{row}" for row in range(45)]))
+    assert ["s7", "y"] in [row[:2] for row in page.rows["Outliers"]]

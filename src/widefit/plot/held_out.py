@@ -6,18 +6,10 @@ import numpy as np
 from matplotlib.figure import Figure
 from sklearn.metrics import auc, roc_curve
 
-from widefit.core.types import Array
 from widefit.plot.style import BLUE, COLOURS, GREY, MOST_VECTOR_MARKS, panels, plain, response_names, styled
 from widefit.validation import MEAN, MODEL, Validation
 
 MOST_PANELS = 6
-
-
-def response_scores(validation: Validation, name: str) -> tuple[Array, Array]:
-    """The held-out RMSE and R² (r,) of each response. A constant response has no R²."""
-    observed = validation.observed
-    squares = np.square(validation.predictions[name] - observed).mean(axis=0)
-    return np.sqrt(squares), 1 - squares / np.where(np.ptp(observed, axis=0) > 0, observed.var(axis=0), np.nan)
 
 
 @styled
@@ -26,10 +18,10 @@ def predictions(validation: Validation, responses: Sequence[str] = ()) -> Figure
 
     Of more than six responses, six are shown, evenly spaced in rank from the best R² to the worst.
     """
-    if validation.classes is not None:
+    if validation.by_response is None:
         raise ValueError("validation is of a classifier, which has no such figure. Use roc.")
     names = response_names(responses, validation.observed.shape[1])
-    rmse, r2 = response_scores(validation, MODEL)
+    rmse, r2 = validation.by_response[["rmse", "r2"]].to_numpy().T
     shown = np.arange(len(names))
     if len(names) > MOST_PANELS:
         shown = np.argsort(-r2)[np.linspace(0, len(names) - 1, MOST_PANELS).round().astype(int)]
@@ -52,9 +44,9 @@ def roc(validation: Validation) -> Figure:
     classes, found = validation.classes, validation.predictions
     if classes is None:
         raise ValueError("validation is of a regression, which has no ROC curve. Use predictions.")
-    if len(classes) == 2:
-        title = f"Detecting {plain(classes[1])}"
-        curves = [(name, 1, probabilities) for name, probabilities in found.items() if name != MEAN]
+    if len(classes) == 2 and validation.positive is not None:
+        title = f"Detecting {plain(classes[validation.positive])}"
+        curves = [(name, validation.positive, probabilities) for name, probabilities in found.items() if name != MEAN]
     else:
         title = "Each class against the rest"
         curves = [(label, k, found[MODEL]) for k, label in enumerate(classes)]
@@ -62,13 +54,15 @@ def roc(validation: Validation) -> Figure:
     ax.plot([0, 1], [0, 1], ":", color=GREY, linewidth=0.7)
     lines, labels = [], []
     for at, (name, k, probabilities) in enumerate(curves):
+        if not 0 < np.mean(validation.observed == k) < 1:
+            continue
         false, true, _ = roc_curve(validation.observed == k, probabilities[:, k])
         dashes = ("-", "--", ":")[at // len(COLOURS) % 3]
         is_own = len(classes) == 2 and name == MODEL
         lines += ax.plot(false, true, dashes, linewidth=2 if is_own else 1, zorder=2 + is_own)
         labels.append(f"{plain(name, 20)}, AUC {auc(false, true):.3f}")
     ax.set(xlabel="1 - specificity", ylabel="Sensitivity", title=title, box_aspect=1)
-    if len(curves) <= 2 * len(COLOURS):
+    if 0 < len(lines) <= 2 * len(COLOURS):
         figure.set_figwidth(5.6)
         ax.legend(lines, labels, loc="lower left", bbox_to_anchor=(1, 0))
     return figure

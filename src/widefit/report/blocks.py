@@ -2,8 +2,7 @@
 
 import base64
 import io
-import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, TypeAlias
@@ -11,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from matplotlib.figure import Figure
 
+from widefit.core.parallel import quiet
 from widefit.plot.style import WIDTH, styled
 
 # The resolution of scans and of very many marks, which are pixels inside the vector picture.
@@ -43,8 +43,7 @@ Block: TypeAlias = str | Table | Picture
 def picture(figure: Figure, caption: str) -> Picture:
     """The figure as SVG. Its labels stay text, so the browser finds a font for any writing system."""
     file = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
+    with quiet(UserWarning, "Glyph .* missing from|Matplotlib currently does not support"):
         figure.savefig(file, format="svg", dpi=DPI, metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
     source = "data:image/svg+xml;base64," + base64.b64encode(file.getvalue()).decode()
     return Picture(caption, source, round(100 * figure.get_figwidth() / WIDTH))
@@ -67,17 +66,6 @@ def share(value: float) -> str:
 def p_value(value: float) -> str:
     """Three decimals, or a bound."""
     return "< 0.001" if value < 0.001 else share(value)
-
-
-def count(n: int, noun: str) -> str:
-    """Such as "1 row" or "2,000 rows"."""
-    return f"{n:,} {noun}{'' if n == 1 else 's'}"
-
-
-def joined(words: Iterable[Any]) -> str:
-    """Such as "a, b and c"."""
-    *first, last = map(str, words)
-    return f"{', '.join(first)} and {last}" if first else last
 
 
 def first_of(total: int, most: int, which: str) -> str:

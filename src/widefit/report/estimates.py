@@ -5,14 +5,24 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import is_classifier
 
 from widefit import plot
 from widefit.core.inference import Inference
+from widefit.core.wording import count
 from widefit.plot import maps, tables
-from widefit.report.blocks import Block, Table, count, first_of, number, p_value, picture, share
+from widefit.report.blocks import Block, Table, first_of, number, p_value, picture, share
 
 MOST_ROWS = 30
 FALSE_DISCOVERIES = 0.05
+
+
+def signs(model: Any) -> Iterator[str]:
+    """Which class a coefficient's sign describes."""
+    if is_classifier(model) and len(classes := model.classes_) == 2:
+        yield f"A positive coefficient makes “{classes[1]}” more probable, and a negative one “{classes[0]}”."
+    elif is_classifier(model):
+        yield "Each class has its own coefficients. A positive one makes that class more probable than the others."
 
 
 def table_coefficients(model: Any, responses: list[str], inference: Inference | None) -> Iterator[Block]:

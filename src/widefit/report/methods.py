@@ -1,7 +1,7 @@
 """A paragraph that says what this fit really did, with the works that it cites, its settings and the versions."""
 
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 from typing import Any
 
@@ -10,7 +10,8 @@ import numpy as np
 from widefit import __version__
 from widefit.core.checks import is_auto
 from widefit.core.inference import Inference
-from widefit.report.blocks import count, joined, number, share
+from widefit.core.wording import count, joined
+from widefit.report.blocks import number, share
 from widefit.validation import MEAN, MODEL, Validation
 
 WORKS = {
@@ -86,8 +87,14 @@ def response_phrase(responses: list[str]) -> str:
     return joined(responses) if len(responses) <= MOST_NAMES else count(len(responses), "response")
 
 
-def paragraph(model: Any, responses: list[str], validation: Validation | None, inference: Inference | None) -> str:
-    """The methods, in the past tense."""
+def paragraph(
+    model: Any,
+    responses: list[str],
+    validation: Validation | None,
+    inference: Inference | None,
+    front: Sequence[Any] = (),
+) -> str:
+    """The methods, in the past tense. `front` holds the steps of a Pipeline before the model."""
     is_tensor = hasattr(model, "rank_")
     subject = response_phrase(responses)
     if hasattr(model, "classes_"):
@@ -95,6 +102,8 @@ def paragraph(model: Any, responses: list[str], validation: Validation | None, i
     opening = f"We modelled {subject} from {data_phrase(model)}"
     units = "subjects" if is_tensor else "groups" if model.n_groups_ < model.n_samples_ else "samples"
     sentences = list(_tensor(model, opening) if is_tensor else _table(model, opening))
+    if front:
+        sentences.insert(1, f"The predictors first passed through {joined(type(step).__name__ for step in front)}.")
     if not model.converged_:
         sentences.append("The fit did not converge, so its estimates are approximate.")
     sentences.append(_validation(validation, units))
@@ -239,10 +248,19 @@ def _validation(validation: Validation | None, units: str) -> str:
         result = f"mean R² over the responses was {share(own['r2'])}"
     else:
         result = f"RMSE was {number(own['rmse'])} and R² {share(own['r2'])}"
-    rivals = ["the training mean" if name == MEAN else name for name in validation.predictions if name != MODEL]
+    result += "" if validation.beats_the_mean else ", which was not significantly better than the mean"
+    if validation.is_external:
+        return f"Prediction was assessed on an external test set of {count(validation.n_rows, 'row')}. Its {result}."
+    baselines = ["the training mean" if name == MEAN else name for name in validation.predictions if name != MODEL]
+    if validation.sites:
+        units = "sites"
+    elif units == "samples" and len(np.unique(validation.groups)) < len(np.unique(validation.rows)):
+        units = "replicates"
+    folds = validation.folds.max() + 1
+    is_partition = np.array_equal(validation.rows, np.arange(validation.n_rows))
+    scheme = f"an outer {folds}-fold cross-validation" if is_partition else f"{count(folds, 'given split')}"
     return (
-        f"Prediction was assessed by an outer {validation.folds.max() + 1}-fold cross-validation"
-        f"{'' if units == 'samples' else f' that kept {units} whole'}, with all tuning repeated in each fold, against "
-        f"baselines on the same folds ({joined(rivals)}). The held-out {result}"
-        f"{'' if validation.beats_the_mean else ', which was not significantly better than the training mean'}."
+        f"Prediction was assessed by {scheme}{'' if units == 'samples' else f' that kept {units} whole'}, with all "
+        f"tuning repeated in each fold, against baselines on the same folds ({joined(baselines)}). "
+        f"The held-out {result}."
     )

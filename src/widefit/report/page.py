@@ -15,6 +15,7 @@ from widefit.plot.style import response_names
 from widefit.report import estimates, methods, performance
 from widefit.report.blocks import Block, Picture, Table
 from widefit.validation import Validation
+from widefit.validation.models import final_of, steps_of, transformed
 
 NOT_VALIDATED = (
     "Validation was skipped, so how well this model predicts is unknown. No error is shown: that on the training rows "
@@ -40,23 +41,21 @@ def write_report(
 
     Parameters
     ----------
-    X, y : the training data, as given to `fit`.
-    validation, inference : the results of `widefit.validate` and `model.inference` on those data.
+    model : a widefit model, or a Pipeline that ends in one.
+    X, y : the training data, as given to `fit`; or the test set, if `validation` is the result of `widefit.evaluate`.
+    validation, inference : the results of `widefit.validate` and `model.inference`.
     responses : the responses' names, by default those in y.
     ids : a label for each row, by default the index of a DataFrame or the row's number from 0.
     account : labels and texts that say what was taken as what, and which rows were left out.
     warnings : texts to show under the verdict.
     """
+    steps, model = steps_of(model), final_of(model)
     check_is_fitted(model)
     if ids is None:
         ids = X.index if isinstance(X, pd.DataFrame) else range(len(X))
     labels = [str(label) for label in ids]
-    lengths = {"X": len(X), "y": len(y), "ids": len(labels)}
-    for name, length in (lengths | ({} if validation is None else {"validation": len(validation.observed)})).items():
-        if length != model.n_samples_:
-            raise ValueError(
-                f"{name} has {length} rows, but the model was fitted on {model.n_samples_}. Give the training rows."
-            )
+    _check_rows(model, {"X": len(X), "y": len(y), "ids": len(labels)}, validation)
+    X = transformed(steps, X)
     names = response_names(responses if len(responses) else _names_in(y), int(np.prod(np.shape(y)[1:])))
     notes = list(dict.fromkeys(map(str, warnings)))
     if not model.converged_ and not any("not converge" in note for note in notes):
@@ -64,7 +63,7 @@ def write_report(
     sections = _sections(model, X, validation, inference, names, labels)
     rows = [[str(label), str(text)] for label, text in (account or {}).items()]
     sections["Data"] = [Table("", [], rows, numeric=False) if rows else f"The model used {methods.data_phrase(model)}."]
-    paragraph = methods.paragraph(model, names, validation, inference)
+    paragraph = methods.paragraph(model, names, validation, inference, steps[:-1])
     page = (
         _environment()
         .get_template("page.html")
@@ -72,7 +71,7 @@ def write_report(
             title=f"{methods.method_name(model)}: {methods.response_phrase(names)}",
             subtitle=methods.data_phrase(model),
             verdict=NOT_VALIDATED if validation is None else validation.verdict,
-            tone="unknown" if validation is None else "good" if validation.beats_the_mean else "bad",
+            tone="unknown" if validation is None else "good" if validation.beats_the_covariates else "bad",
             scores=[] if validation is None else list(performance.scores(validation)),
             warnings=notes,
             sections={title: list(blocks) for title, blocks in sections.items()},
@@ -86,6 +85,18 @@ def write_report(
     Path(path).write_text(page, encoding="utf-8", errors="replace")
 
 
+def _check_rows(model: Any, lengths: dict[str, int], validation: Validation | None) -> None:
+    """X must be the test set of an external validation, and otherwise the training rows."""
+    if validation is not None and validation.is_external:
+        rows, source = len(validation.rows), "the test set has {}. Give its rows."
+    else:
+        rows, source = model.n_samples_, "the model was fitted on {}. Give the training rows."
+        lengths |= {} if validation is None else {"validation": validation.n_rows}
+    for name, length in lengths.items():
+        if length != rows:
+            raise ValueError(f"{name} has {length} rows, but {source.format(rows)}")
+
+
 def _sections(
     model: Any, X: Any, validation: Validation | None, inference: Inference | None, names: list[str], ids: list[str]
 ) -> dict[str, Iterable[Block]]:
@@ -93,11 +104,14 @@ def _sections(
     sections: dict[str, Iterable[Block]] = {}
     if validation is not None:
         sections["Held-out predictions"] = performance.predictions(validation, names)
-    sections["Coefficients"] = (
-        estimates.image_coefficients(model, names)
-        if is_tensor
-        else estimates.table_coefficients(model, names, inference)
-    )
+    sections["Coefficients"] = [
+        *estimates.signs(model),
+        *(
+            estimates.image_coefficients(model, names)
+            if is_tensor
+            else estimates.table_coefficients(model, names, inference)
+        ),
+    ]
     sections["Selection"] = estimates.selection(model)
     sections["Inference"] = estimates.uncertainty(model, inference, names)
     sections["Outliers"] = performance.outliers(model, X, validation, names, ids)

@@ -9,13 +9,18 @@ from widefit import plot
 from widefit.core.families import family_named
 from widefit.core.links import EDGE
 from widefit.core.types import Array
+from widefit.core.wording import count
+from widefit.envelope.base import ComponentModel
 from widefit.envelope.diagnostics import UNUSUAL, robust_scores
-from widefit.plot.held_out import MOST_PANELS, response_scores
+from widefit.plot.held_out import MOST_PANELS
 from widefit.plot.outliers import DISTANCES, unusual_rows
 from widefit.report.blocks import Block, Table, first_of, number, p_value, picture, share
 from widefit.validation import LEVEL, MODEL, Validation
 
-SCORES = {"rmse": "RMSE", "r2": "R²", "accuracy": "Accuracy", "auc": "AUC", "log_loss": "Log loss"}
+SCORES = {"rmse": "RMSE", "r2": "R²", "accuracy": "Accuracy", "balanced_error": "Balanced error", "auc": "AUC"}
+SCORES |= {"log_loss": "Log loss"}
+MEASURES = {"rmse": "RMSE", "r2": "R²", "bias": "Bias", "slope": "Slope", "sep": "SEP", "rpd": "RPD"}
+MEASURES |= {"rmse_of_means": "RMSE of a sample's mean"}
 MOST_ROWS = 12
 # A row whose own class was given less than this share of an even chance is a confident mistake.
 UNLIKELY = 0.2
@@ -29,11 +34,18 @@ def scores(validation: Validation) -> Iterator[Block]:
         [str(name), *(show(row[key]) for key, show in formats.items()), "" if name == MODEL else _comparison(row)]
         for name, row in table.iterrows()
     ]
-    caption = (
-        f"Scores on held-out rows, from {validation.folds.max() + 1} folds. All tuning was repeated without each fold. "
-        f"The comparison is a two-sided paired t test at {2 * LEVEL:.0%}, on "
-        f"{'squared errors' if validation.classes is None else 'Brier scores'}."
+    if validation.is_external:
+        caption = "Scores on the test set. The mean is that of the test set itself."
+    else:
+        folds = count(validation.folds.max() + 1, "fold")
+        caption = f"Scores on held-out rows, from {folds}. All tuning was repeated without each fold."
+    caption += f" The comparison is a two-sided paired t test at {2 * LEVEL:.0%}, on "
+    caption += (
+        "squared errors."
+        if validation.classes is None
+        else "Brier scores; against the mean, a test of ranks also counts."
     )
+    caption += " Errors are compared within sites." * bool(validation.sites)
     if validation.classes is None and validation.observed.shape[1] > 1:
         caption += " RMSE pools the responses, and R² is their mean."
     yield Table(caption, ["Model", *(SCORES[key] for key in formats), "Against it, widefit is"], rows)
@@ -53,48 +65,62 @@ def predictions(validation: Validation, responses: list[str]) -> Iterator[Block]
         counts = np.zeros((len(classes), len(classes)), int)
         np.add.at(counts, (validation.observed, validation.predictions[MODEL].argmax(axis=1)), 1)
         rows = [
-            [str(label), *map(number, own), share(own[k] / own.sum())]
+            [str(label), *map(number, own), share(own[k] / (own.sum() or np.nan))]
             for k, (label, own) in enumerate(zip(classes, counts, strict=True))
         ]
         caption = "Held-out rows by their observed class (down) and their most probable class (across)."
         yield Table(caption, ["Observed", *map(str, classes), "Share correct"], rows)
+        if len(classes) == 2:
+            own = validation.scores.loc[MODEL]
+            yield (
+                f"For detecting “{classes[validation.positive]}”, the sensitivity is {share(own['sensitivity'])} and "
+                f"the specificity {share(own['specificity'])}, where a row is given its more probable class."
+            )
         return
     caption = "Each row's prediction by a model that had not seen it, in the response's units. The line is equality."
     if len(responses) > MOST_PANELS:
         caption += f" Of {len(responses)} responses, {MOST_PANELS} are shown, evenly spaced from the best to the worst."
     yield picture(plot.predictions(validation, responses), caption)
-    if len(responses) > 1:
-        errors = [response_scores(validation, name)[0] for name in validation.predictions]
-        r2 = response_scores(validation, MODEL)[1]
-        rows = [[name, share(r2[j]), *(number(own[j]) for own in errors)] for j, name in enumerate(responses)]
-        header = ["Response", "R²", *(f"RMSE, {name}" for name in validation.predictions)]
-        yield Table("Held-out scores of each response.", header, rows)
+    if (measures := validation.by_response) is not None:
+        rows = [
+            [name, *((share if key in ("r2", "slope") else number)(value) for key, value in own.items())]
+            for name, (_, own) in zip(responses, measures.iterrows(), strict=True)
+        ]
+        caption = (
+            "Bias is the mean of predicted less observed, and the slope that of predicted on observed. SEP is the "
+            "standard deviation of the errors, and RPD that of the observed values over SEP."
+        )
+        yield Table(caption, ["Response", *(MEASURES[key] for key in measures)], rows)
 
 
 def outliers(
     model: Any, X: Any, validation: Validation | None, responses: list[str], ids: list[str]
 ) -> Iterator[Block]:
     """Rows that lie far from the others, or that were predicted badly."""
-    if hasattr(model, "distances"):
-        yield from _distant(model, X, ids)
+    if isinstance(model, ComponentModel):
+        yield from _distant(model, X, ids, validation is not None and validation.is_external)
+    if validation is not None and validation.drift:
+        yield str(validation.drift)
     if validation is None:
         yield "Without validation there are no held-out residuals to check."
-    elif validation.classes is None:
+        return
+    ids = [ids[row] for row in validation.rows]
+    if validation.classes is None:
         yield _large_residuals(validation, getattr(model, "family_", "gaussian"), responses, ids)
     else:
         yield _confident_mistakes(validation, validation.classes, ids)
 
 
-def _distant(model: Any, X: Any, ids: list[str]) -> Iterator[Block]:
+def _distant(model: Any, X: Any, ids: list[str], are_new: bool) -> Iterator[Block]:
     found = model.distances(X)
     unusual, values = unusual_rows(model, found), found[DISTANCES].to_numpy()
     yield (
         f"Rows whose predictors lie far from the others' (beyond {UNUSUAL} robust standard deviations, or outside the "
-        f"calibration): {len(unusual):,} of {len(ids):,}. Every row was used in the fit."
+        f"calibration): {len(unusual):,} of {len(ids):,}. Every row was used in the {'scores' if are_new else 'fit'}."
     )
     if model.n_components_:
         caption = (
-            "Each training row's distance from the centre within the model's components (across), and from those "
+            "Each row's distance from the centre within the model's components (across), and from those "
             "components (up), in the units of the predictors as fitted. Diamonds are the distant rows. A new sample "
             "beyond a dashed line is outside the calibration."
         )

@@ -1,0 +1,47 @@
+"""Which rows belong together, and outer folds that keep them so."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from widefit.core.folds import Fold, group_codes, make_folds
+from widefit.core.parallel import quiet
+from widefit.core.replicates import find_replicates
+from widefit.core.types import Array
+from widefit.images.scans import Scans
+
+
+def units_of(X: Any, Y: Array, groups: Any) -> tuple[Array, Array | None]:
+    """Each row's sample or subject (n,), and its site if `groups` gathers the subjects of Scans into larger ones."""
+    if not isinstance(X, Scans):
+        return group_codes(find_replicates(_numbers(X), Y) if groups is None else groups, len(X)), None
+    subjects = group_codes(X.subjects, len(X))
+    sites = subjects if groups is None else group_codes(groups, len(X))
+    if (split := pd.Series(sites).groupby(subjects).transform("nunique").to_numpy() > 1).any():
+        raise ValueError(f"Subject {X.subjects[split][0]} lies in several groups. Give each subject one group or site.")
+    return subjects, sites if sites.max() < subjects.max() else None
+
+
+def outer_folds(cv: Any, units: Array, strata: Array | None, random_state: Any) -> list[Fold]:
+    """Folds in which no unit lies on both sides. From given folds, the training rows of a tested unit are removed."""
+    with quiet(UserWarning, "The groups parameter is ignored"):
+        folds = make_folds(cv, len(units), units, strata, 1, random_state)
+    if not isinstance(cv, Integral):
+        folds = [(train[~np.isin(units[train], units[test])], test) for train, test in folds if len(test)]
+    if not folds or min(len(train) for train, _ in folds) < 2:
+        raise ValueError(
+            "cv leaves a fold with fewer than two training rows, once the replicates of its test rows are set aside. "
+            "Give a number of folds, or a splitter that keeps groups whole, or more samples."
+        )
+    return folds
+
+
+def _numbers(X: Any) -> Array:
+    """The numeric columns, with 0 in missing cells. What is wrong with a table is for the model to say."""
+    if isinstance(X, pd.DataFrame):
+        X = X.select_dtypes(["number", "bool"]).to_numpy(float, na_value=np.nan)
+    if X.ndim != 2 or X.dtype.kind not in "biuf" or not X.size:
+        return np.arange(len(X))[:, None]
+    return X if np.isfinite(X.sum()) else np.nan_to_num(X, posinf=0, neginf=0)
