@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from widefit import Scans
-from widefit.images.intensities import Intensities, ScanRange
+from widefit.images.intensities import Intensities, ScanRange, share_between
 
 
 def blocks(images):
@@ -53,3 +53,10 @@ def test_new_scans_at_another_scale_are_outside_despite_a_bad_training_scan(kind
     same, doubled, third = (limits.distances(blocks(new * factor))["outside"].mean() for factor in (1, 2, 1 / 3))
     assert same < 0.03
     assert min(doubled, third) > 0.97
+
+
+@pytest.mark.parametrize(("effect", "share"), [(0, 0), (1, 0.5), (0.5, 0.2)])
+def test_the_share_of_variance_between_sites(effect, share):
+    rng, sites = np.random.default_rng(4), np.arange(120) % 30
+    images = 1e3 + effect * rng.normal(size=(30, 20, 20))[sites] + rng.normal(size=(120, 20, 20))
+    assert share_between(blocks(images), sites) == pytest.approx(share, abs=0.02)

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -94,6 +95,33 @@ class ScanRange:
         table = pd.DataFrame({"mean": found.mean, "spread": found.spread, "peak": found.peak(self.centre)})
         inside = table["mean"].between(*self.mean) & table["spread"].between(*self.spread)
         return table.assign(outside=~(inside & (table["peak"] <= self.peak)))
+
+
+def share_between(images: Blocks, groups: Array) -> float:
+    """The share of the voxels' variance that lies between `groups` (rows,), beyond what chance gives (epsilon squared).
+
+    The rows should be independent: one for each subject.
+    """
+    origin, names = images.image(0), np.unique(groups)
+    total, squares, between = np.zeros(images.voxels), 0.0, 0.0
+    for name in names:
+        own = images.take(groups == name)
+        lines, sums = own.map(partial(_sums_about, origin))
+        total, squares, between = total + sums, squares + lines.sum(), between + sums @ sums / len(own)
+    about_mean = squares - total @ total / len(images)
+    if len(images) == len(names) or about_mean <= 0:
+        return 0.0
+    return max(0.0, float(1 - (squares - between) / (len(images) - len(names)) / (about_mean / (len(images) - 1))))
+
+
+def _sums_about(origin: Array, data: Array, rows: Array, _: Array) -> tuple[Array, Array]:
+    """Each row's sum of squares, and the sum of the rows, both about `origin`."""
+    lines, sums = [], np.zeros(len(origin))
+    for part in in_cache(data, rows):
+        steps = part - origin
+        lines.append(np.vecdot(steps, steps))
+        sums += steps.sum(axis=0)
+    return np.concatenate(lines), sums
 
 
 def _measure(data: Array, rows: Array, _: Array) -> tuple[Array, Array]:

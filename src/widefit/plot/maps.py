@@ -8,6 +8,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
 from matplotlib.ticker import MaxNLocator
 from nibabel import orientations
 from scipy import ndimage
@@ -21,6 +22,8 @@ FAINT = 0.1
 # A plane with one side this many times the other is stretched, unless its pixels have a physical size.
 ELONGATED = 4
 PLANES = ("Sagittal", "Coronal", "Axial")
+# The axes that run across and up a slice, for each axis that it cuts.
+SIDES = ((1, 2), (0, 2), (0, 1))
 ENDS = ("LR", "PA", "IS")
 ZERO = "Every coefficient is zero."
 
@@ -28,7 +31,7 @@ ZERO = "Every coefficient is zero."
 class Volume(NamedTuple):
     """Three-dimensional arrays, turned to run right, forward and up if there is an `affine`.
 
-    `peak` is a voxel in the strongest region, and `later` its indices on any axes after the third.
+    `peak` is the voxel through which it is cut, and `later` its indices on any axes after the third.
     """
 
     coef: Array
@@ -38,17 +41,22 @@ class Volume(NamedTuple):
     later: tuple[int, ...]
 
     @classmethod
-    def of(cls, model: Any) -> "Volume":
-        """The volume of a fitted model that holds its strongest region."""
-        shape, affine = model.coef_.shape + (1,) * (3 - model.coef_.ndim), model.affine_
-        coef, mean = model.coef_.reshape(shape), model.mean_image_.reshape(shape)
-        later = tuple(map(int, np.unravel_index(np.square(coef).sum(axis=(0, 1, 2)).argmax(), shape[3:])))
-        coef, mean = coef[(..., *later)], mean[(..., *later)]
+    def of(cls, values: Array, mean: Array, affine: Array | None, peak: Sequence[int] | None = None) -> "Volume":
+        """The volume of a map that holds the voxel `peak`, or else the map's strongest region."""
+        shape = values.shape + (1,) * (3 - values.ndim)
+        coef, mean, marked = values.reshape(shape), mean.reshape(shape), np.zeros(values.shape, bool)
+        if peak is not None:
+            marked[tuple(peak)] = True
+        weights = np.square(coef) if peak is None else marked.reshape(shape)
+        later = tuple(map(int, np.unravel_index(weights.sum(axis=(0, 1, 2)).argmax(), shape[3:])))
+        coef, mean, weights = (array[:, :, :, *later] for array in (coef, mean, weights))
         if affine is not None:
             turn = orientations.io_orientation(affine)
             affine = affine @ orientations.inv_ornt_aff(turn, coef.shape)
-            coef, mean = (orientations.apply_orientation(array, turn) for array in (coef, mean))
-        return cls(coef, mean, affine, _strongest(np.abs(coef)), later)
+            coef, mean, weights = (orientations.apply_orientation(array, turn) for array in (coef, mean, weights))
+        finite = np.isfinite(mean)
+        mean = np.where(finite, mean, mean[finite].min() if finite.any() else 0)
+        return cls(coef, mean, affine, _strongest(np.abs(coef)) if peak is None else np.argwhere(weights)[0], later)
 
     @property
     def position(self) -> Array:
@@ -63,6 +71,44 @@ class Volume(NamedTuple):
     def length(self, axis: int) -> float:
         """The physical length of an axis."""
         return self.coef.shape[axis] * (1.0 if self.affine is None else float(np.linalg.norm(self.affine[:3, axis])))
+
+    def planes(self) -> dict[int, float]:
+        """The axes across which a cut gives a picture, each with that picture's ratio of width to height."""
+        cuts = [cut for cut in range(3) if min(self.coef.shape[axis] for axis in SIDES[cut]) > 1] or [0, 1, 2]
+        ratios = np.array([self.length(SIDES[cut][0]) / self.length(SIDES[cut][1]) for cut in cuts])
+        return dict(
+            zip(cuts, ratios.clip(2 / ELONGATED, ELONGATED / 2) if self.affine is None else ratios, strict=True)
+        )
+
+    def where(self, cut: int, short: bool = False) -> str:
+        """The position of the slice across the axis `cut`."""
+        if self.affine is None:
+            return f"Axis {cut} at {self.peak[cut]}"
+        place = f"{'xyz'[cut]} = {round(self.position[cut])}"
+        return place if short else f"{PLANES[cut]}, {place} mm"
+
+    def draw_slice(self, ax: Axes, cut: int, top: float) -> AxesImage:
+        """The slice through the peak, with crosshairs. `top` is the size of the brightest colour."""
+        values, scan = (array.take(self.peak[cut], cut) for array in (self.coef, self.mean))
+        image = self._draw(ax, cut, values, scan, top, np.percentile(self.mean, [0.5, 99.5]))
+        if top:
+            ax.axvline(self.position[SIDES[cut][0]], color="#7ee787", linewidth=0.4)
+            ax.axhline(self.position[SIDES[cut][1]], color="#7ee787", linewidth=0.4)
+        return image
+
+    def draw_projection(self, ax: Axes, cut: int, top: float) -> None:
+        """The value furthest from zero along each line of sight."""
+        high, low = self.coef.max(axis=cut), self.coef.min(axis=cut)
+        self._draw(ax, cut, np.where(high >= -low, high, low), self.mean.mean(axis=cut), top, (None, None))
+
+    def _draw(self, ax: Axes, cut: int, values: Array, scan: Array, top: float, greys: Any) -> AxesImage:
+        (across, up), (black, white) = SIDES[cut], greys
+        extent = (*self.limits(across), *self.limits(up))
+        shared: dict[str, Any] = {"origin": "lower", "extent": extent, "aspect": "auto", "interpolation": "nearest"}
+        ax.imshow(scan.T, "gray", vmin=black, vmax=white, **shared)
+        ax.set(box_aspect=1 / self.planes()[cut])
+        _label(ax, self, across, up)
+        return ax.imshow(values.T, _overlay(), vmin=-(top or 1), vmax=top or 1, **shared)
 
 
 def is_sliced(model: Any) -> bool:
@@ -84,7 +130,7 @@ def coefficient_map(model: Any, responses: Sequence[str] = ()) -> Figure:
         raise ValueError(f"model is a {type(model).__name__}, which has no coefficient image. Use coefficients.")
     units = f"{plain(outcomes(model, responses, 1)[0], 40)} per unit of intensity"
     if is_sliced(model):
-        return _slices(Volume.of(model), units)
+        return _slices(Volume.of(model.coef_, model.mean_image_, model.affine_), units)
     coef, mean = np.atleast_1d(np.squeeze(model.coef_)), np.atleast_1d(np.squeeze(model.mean_image_))
     if coef.ndim == 1:
         return _curve(coef, mean, units)
@@ -120,36 +166,17 @@ def _heat_map(coef: Array, mean: Array, units: str, axes: Array) -> Figure:
 
 
 def _slices(volume: Volume, units: str) -> Figure:
-    coef, top = volume.coef, np.abs(volume.coef).max()
-    planes = {cut: [axis for axis in range(3) if axis != cut] for cut in range(3)}
-    planes = {cut: pair for cut, pair in planes.items() if min(coef.shape[axis] for axis in pair) > 1} or planes
-    shapes = np.array([volume.length(across) / volume.length(up) for across, up in planes.values()])
-    if volume.affine is None:
-        shapes = shapes.clip(2 / ELONGATED, ELONGATED / 2)
+    top, planes = np.abs(volume.coef).max(), volume.planes()
     rows = 2 if top and len(planes) > 1 else 1
-    figure = Figure((WIDTH, rows * (min(5.3 / shapes.sum(), 2.8) + 0.6) + 0.6 * bool(top)), layout="constrained")
-    grid = figure.subplots(rows, len(planes), width_ratios=list(shapes), squeeze=False)
-    finite = volume.mean[np.isfinite(volume.mean)]
-    dark, light = np.percentile(finite, [0.5, 99.5]) if finite.size else (0, 1)
-    mean = np.where(np.isfinite(volume.mean), volume.mean, dark)
-    for axes, (cut, (across, up)), shape in zip(grid.T, planes.items(), shapes, strict=True):
-        high, low = coef.max(axis=cut), coef.min(axis=cut)
-        at = volume.position[cut]
-        where = f"Axis {cut} at {at}" if volume.affine is None else f"{PLANES[cut]}, {'xyz'[cut]} = {round(at)} mm"
-        views = [
-            (where, coef.take(volume.peak[cut], cut), mean.take(volume.peak[cut], cut), (dark, light)),
-            ("Largest in depth", np.where(high >= -low, high, low), mean.mean(axis=cut), (None, None)),
-        ]
-        extent = (*volume.limits(across), *volume.limits(up))
-        shared = {"origin": "lower", "extent": extent, "aspect": "auto", "interpolation": "nearest"}
-        for ax, (title, values, scan, (black, white)) in zip(axes, views, strict=False):
-            ax.imshow(scan.T, "gray", vmin=black, vmax=white, **shared)
-            image = ax.imshow(values.T, _overlay(), vmin=-(top or 1), vmax=top or 1, **shared)
-            ax.set(title=title, box_aspect=1 / shape)
-            _label(ax, volume, across, up)
-        if top:
-            axes[0].axvline(volume.position[across], color="#7ee787", linewidth=0.4)
-            axes[0].axhline(volume.position[up], color="#7ee787", linewidth=0.4)
+    height = rows * (min(5.3 / sum(planes.values()), 2.8) + 0.6) + 0.6 * bool(top)
+    figure = Figure((WIDTH, height), layout="constrained")
+    grid = figure.subplots(rows, len(planes), width_ratios=list(planes.values()), squeeze=False)
+    for axes, cut in zip(grid.T, planes, strict=True):
+        image = volume.draw_slice(axes[0], cut, top)
+        axes[0].set(title=volume.where(cut))
+        for ax in axes[1:]:
+            volume.draw_projection(ax, cut, top)
+            ax.set(title="Largest in depth")
     if top:
         label = f"Coefficient of a voxel: {units}"
         figure.colorbar(image, ax=grid, label=label, location="bottom", shrink=0.6, aspect=35, pad=0.03)
