@@ -49,7 +49,8 @@ class Volume(NamedTuple):
             marked[tuple(peak)] = True
         weights = np.square(coef) if peak is None else marked.reshape(shape)
         later = tuple(map(int, np.unravel_index(weights.sum(axis=(0, 1, 2)).argmax(), shape[3:])))
-        coef, mean, weights = (array[:, :, :, *later] for array in (coef, mean, weights))
+        volume: Any = (..., *later)
+        coef, mean, weights = (array[volume] for array in (coef, mean, weights))
         if affine is not None:
             turn = orientations.io_orientation(affine)
             affine = affine @ orientations.inv_ornt_aff(turn, coef.shape)
