@@ -12,7 +12,7 @@ from timing import compare, python_peer, row
 from workloads import RUN, capped, fresh, sized
 
 from widefit import Scans
-from widefit.tables.table import read_table
+from widefit.tables.reading import read_table
 
 # What each form passes to both `to_csv` and `read_csv`, and what only to `to_csv`.
 FORMS = {

@@ -172,7 +172,7 @@ def test_an_earlier_result_is_replaced_only_on_request_and_only_by_a_whole_one(r
     Path("result/notes.txt").write_text("mine")
     np.save("result/coefficients.npy", [0])
     assert "--overwrite" in refused(FIT)
-    assert "criterion='best'" in refused(f"{FIT} --overwrite --criterion best")
+    assert "--criterion best" in refused(f"{FIT} --overwrite --criterion best")
     run(f"{FIT} --overwrite --ignore a")
     assert summary()["columns"]["ignored"] == ["a"]
     assert Path("result/notes.txt").read_text() == "mine"
@@ -199,7 +199,7 @@ def test_an_interrupt_leaves_nothing(samples, monkeypatch):
         ("--id sample", "--id y", "named twice"),
         ("--id sample", "--id sample --ignore y", "named twice"),
         ("--id sample", "--id sample --support y", "--support names 'y'"),
-        ("--n-components 2", "--n-components 7", "n_components=7"),
+        ("--n-components 2", "--n-components 7", "--n-components 7"),
         ("--n-components 2", "--n-components two", "two"),
         ("--alpha 0", "--model simpls --family poisson", "does not take --family"),
         ("--alpha 0", "--family binomial", "needs two classes"),

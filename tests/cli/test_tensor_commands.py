@@ -9,8 +9,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 from widefit import Scans, TensorGEEClassifier, TensorGEERegressor, load
-from widefit.cli.layout import Layout
-from widefit.cli.visits import read_for_prediction
 
 FIT = (
     "fit tensor study/visits.csv --response score --subject who --time month --covariate age --image nifti "
@@ -169,9 +167,8 @@ def test_a_pattern_at_prediction_replaces_the_column(run, study):
     fitted_map(run)
     expected = predictions(run)
     study.table.drop(columns="nifti").assign(row=study.table.index).to_csv("study/visits.csv", index=False)
-    model = load("result/model.npz")
-    layout = Layout(**model.table_layout_ | {"image": "{row}.nii.gz"})
-    assert_allclose(model.predict(read_for_prediction(Path("study/visits.csv"), model, layout)[2]), expected)
+    run(f"{PREDICT} --overwrite --image {{row}}.nii.gz")
+    assert_allclose(pd.read_csv("predicted.csv")["score"], expected)
 
 
 def test_volumes_of_one_file(run, refused, study):

@@ -13,8 +13,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from widefit.cli.study import covariate_frame
-from widefit.tables.table import read_table
+from widefit.tables.covariates import term_frame, with_coding
+from widefit.tables.dialect import Dialect
+from widefit.tables.layout import Layout
+from widefit.tables.reading import read_table
 
 GOOD = (
     b'sample,fat,1100,seen,site\n007,12.5,-0.5,2024-03-01,Oslo\n"a b",8,1e-3,2024-04-13,Bern\n9,3,2,2025-01-01,Oslo\n'
@@ -64,11 +66,15 @@ def zipped(parts):
     return file.getvalue()
 
 
+def terms(table, name):
+    return term_frame(table, [name], with_coding(table, Layout(), [name]))
+
+
 def read_all(path, content, named, in_columns=False):
     """A refusal of the file names it. Each column gives a value for every row, and numbers are finite."""
     path.write_bytes(content)
     try:
-        table = read_table(path, named, samples_in_columns=in_columns)
+        table = read_table(path, named, Dialect(in_columns=in_columns))
     except ValueError as error:
         refusal = str(error)
     else:
@@ -81,7 +87,7 @@ def read_all(path, content, named, in_columns=False):
         for labels in (table.labels, table.classes):
             with suppress(ValueError):
                 assert len(labels(name)) == len(table)
-        for numbers in (lambda name: covariate_frame(table, [name])[0], partial(table.times, ordered=True)):
+        for numbers in (partial(terms, table), partial(table.times, ordered=True)):
             with suppress(ValueError):
                 assert np.isfinite(np.asarray(numbers(name), float)).reshape(len(table), -1).all()
 

@@ -5,8 +5,14 @@ import json
 import pytest
 from numpy.testing import assert_allclose
 
-from widefit.cli.study import covariate_frame
-from widefit.tables.table import read_table
+from widefit.tables.covariates import term_frame, with_coding
+from widefit.tables.layout import Layout
+from widefit.tables.reading import read_table
+
+
+def covariate_frame(table, names, levels=None):
+    layout = Layout(levels=levels) if levels else with_coding(table, Layout(), names)
+    return term_frame(table, names, layout), layout.levels
 
 
 @pytest.fixture

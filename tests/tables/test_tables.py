@@ -12,7 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from widefit.tables.table import read_table, write_table
+from widefit.tables.dialect import Dialect
+from widefit.tables.reading import read_table
+from widefit.tables.table import write_table
 
 CLEAN = "sample,fat,1100,1102.5\n007,12.5,0.5,-1234.5\nZürich,8,0.125,2\n009,3.25,1.234,3\n"
 NAMES = ["fat", "1100", "1102.5"]
@@ -27,7 +29,7 @@ def read(tmp_path):
     def read(content, named=("sample", "fat"), **options):
         path = tmp_path / "table"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_table(path, named, **options)
+        return read_table(path, named, Dialect(**options))
 
     return read
 
@@ -57,6 +59,11 @@ FORMS = {
     "decimal commas": EUROPEAN,
     "tabs and decimal commas": EUROPEAN.replace(";", "\t"),
     "quoted decimal commas": quoted(EUROPEAN, ";"),
+    "spaces between cells": CLEAN.replace(",", "   "),
+    "spaces and decimal commas": "# run 4\n" + EUROPEAN.replace(";", " "),
+    "Orange's three rows": f"{HEADER}\nstring,continuous,c,c\nmeta,class,,\n{BODY}".replace(",", "\t"),
+    "Orange with no roles": f"{HEADER}\n007 009 Zürich,c,c,c\n,,,\n{BODY}",
+    "a row of types": f"{HEADER}\n<chr>,<dbl>,float64,Numeric\n{BODY}",
     "sep line": "sep=;\n" + EUROPEAN,
     "gzip": gzip.compress(CLEAN.encode(), mtime=0),
     **{encoding: CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "cp1252")},
@@ -109,7 +116,7 @@ def test_header_is_found_without_names(read, form):
         (bytes(range(256)), "not text"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "damaged gzip"),
         (b"PK\x03\x04 and no more", "not a readable .xlsx"),
-        (CLEAN.replace(",", " "), "Put commas, semicolons or tabs"),
+        (CLEAN.replace(",", ":"), "Put commas, semicolons or tabs"),
         (CLEAN.replace("1100", "fat"), "more than one column named 'fat': columns 2, 3"),
         (CLEAN.replace("0.125", ">1700"), "line 3, column '1100': the value '>1700'"),
         (CLEAN.replace("0.125", "#DIV/0!"), "line 3, column '1100': the value '#DIV/0!'"),
@@ -122,7 +129,6 @@ def test_header_is_found_without_names(read, form):
         (CLEAN.replace("0.125", '"0.125'), "line 3 is not CSV"),
         (f"{HEADER}\n,%,nm,nm\n{BODY}", "line 2, column 'fat'.*second header row"),
         (CLEAN + CLEAN, "line 5 is a second header row"),
-        (CLEAN + "Mean,7.9,0.6,-409\n", "line 5 looks like a summary"),
         ("fat;1100;1102.5\n1,234;1;2\n", "line 2, column 'fat'.*decimal mark or a thousands separator"),
         ("fat;1100;1102.5\n1.200;0,5;2.5\n", "line 2, column 'fat'.*decimal mark or a thousands separator"),
         ("fat;1100;1102.5\n1.234;0,5;2\n", "line 2, column 'fat'.*decimal mark or a thousands separator"),
@@ -146,9 +152,9 @@ def test_missing_values(read):
 def test_samples_in_columns(read):
     columns = zip(*(line.split(";") for line in EUROPEAN.split()), strict=True)
     text = "Export\n" + "\n".join(map(";".join, columns))
-    assert_array_equal(read(text, samples_in_columns=True).numbers(NAMES), VALUES)
+    assert_array_equal(read(text, in_columns=True).numbers(NAMES), VALUES)
     with pytest.raises(ValueError, match="column 3, row '1100'"):
-        read(text.replace("0,125", "?!"), samples_in_columns=True).numbers(NAMES)
+        read(text.replace("0,125", "?!"), in_columns=True).numbers(NAMES)
 
 
 def test_workbook_cells(read, workbook):
@@ -173,11 +179,6 @@ def test_a_failed_formula_is_not_a_missing_value(read, workbook):
         table.numbers(["fat"])
 
 
-def test_summary_words_are_ordinary_but_at_the_start_of_the_last_row(read):
-    table = read("sample,fat,grade\nMean,1,good\nTotal,2,poor\nMean 2,3,average\n")
-    assert list(table.labels("sample")) == ["Mean", "Total", "Mean 2"]
-
-
 def test_several_sheets_need_a_choice(read, workbook):
     content = workbook(old=[["sample", "fat"], ["a", 1]], new=[["sample", "fat"], ["a", 2]])
     assert read(content, sheet="New").numbers(["fat"]) == 2
@@ -198,7 +199,7 @@ def test_limits_on_text(read, monkeypatch, limit, pack):
 def test_limits_on_workbooks(read, workbook, monkeypatch):
     with pytest.raises(ValueError, match="20,001 rows and 16,384 columns"):
         read(workbook(data=[["fat"], *[[]] * 19_999, {"XFD": 1}]))
-    monkeypatch.setattr("widefit.tables.sources.MAX_WORKBOOK_BYTES", 1000)
+    monkeypatch.setattr("widefit.tables.workbooks.MAX_WORKBOOK_BYTES", 1000)
     with pytest.raises(ValueError, match="limit of 1,000 bytes"):
         read(workbook(data=[["fat"], [1]]))
 

@@ -6,8 +6,9 @@ from cyclopts import App, Parameter
 
 import widefit
 from widefit.cli.envelope import envelope
-from widefit.cli.layout import Layout
+from widefit.cli.options import Reading
 from widefit.cli.tensor import tensor
+from widefit.tables.layout import Layout
 
 app = App(
     name="widefit",
@@ -35,7 +36,7 @@ def predict(
     ignore: list[str] | None = None,
     history: Path | None = None,
     samples_in_columns: bool = False,
-    sheet: str | None = None,
+    reading: Reading | None = None,
     overwrite: bool = False,
 ) -> None:
     """Predict each row of a table from a saved model.
@@ -63,15 +64,13 @@ def predict(
         Table of earlier visits with their responses, from which a tensor model forecasts each subject.
     samples_in_columns
         The table has a column for each sample, and a row for each predictor.
-    sheet
-        Sheet of the table's workbook, if several hold the model's columns.
     overwrite
         Replace an earlier result.
     """
     from widefit.cli.predict import predict_table
 
     given = Layout(id=id, image=image, covariates=covariate or [], ignored=ignore or [])
-    predict_table(model, table, given, out, overwrite, history, samples_in_columns, sheet)
+    predict_table(model, table, given, out, overwrite, history, samples_in_columns, reading)
 
 
 @app.command

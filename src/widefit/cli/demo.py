@@ -12,13 +12,13 @@ import pandas as pd
 from sklearn.metrics import root_mean_squared_error
 
 from widefit.cli.envelope import envelope
-from widefit.cli.layout import Layout
 from widefit.cli.messages import say
 from widefit.cli.options import Output
 from widefit.cli.predict import predict_table
 from widefit.cli.results import MODEL, NIFTI_MAP
 from widefit.cli.tensor import tensor
 from widefit.datasets import load_tecator, make_scans, make_signal
+from widefit.tables.layout import Layout
 
 # Every fifth sample, or subject, is held out.
 HOLD_OUT = 5

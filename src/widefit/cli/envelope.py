@@ -6,8 +6,8 @@ from typing import Literal
 
 from cyclopts import Parameter
 
-from widefit.cli.layout import Layout
-from widefit.cli.options import ModelOptions, Output
+from widefit.cli.options import Checking, ModelOptions, Output
+from widefit.tables.layout import Layout
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,12 +37,12 @@ class EnvelopeOptions(ModelOptions):
 class TableOptions:
     """Where the samples and their responses are."""
 
-    sheet: str | None = None
-    "Sheet of an .xlsx workbook, if several hold the named columns."
     samples_in_columns: bool = False
     "The table has a column for each sample, and the variables' names in its first column."
     reference: Path | None = None
     "Second table, with a row for each sample, that holds the responses. It is joined by --id."
+    merge_repeated: Literal["mean", "sum", "max"] | None = None
+    "Merge the predictors that have one name, such as a gene's probes."
 
 
 @Parameter(name="*", group="Spectra")
@@ -72,6 +72,7 @@ def envelope(
     group: str | None = None,
     inference: Literal["auto", "asymptotic", "bootstrap"] | None = None,
     form: TableOptions | None = None,
+    checking: Checking | None = None,
     spectra: SpectraOptions | None = None,
     options: EnvelopeOptions | None = None,
 ) -> None:
@@ -83,7 +84,7 @@ def envelope(
     Parameters
     ----------
     table
-        CSV or .xlsx file with a row for each sample.
+        Table with a row for each sample, as text, .xlsx, Parquet, .h5ad or .rds, or a folder of instrument files.
     response
         Column to predict. Repeat for several.
     predictor
@@ -101,5 +102,10 @@ def envelope(
     from widefit.cli.samples import read_study
 
     layout = Layout(responses=response, predictors=predictor or [], ignored=ignore or [], id=id, group=group)
-    settings = (options or EnvelopeOptions(), form or TableOptions(), spectra or SpectraOptions())
+    settings = (
+        options or EnvelopeOptions(),
+        form or TableOptions(),
+        checking or Checking(),
+        spectra or SpectraOptions(),
+    )
     fit_and_write(lambda: read_study(table, layout, *settings), output, inference)

@@ -1,19 +1,27 @@
 """`widefit predict`: one row of predictions for each row of a table, in order."""
 
+import warnings
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from sklearn.base import is_classifier
 
 import widefit
-from widefit.cli.layout import Layout
-from widefit.cli.messages import say, shown_warnings
-from widefit.cli.results import predicted_columns
+from widefit.cli.batch import Batch
+from widefit.cli.messages import say
+from widefit.cli.new_samples import new_samples
+from widefit.cli.options import Reading
+from widefit.cli.results import Columns, check_inputs, predicted_columns
 from widefit.cli.staging import staged
+from widefit.cli.wording import reworded
 from widefit.core.types import Array
-from widefit.tables.table import Table, write_table
+from widefit.envelope.base import ComponentModel
+from widefit.tables.layout import Layout
+from widefit.tables.table import write_table
+
+AnyReading = TypeVar("AnyReading", bound=Reading)
 
 
 def predict_table(
@@ -23,65 +31,69 @@ def predict_table(
     out: Path,
     overwrite: bool,
     history: Path | None = None,
-    samples_in_columns: bool = False,
-    sheet: str | None = None,
+    in_columns: bool = False,
+    reading: Reading | None = None,
 ) -> None:
     """Write the predictions of a saved model. The parts named in `given` replace those that the model remembers."""
-    if out.exists() and any(
-        source and source.exists() and out.samefile(source) for source in (model_path, path, history)
-    ):
-        raise ValueError(f"--out {out} is one of the inputs. Choose another file.")
-    model = widefit.load(model_path)
-    saved = getattr(model, "table_layout_", {})
-    layout = Layout(**saved | {part: names for part, names in asdict(given).items() if names})
-    if history and not (hasattr(model, "forecast") and layout.subject):
+    check_inputs([out], filter(None, (model_path, path, history)))
+    model, layout = load_model(model_path, given)
+    reading = with_codes(reading or Reading(), layout)
+    if history and not layout.subject:
         raise ValueError("--history needs a model from `widefit fit tensor`. Leave it out, or fit the model there.")
-    _check_options(model, given, samples_in_columns)
-    with staged(out.parent, [out.name], overwrite) as draft, shown_warnings():
-        if hasattr(model, "forecast"):
-            table, own, predicted, extra = _for_visits(model, path, layout, history, sheet)
-        else:
-            table, own, predicted, extra = _for_samples(model, path, layout, samples_in_columns, sheet)
+    _check_options(model, given, in_columns)
+    with staged(out.parent, [out.name], overwrite) as draft, reworded() as wording:
+        batch = _batch(model, path, layout, reading, in_columns, history)
+        table = batch.table
+        check_inputs([out], table.files)
         table.require(replace(given, image=None).resolved(table).columns())
-        ids = [(name, table.text([name])[:, 0]) for name in own.identifiers() if name in table.columns]
-        columns = predicted_columns(predicted, getattr(model, "classes_", None), layout.responses)
-        write_table(draft / out.name, [*ids, *columns, *extra.items()])
+        wording.model = model
+        values, extra, problems = batch.results()
+        ids = [(name, table.text([name])[:, 0]) for name in batch.layout.identifiers() if name in table.columns]
+        found = predicted_columns(values, model.classes_ if is_classifier(model) else None, layout.responses)
+        write_table(draft / out.name, [*ids, *_for_all_rows([*found, *extra.items()], problems)])
+        if len(bad := np.flatnonzero(problems != "")):
+            message = f"{len(bad)} of {len(table)} rows have no prediction, and the column 'problem' says why."
+            warnings.warn(f"{message} The first is {table.place(bad[0])}: {problems[bad[0]]}.", stacklevel=1)
     if "outside" in extra:
-        say("Outside", f"{extra['outside'].sum()} of {len(table)} rows lie outside the calibration")
+        say("Outside", f"{extra['outside'].sum()} of {len(values)} rows lie outside the calibration")
     say("Wrote", f"{len(table)} rows of predictions to {out}")
+
+
+def load_model(path: Path, given: Layout) -> tuple[Any, Layout]:
+    """A saved model, and the columns that it remembers, with the parts in `given` in place of its own."""
+    model = widefit.load(path)
+    saved = vars(model).get("table_layout_", {})
+    return model, Layout(**saved | {part: names for part, names in asdict(given).items() if names})
+
+
+def with_codes(reading: AnyReading, layout: Layout) -> AnyReading:
+    """What stood for no value at the fit still does."""
+    return replace(reading, missing=[*reading.missing, *layout.missing])
+
+
+def _batch(model: Any, path: Path, layout: Layout, reading: Reading, in_columns: bool, history: Path | None) -> Batch:
+    if isinstance(model, ComponentModel):
+        return new_samples(path, model, layout, reading.dialect(in_columns, layout.merge))
+    from widefit.cli.visits import new_visits  # Only scans need nibabel.
+
+    return new_visits(path, model, layout, reading, history)
 
 
 def _check_options(model: Any, given: Layout, in_columns: bool) -> None:
     """Refuse the options that belong to the other kind of model."""
-    if hasattr(model, "forecast"):
-        foreign = {"--samples-in-columns": in_columns, "--ignore": bool(given.ignored)}
-    else:
+    if is_table := isinstance(model, ComponentModel):
         foreign = {"--image": bool(given.image), "--covariate": bool(given.covariates)}
+    else:
+        foreign = {"--samples-in-columns": in_columns, "--ignore": bool(given.ignored)}
     if used := [option for option, is_used in foreign.items() if is_used]:
-        raise ValueError(f"A saved {type(model).__name__} does not take {' or '.join(used)}. Leave that out.")
+        kind = "tables" if is_table else "images"
+        raise ValueError(f"A model for {kind} does not take {' or '.join(used)}. Leave that out.")
 
 
-def _for_samples(
-    model: Any, path: Path, layout: Layout, in_columns: bool, sheet: str | None
-) -> tuple[Table, Layout, Array, Any]:
-    from widefit.cli.samples import read_for_prediction
-
-    table, layout, X = read_for_prediction(path, model, layout, in_columns, sheet)
-    return table, layout, _predict(model, X), model.distances(X)
-
-
-def _for_visits(
-    model: Any, path: Path, layout: Layout, history: Path | None, sheet: str | None
-) -> tuple[Table, Layout, Array, Any]:
-    from widefit.cli.visits import read_for_prediction
-
-    table, own, scans, _ = read_for_prediction(path, model, layout, sheet, needs_visits=bool(history))
-    if not history:
-        return table, own, _predict(model, scans), {}
-    *_, earlier, y = read_for_prediction(history, model, layout, with_response=True)
-    say("History", f"found for the subjects of {np.isin(scans.subjects, earlier.subjects).sum()} of {len(scans)} rows")
-    return table, own, model.forecast(scans, earlier, y), {}
-
-
-def _predict(model: Any, X: Any) -> Array:
-    return np.asarray(model.predict_proba(X) if is_classifier(model) else model.predict(X))
+def _for_all_rows(columns: Columns, problems: Array) -> Columns:
+    """The columns, with empty cells in the rows that have problems, and those in a further column if there are any."""
+    if (is_sound := problems == "").all():
+        return columns
+    cells = np.full((len(columns), len(problems)), "", object)
+    cells[:, is_sound] = np.array([np.asarray(column, object) for _, column in columns])
+    return [*zip([name for name, _ in columns], cells, strict=True), ("problem", problems)]

@@ -1,11 +1,12 @@
 """The files that describe a fitted model."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from sklearn.base import is_classifier
 
 from widefit.core.inference import Inference
 from widefit.core.types import Array
@@ -35,28 +36,24 @@ def write_summary(folder: Path, summary: dict[str, Any]) -> None:
     (folder / SUMMARY).write_text(text + "\n", encoding="utf-8")
 
 
-def write_model(folder: Path, model: Any, responses: Sequence[str]) -> None:
-    """Write the model and its coefficients: those of the predictors, or a map and those of the covariates."""
-    model.save(folder / MODEL)
-    has_map = hasattr(model, "covariate_coef_")
-    terms = model.covariate_names_ or [] if has_map else model.feature_names_in_
-    slopes = np.atleast_2d(model.covariate_coef_ if has_map else model.coef_)
-    values = np.column_stack([np.atleast_1d(model.intercept_), slopes])
+def write_coefficients(folder: Path, model: Any, terms: Sequence[str], slopes: Array, responses: Sequence[str]) -> None:
+    """Write the intercept and the `slopes` of these terms, in a column for each response or class."""
+    values = np.column_stack([np.atleast_1d(model.intercept_), np.atleast_2d(slopes)])
     headers = responses if len(values) == len(responses) else [f"{responses[0]}_{label}" for label in model.classes_]
     write_table(folder / COEFFICIENTS, [("term", ["(intercept)", *terms]), *zip(headers, values, strict=True)])
-    if has_map:
-        _write_map(folder, "coefficients", model.coef_, model.affine_)
 
 
 def write_inference(folder: Path, model: Any, inference: Inference, responses: Sequence[str]) -> None:
-    """Write the table of `model.inference`, with the responses' names in place of their numbers, and any maps."""
+    """Write the table of `model.inference`, with the responses' names in place of their numbers."""
     flat = inference.table.reset_index()
     if "response" in flat:
         flat["response"] = [responses[number] for number in flat["response"]]
     write_table(folder / INFERENCE, list(flat.items()))
-    for name in INFERENCE_MAPS if hasattr(model, "covariate_coef_") else ():
-        if (values := getattr(inference, name)) is not None:
-            _write_map(folder, name, values, model.affine_)
+
+
+def favoured_class(model: Any) -> Any:
+    """For a model of two classes, the one that a positive coefficient makes more likely. Otherwise None."""
+    return model.classes_[1] if is_classifier(model) and len(model.classes_) == 2 else None
 
 
 def write_validation(folder: Path, validation: "Validation", ids: Columns, responses: Sequence[str]) -> None:
@@ -78,12 +75,21 @@ def predicted_columns(values: Array, classes: Array | None, responses: Sequence[
     return columns
 
 
-def _plain(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else vars(value)
-
-
-def _write_map(folder: Path, name: str, values: Array, affine: Array | None) -> None:
+def write_map(folder: Path, name: str, values: Array, affine: Array | None) -> None:
+    """Write an image as NIfTI, or as .npy if it has no place in space."""
     if affine is None:
         np.save(folder / f"{name}.npy", values)
     else:
         as_nifti(values, affine).to_filename(folder / f"{name}.nii.gz")
+
+
+def check_inputs(targets: Iterable[Path], inputs: Iterable[Path]) -> None:
+    """Refuse to replace or remove a file that the command reads."""
+    if existing := [target for target in targets if target.exists()]:
+        for source in inputs:
+            if source.exists() and (same := [target for target in existing if target.samefile(source)]):
+                raise ValueError(f"{same[0]} is one of the inputs, and would be replaced. Choose another --out.")
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else vars(value)

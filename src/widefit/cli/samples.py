@@ -1,6 +1,5 @@
 """From a table with a row for each sample to what the envelope models take."""
 
-import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,120 +8,200 @@ import numpy as np
 import pandas as pd
 
 import widefit
+from widefit.cli import results
 from widefit.cli.envelope import EnvelopeOptions, SpectraOptions, TableOptions
-from widefit.cli.layout import Layout, terms_of
 from widefit.cli.messages import abridged, say
+from widefit.cli.options import Checking
 from widefit.cli.study import (
+    LeftOut,
     Study,
-    covariate_frame,
+    fitted_values,
     leave_out,
-    padded_columns,
-    rows_with_response,
+    most_classes,
     say_layout,
     say_levels,
-    text_columns,
-    text_levels,
+    say_table,
+    with_responses,
+    without_excluded,
 )
 from widefit.core.checks import listing
-from widefit.core.frames import is_numbering, match_columns
+from widefit.core.frames import match_columns
+from widefit.core.inference import Inference
+from widefit.core.replicates import find_replicates
 from widefit.core.types import Array
-from widefit.spectra.axis import axis_of
-from widefit.tables.table import Table, read_table
+from widefit.spectra.axis import axis_of, is_spectrum
+from widefit.tables import markers
+from widefit.tables.covariates import term_frame, with_coding
+from widefit.tables.layout import Layout
+from widefit.tables.reading import read_table
+from widefit.tables.reference import joined, matches
+from widefit.tables.roles import CHANNEL, unused_columns
+from widefit.tables.rows import refuse_gross
+from widefit.tables.table import Table
 
 MODELS = {"envelope": "EnvelopePLSRegressor", "simpls": "SIMPLS", "sparse-pls": "SparsePLS"}
-# R writes a matrix of spectra as NIR.1, NIR.2 and so on, without their wavelengths.
-CHANNEL = re.compile(r"(nir|mir|ftir|raman|spc|spectr(a|um)|absorbance)[ _.]?\d+", re.IGNORECASE)
+# The fitted attributes that the summary reports, where the model has them.
+FINDINGS = (
+    "route",
+    "n_components",
+    "covariance",
+    "ridge",
+    "exponent",
+    "eta",
+    "separated",
+    "alpha",
+    "classes",
+    "converged",
+    "n_iter",
+)
 # Standard deviations that differ by more than this ratio suggest that the columns are in different units.
 UNLIKE_SPREADS = 30
-ID_NAME = re.compile(r"id|index|(sample|specimen|subject)([ _.-]?(id|no\.?|nr|number|name|code))?", re.IGNORECASE)
+# The column of ids for a folder of spectra, if --id names none.
+FILE = "file"
+
+
+class SampleStudy(Study):
+    """Samples with their predictors, for an envelope model or one of its baselines."""
+
+    def findings(self) -> dict[str, Any]:
+        """Print the route, the settings and the predictors that are kept."""
+        model, found = self.model, fitted_values(self.model, FINDINGS)
+        kept = found["kept"] = model.feature_names_in_[model.support_].tolist()
+        found["importance"] = dict(zip(kept, model.importance_[model.support_], strict=True))
+        numbers = [f"{name} {found[name]:.4g}" for name in ("n_components", "alpha") if name in found]
+        say("Fitted", ", ".join([*numbers, "converged" if found["converged"] else "NOT converged"]))
+        if "route" in found:
+            say("Route", found["route"])
+        if model.bands_ is not None:
+            found["bands"] = model.bands_.to_dict("records")
+        ends = (dict.fromkeys([f"{band['start']:g}", f"{band['end']:g}"]) for band in found.get("bands", []))
+        bands = [f"{'-'.join(band)} {model.axis_unit_}".strip() for band in ends]
+        say("Kept", f"{len(kept)} predictors, in the bands {abridged(bands)}" if bands else abridged(kept))
+        return found
+
+    def write(self, folder: Path, inference: Inference | None) -> None:
+        """Write the coefficients."""
+        model = self.model
+        results.write_coefficients(folder, model, model.feature_names_in_, model.coef_, self.layout.responses)
 
 
 def read_study(
-    path: Path, layout: Layout, options: EnvelopeOptions, form: TableOptions, spectra: SpectraOptions
-) -> Study:
+    path: Path,
+    layout: Layout,
+    options: EnvelopeOptions,
+    form: TableOptions,
+    checking: Checking,
+    spectra: SpectraOptions,
+) -> SampleStudy:
     """The predictors in `layout` are taken in addition to those that the table suggests."""
-    here = replace(layout, responses=[]) if form.reference else layout
-    table = _read(path, here.columns(), layout.id, form.sheet, form.samples_in_columns)
-    table.require(here.resolved(table).columns())
-    layout = layout.resolved(table)
-    layout.check()
-    asked, layout = layout.predictors, _with_predictors(table, layout)
-    model = _table_model(options, spectra)
-    say_layout(table, layout)
+    model, classes = _table_model(options, spectra), most_classes(options.family)
+    sources = [form.reference] if form.reference else []
+    layout = replace(
+        layout, id=layout.id or (FILE if path.is_dir() else None), missing=checking.missing, merge=form.merge_repeated
+    )
+    named = (replace(layout, responses=[]) if form.reference else layout).columns()
+    table = read_table(path, named, checking.dialect(form.samples_in_columns, form.merge_repeated), layout.id, sources)
+    say_table(table)
+    rows, layout, left_out = known_rows(table, layout, form.reference, checking, classes)
+    y = response_of(rows, layout, checking, options.family)
 
-    if form.reference:
-        rows, known, left_out = _joined(table, form.reference, layout)
-    else:
-        rows, left_out = rows_with_response(table, layout)
-        known = rows
-    y = _response(known, [known.find(name) for name in layout.responses], options.family)
-    remedy = "Correct it, or name the column with --id or --ignore."
-    X, levels = covariate_frame(rows, layout.predictors, text_levels(rows, asked), remedy)
-    say_levels(rows, levels)
-    if axis_of(X.columns.to_numpy())[0] is None:
-        _check_without_axis(X, asked, model)
-    layout = _with_replicates(rows, replace(layout, predictors=list(X.columns), levels=levels))
+    asked, layout = layout.predictors, _with_predictors(rows, layout, y, checking)
+    layout = with_coding(rows, layout, layout.predictors, checking.numeric)
+    say_layout(table, layout)
+    say_levels(rows, layout)
+    X = _predictors(rows, layout, model, asked, checking)
+    layout, groups = _with_replicates(rows, replace(layout, predictors=list(X.columns)), X.to_numpy(), y, bool(classes))
     if -1 in (places := match_columns(options.support or [], layout.predictors)):
         unknown = [name for name, at in zip(options.support or [], places, strict=True) if at < 0]
         raise ValueError(f"--support names {listing(map(repr, unknown))}, not among the predictors. Name predictors.")
-    return Study(rows, layout, model, X, y, rows.labels(layout.group) if layout.group else None, left_out)
+    return SampleStudy(rows, layout, model, X, y, groups, left_out, sources)
 
 
-def read_for_prediction(
-    path: Path, model: Any, layout: Layout, samples_in_columns: bool, sheet: str | None
-) -> tuple[Table, Layout, Any]:
-    """A table of new samples, the layout in its spellings, and the columns on which `model` was fitted."""
-    terms = list(getattr(model, "feature_names_in_", []))
-    sources = {term: name for name in layout.levels for term in terms_of(name, layout.levels)}
-    fitted = [] if is_numbering(terms) else list(dict.fromkeys(sources.get(term, term) for term in terms))
-    table = _read(path, [*layout.identifiers(), *fitted[:2], *fitted[-2:]], layout.id, sheet, samples_in_columns)
-    for note in table.notes:
-        say("Skipped", note)
-    # The predictors are many, and are matched all at once below.
-    layout = replace(replace(layout, predictors=[]).resolved(table), predictors=layout.predictors)
-    if not fitted:
-        return table, layout, _by_position(table, replace(layout, predictors=[]), model)
-    offered = list(table.columns)
-    names = [offered[at] if at >= 0 else name for name, at in zip(fitted, match_columns(fitted, offered), strict=True)]
-    table.require(names)
-    return table, layout, covariate_frame(table, names, layout.levels)[0].to_numpy()
+def known_rows(
+    table: Table, layout: Layout, reference: Path | None, checking: Checking, classes: float
+) -> tuple[Table, Layout, LeftOut]:
+    """The samples that have their responses, here or in the `reference`, the layout in their spelling, and the rest."""
+    layout = layout.resolved(table)
+    table.require(filter(None, [layout.id]))
+    here = replace(layout, group=layout.group if layout.group in table.columns else None)
+    rows, left_out = without_excluded(table, here, checking)
+    unmatched: LeftOut = []
+    if reference:
+        if layout.id is None:
+            raise ValueError("--reference needs --id, the column that names the samples in both tables.")
+        dialect = replace(checking.dialect(), sheet=None, decimal=None)
+        known = read_table(reference, [layout.id, *layout.responses], dialect, layout.id)
+        places, key = matches(rows, known, layout.id), known.find(layout.id)
+        is_unused = ~np.isin(known.labels(key), table.text([layout.id]))
+        say("Reference", reference)
+        left_out += leave_out(rows.take(places < 0), here.identifiers(), f"no match in {reference}")
+        unmatched = leave_out(known.take(is_unused), [key], f"no match in {table.path}")
+        rows = joined(rows.take(places >= 0), known.take(places[places >= 0]), layout.responses)
+    layout = layout.resolved(rows)
+    rows.require(layout.columns())
+    layout.check()
+    rows, unusable = with_responses(rows, layout, checking, classes)
+    say("Rows", f"{len(rows)} of {len(table)} used")
+    return rows, layout, left_out + unusable + unmatched
 
 
-def _read(path: Path, named: list[str], id: str | None, sheet: str | None, in_columns: bool) -> Table:
-    table = read_table(path, named, sheet, in_columns)
-    if in_columns and id and table.spelled(id) not in table.columns:
-        # The samples' names head the columns, and the corner cell is as a rule blank or names the axis.
-        others = {name: at for name, at in table.columns.items() if at > 0}
-        return replace(table, columns={id: 0} | others)
-    return table
-
-
-def _with_predictors(table: Table, layout: Layout) -> Layout:
-    """Add the spectrum as predictors, or where there is none the numeric columns. The rest are ignored."""
-    free = layout.others(table.columns)
-    axis, unit = axis_of(np.array(free, dtype=object))
-    unnumbered = {name for name in free if not CHANNEL.fullmatch(name)}
-    if axis is None and 2 * len(unnumbered) < len(free):
-        unused, rule = unnumbered, "beside a spectrum, other columns are not predictors"
-    elif axis is None:
-        unused = {*text_columns(table, free), *padded_columns(table, free), *filter(ID_NAME.fullmatch, free)}
-        rule = "text and ids are not predictors"
-    else:
-        unused = {name for name, place in zip(free, axis, strict=True) if np.isnan(place)}
-        rule = "beside a wavelength axis, other columns are not predictors"
-        say("Axis", f"{len(free) - len(unused)} wavelengths, {np.nanmin(axis):g} to {np.nanmax(axis):g} {unit}".strip())
-    if unused:
-        say("Note", f"{rule} unless named with --predictor")
-    chosen = {*free, *layout.predictors} - unused
-    if not chosen:
+def response_of(rows: Table, layout: Layout, checking: Checking, family: str | None) -> Array:
+    """The responses, (n,) or (n, r), or the classes (n,)."""
+    names = layout.responses
+    if not most_classes(family):
+        Y = rows.numbers(names, "Correct it. For classes, add --family binomial or --family multinomial.")
+        refuse_gross(rows, names, Y, layout.row_ids(), checking.keep)
+        return Y[:, 0] if len(names) == 1 else Y
+    if len(names) > 1:
+        raise ValueError(f"--family {family} takes one --response, not {len(names)}. Fit a model to each.")
+    labels = rows.classes(names[0])
+    if family == "binomial" and len(classes := np.unique(labels)) > 2:
         raise ValueError(
-            f"{table.path} has no column left to predict from. Name one with --predictor, or ignore fewer."
+            f"--family binomial needs two classes, but {names[0]!r} holds {listing(classes)}. "
+            "Correct the labels, or use --family multinomial."
         )
+    return labels
+
+
+def _with_predictors(rows: Table, layout: Layout, y: Array, checking: Checking) -> Layout:
+    """Add the spectrum as predictors, or where there is none the measurements. The rest are ignored."""
+    stated = {*map(rows.find, [*checking.numeric, *checking.categorical])}
+    free = layout.others(rows.columns)
+    unused = unused_columns(rows, [name for name in free if name not in stated])
+    numbered = markers.numbered_samples(rows, [name for name in free if name not in unused and name not in stated], y)
+    unused |= dict.fromkeys(numbered, "numbers of samples")
+    if unused:
+        kinds = ", ".join(dict.fromkeys(unused.values()))
+        say("Note", f"these are not predictors unless named with --predictor: {kinds}")
+    if not (chosen := {*free, *layout.predictors} - set(unused)):
+        raise ValueError(f"{rows.path} has no column left to predict from. Name one with --predictor, or ignore fewer.")
     return replace(
         layout,
-        predictors=[name for name in table.columns if name in chosen],
+        predictors=[name for name in rows.columns if name in chosen],
         ignored=layout.ignored + [name for name in free if name in unused],
     )
+
+
+def _predictors(rows: Table, layout: Layout, model: Any, asked: list[str], checking: Checking) -> pd.DataFrame:
+    """The terms of the model. Columns that --wavelengths cuts may hold anything."""
+    names, values = layout.predictors, rows.floats(layout.predictors)
+    axis, unit = axis_of(names, values)
+    is_cut = np.zeros(len(names), bool)
+    if axis is not None:
+        say("Axis", f"{np.isfinite(axis).sum()} wavelengths, {np.nanmin(axis):g} to {np.nanmax(axis):g} {unit}".strip())
+        if isinstance(model.preprocess, widefit.Spectra):
+            is_cut = np.all([(axis < low) | (axis > high) for low, high in model.preprocess.ranges], axis=0)
+    remedy = "Correct it, or name the column with --id or --ignore. If it stands for no value, add it with --missing."
+    X = term_frame(rows, names, layout, remedy, "Fill it in, or leave out the row with --exclude.", is_cut)
+    if is_cut.any():
+        X = X.fillna(0.0)
+    amounts = [
+        name for name, cut in zip(names, is_cut, strict=True) if not cut and name not in [*layout.levels, *layout.dates]
+    ]
+    refuse_gross(rows, amounts, rows.floats(amounts), layout.row_ids(), checking.keep)
+    if axis is None:
+        _check_without_axis(X, asked, model)
+    return X
 
 
 def _check_without_axis(X: pd.DataFrame, asked: list[str], model: Any) -> None:
@@ -133,57 +212,28 @@ def _check_without_axis(X: pd.DataFrame, asked: list[str], model: Any) -> None:
             "spectrum. Name the spectrum's columns by their wavelengths, or leave out --predictor."
         )
     spreads = X.std()[lambda spreads: spreads > 0]
-    if not (model.scale or CHANNEL.fullmatch(X.columns[0])) and spreads.max() > UNLIKE_SPREADS * spreads.min():
+    is_one_kind = CHANNEL.fullmatch(X.columns[0]) or is_spectrum(X.to_numpy())
+    if not (model.scale or is_one_kind) and spreads.max() > UNLIKE_SPREADS * spreads.min():
         ratio = f"{spreads.idxmax()} varies {spreads.max() / spreads.min():,.0f} times as widely as {spreads.idxmin()}"
         say("Note", f"{ratio}. If the columns are in different units, add --scale")
 
 
-def _with_replicates(rows: Table, layout: Layout) -> Layout:
-    """Rows that share an id are scans of one sample. Split between folds, they would flatter the validation."""
+def _with_replicates(rows: Table, layout: Layout, X: Array, y: Array, has_classes: bool) -> tuple[Layout, Array | None]:
+    """The groups of rows that repeat one sample. Split between folds, they would flatter the validation."""
     if layout.group:
-        return layout
-    for name in [layout.id] if layout.id else filter(ID_NAME.fullmatch, layout.ignored):
-        ids = rows.text([name])[~rows.missing([name])]
-        if 1 < (count := len(set(ids))) < len(ids):
-            say("Group", f"{name}: {len(rows)} rows are replicates of {count} samples, each kept in one fold")
-            return replace(layout, group=name, ignored=[other for other in layout.ignored if other != name])
-    return layout
-
-
-def _joined(table: Table, path: Path, layout: Layout) -> tuple[Table, Table, list[dict[str, Any]]]:
-    """The rows that have reference values, the reference row of each, and a record of the rest of both tables."""
-    if layout.id is None:
-        raise ValueError("--reference needs --id, the column that names the samples in both tables.")
-    reference = read_table(path, [layout.id, *layout.responses])
-    key, responses = reference.find(layout.id), [reference.find(name) for name in layout.responses]
-    ids, keys = table.labels(layout.id), pd.Index(reference.labels(key))
-    reference.refuse(key, keys.duplicated(keep=False), "is an id that occurs more than once. Keep one row for each.")
-    places = keys.get_indexer(ids)
-    usable = (places >= 0) & ~reference.missing(responses)[places].any(axis=1)
-    if not usable.any():
-        raise ValueError(
-            f"No id of {table.path} ({listing(ids, 3)}) has a response in {path} ({listing(keys, 3)}). "
-            "Write the ids alike in both, and check --response."
-        )
-    say("Reference", path)
-    say("Rows", f"{usable.sum()} of {len(table)} used")
-    left_out = [
-        *leave_out(table.take(places < 0), layout.identifiers(), f"no match in {path}"),
-        *leave_out(table.take((places >= 0) & ~usable), layout.identifiers(), "a missing response"),
-        *leave_out(reference.take(~keys.isin(ids)), [key], f"no match in {table.path}"),
-    ]
-    return table.take(usable), reference.take(places[usable]), left_out
-
-
-def _by_position(table: Table, layout: Layout, model: Any) -> Array:
-    names = layout.others(table.columns)
-    if len(names) != model.n_features_in_:
-        raise ValueError(
-            f"The model was fitted on {model.n_features_in_} predictors without names, and {table.path} offers "
-            f"{len(names)}: {abridged(names)}. Give the same columns in order, and name others with --id or --ignore."
-        )
-    say("Predictors", f"{abridged(names)}, by position")
-    return table.numbers(names)
+        return layout, rows.labels(layout.group)
+    X = np.where(np.isnan(X), np.nanmean(X), X) if np.isnan(X).any() else X
+    names = [layout.id] if layout.id and 1 < markers.codes_of(rows, layout.id).max() + 1 < len(rows) else []
+    names += markers.marker_columns(rows, layout.ignored, X, y, has_classes)
+    groupings = [markers.codes_of(rows, name) for name in names]
+    if (copies := find_replicates(X, y[:, None] == np.unique(y) if has_classes else y)) is not None:
+        groupings.append(copies)
+    if not groupings:
+        return layout, None
+    groups, marks = markers.merged(groupings), ", ".join([*names, *["near copies"] * (copies is not None)])
+    say("Group", f"{marks}: {len(rows)} rows are replicates of {groups.max() + 1} samples, each kept in one fold")
+    ignored = [name for name in layout.ignored if name not in names[:1]]
+    return replace(layout, group=names[0] if names else None, ignored=ignored), groups
 
 
 def _table_model(options: EnvelopeOptions, spectra: SpectraOptions) -> Any:
@@ -198,18 +248,3 @@ def _table_model(options: EnvelopeOptions, spectra: SpectraOptions) -> Any:
     if spectra != SpectraOptions():
         settings["preprocess"] = widefit.Spectra(**vars(spectra))
     return model.set_params(**settings)
-
-
-def _response(rows: Table, names: list[str], family: str | None) -> Array:
-    if family not in ("binomial", "multinomial"):
-        Y = rows.numbers(names, "Correct it. For classes, add --family binomial or --family multinomial.")
-        return Y[:, 0] if len(names) == 1 else Y
-    if len(names) > 1:
-        raise ValueError(f"--family {family} takes one --response, not {len(names)}. Fit a model to each.")
-    labels = rows.classes(names[0])
-    if family == "binomial" and len(classes := np.unique(labels)) > 2:
-        raise ValueError(
-            f"--family binomial needs two classes, but {names[0]!r} holds {listing(classes)}. "
-            "Correct the labels, or use --family multinomial."
-        )
-    return labels

@@ -7,8 +7,8 @@ from typing import Literal
 
 from cyclopts import Parameter
 
-from widefit.cli.layout import Layout
-from widefit.cli.options import ModelOptions, Output
+from widefit.cli.options import Checking, ModelOptions, Output
+from widefit.tables.layout import Layout
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,8 +55,8 @@ def tensor(
     time: str | None = None,
     covariate: list[str] | None = None,
     id: str | None = None,
-    sheet: str | None = None,
     inference: Literal["auto", "sandwich", "kauermann-carroll", "mancl-derouen", "model", "bootstrap"] | None = None,
+    checking: Checking | None = None,
     images: ImageOptions | None = None,
     options: TensorOptions | None = None,
 ) -> None:
@@ -79,8 +79,6 @@ def tensor(
         Column of numbers or text to adjust for. Repeat for several.
     id
         Column that names the visits.
-    sheet
-        Sheet of an .xlsx workbook.
     inference
         Also write the covariates' intervals, and maps of standard errors, p-values and q-values, by this method.
     """
@@ -88,5 +86,7 @@ def tensor(
     from widefit.cli.visits import read_study
 
     layout = Layout(responses=[response], id=id, subject=subject, time=time, image=image, covariates=covariate or [])
-    read = partial(read_study, visits, sheet, layout, images or ImageOptions(), options or TensorOptions())
+    read = partial(
+        read_study, visits, layout, checking or Checking(), images or ImageOptions(), options or TensorOptions()
+    )
     fit_and_write(read, output, inference)

@@ -12,18 +12,31 @@ import nibabel as nib
 import numpy as np
 
 import widefit
+from widefit.cli import results
+from widefit.cli.batch import Batch, predicted
 from widefit.cli.image_paths import fields, is_pattern, matched_paths
-from widefit.cli.layout import Layout
 from widefit.cli.messages import say
-from widefit.cli.study import Study, covariate_frame, rows_with_response, say_layout, say_levels
+from widefit.cli.options import Checking, Reading
+from widefit.cli.study import Study, fitted_values, most_classes, say_layout, say_levels, say_table, usable_rows
 from widefit.cli.tensor import ImageOptions, TensorOptions
+from widefit.core.inference import Inference
 from widefit.core.types import Array
 from widefit.images.files import read_for_model, read_mask
 from widefit.images.grids import Grid
 from widefit.images.reduction import Reduction
 from widefit.images.scans import Scans
-from widefit.tables.table import Table, read_table
+from widefit.tables.covariates import term_frame, with_coding
+from widefit.tables.layout import Layout
+from widefit.tables.reading import read_table
+from widefit.tables.rows import refuse_gross
+from widefit.tables.table import Table
 from widefit.tensor.forecast import TIMED
+
+# The fitted attributes that the summary reports.
+FINDINGS = (
+    *("rank", "penalty", "alpha", "classes", "correlation", "correlation_params", "correlation_repaired"),
+    *("df", "scale", "converged", "n_iter"),
+)
 
 
 @dataclass(frozen=True)
@@ -39,60 +52,93 @@ class ImageLayout:
         return [*fields(self.pattern), *filter(None, [self.volume])]
 
 
-def read_study(path: Path, sheet: str | None, layout: Layout, images: ImageOptions, options: TensorOptions) -> Study:
+class VisitStudy(Study):
+    """Visits with their scans, for a tensor model."""
+
+    def units(self) -> Array:
+        """The subjects."""
+        return np.asarray(self.X.subjects)
+
+    def findings(self) -> dict[str, Any]:
+        """Print the rank, the penalty and the working correlation."""
+        model = self.model
+        say("Fitted", f"rank {model.rank_}, alpha {model.alpha_:.4g}, {'' if model.converged_ else 'NOT '}converged")
+        say("Penalty", model.penalty_ or "none")
+        say("Correlation", model.correlation_)
+        return fitted_values(model, FINDINGS)
+
+    def write(self, folder: Path, inference: Inference | None) -> None:
+        """Write the covariates' coefficients and the maps."""
+        model = self.model
+        results.write_coefficients(
+            folder, model, model.covariate_names_ or [], model.covariate_coef_, self.layout.responses
+        )
+        results.write_map(folder, "coefficients", model.coef_, model.affine_)
+        for name in results.INFERENCE_MAPS if inference else ():
+            if (values := getattr(inference, name)) is not None:
+                results.write_map(folder, name, values, model.affine_)
+
+
+def read_study(path: Path, layout: Layout, checking: Checking, images: ImageOptions, options: TensorOptions) -> Study:
     """Columns that have no part in `layout` or in finding the images are ignored."""
     model, cells = _estimator(options), _cells(images.resize, options)
     layout, source = _part_pattern(layout, ImageLayout(None, images.volume, images.reference is not None))
-    table = read_table(path, named=[*layout.columns(), *source.columns()], sheet=sheet)
+    table = read_table(path, [*layout.columns(), *source.columns()], checking.dialect())
     layout, used = layout.resolved(table), [table.spelled(name) for name in source.columns()]
     table.require([*layout.columns(), *used])
     layout = replace(layout, ignored=[name for name in layout.others(table.columns) if name not in used])
     layout.check()
+    say_table(table)
     say_layout(table, layout)
-    rows, left_out = rows_with_response(table, layout)
+    rows, left_out = usable_rows(table, layout, checking, most_classes(options.family))
     y = _response(rows, layout, model)
-    scans, layout = _read_scans(rows, layout, source, model.correlation in TIMED, images.mask, images.reference)
-    say_levels(rows, layout.levels)
+    layout = with_coding(rows, replace(layout, missing=checking.missing), layout.covariates, checking.numeric)
+    amounts = [name for name in layout.covariates if name not in [*layout.levels, *layout.dates]]
+    for names in (amounts, [] if most_classes(options.family) else layout.responses):
+        refuse_gross(rows, names, rows.floats(names), layout.row_ids(), checking.keep)
+    scans = _read_scans(rows, layout, source, model.correlation in TIMED, images.mask, images.reference)
+    say_levels(rows, layout)
     if cells:
         model.set_params(downsample=_block_lengths(scans.image_shape, cells))
     model.image_layout_ = asdict(source)
     _say_scans(scans, source, images.reference, model.downsample)
-    return Study(rows, layout, model, scans, y, None, left_out)
+    sources = [*_paths(rows, layout, source), *filter(None, [images.mask, images.reference])]
+    return VisitStudy(rows, layout, model, scans, y, None, left_out, sources)
 
 
-def read_for_prediction(
-    path: Path,
-    model: Any,
-    layout: Layout,
-    sheet: str | None = None,
-    *,
-    with_response: bool = False,
-    needs_visits: bool = False,
-) -> tuple[Table, Layout, Scans, Array | None]:
-    """A table's rows, `layout` in its spelling, its scans as `model` needs them, and the responses if asked for.
+def new_visits(path: Path, model: Any, layout: Layout, reading: Reading, history: Path | None) -> Batch:
+    """The visits to predict: by their population mean, or with a `history` by a forecast for their subject."""
+    is_timed = bool(history) and model.correlation_ in TIMED
+    table, own = _table_for(path, model, layout, reading, [layout.subject, layout.time] if history else [])
+    if not history:
+        # The population mean does not depend on whose visit a row is, so the table need not say.
+        complete = _without(own, ["subject", "time"], lambda name: bool(table.missing([name]).any()))
+        return Batch(table, own, lambda rows: (predicted(model, _scans_for(rows, complete, model, False)), {}))
+    needed = [layout.subject, layout.time, *layout.responses]
+    earlier, theirs = _table_for(history, model, layout, replace(reading, sheet=None), needed)
+    earlier = usable_rows(earlier, theirs, Checking())[0]
+    y, before = _response(earlier, theirs, model), _scans_for(earlier, theirs, model, is_timed)
 
-    Subjects and times are required `with_response` or if it `needs_visits`. Rows with no response are then left out.
-    """
+    def forecast(rows: Table) -> tuple[Array, dict[str, Any]]:
+        scans = _scans_for(rows, own, model, is_timed)
+        say(
+            "History", f"found for the subjects of {np.isin(scans.subjects, before.subjects).sum()} of {len(rows)} rows"
+        )
+        return model.forecast(scans, before, y), {}
+
+    return Batch(table, own, forecast)
+
+
+def _table_for(
+    path: Path, model: Any, layout: Layout, reading: Reading, required: list[str | None]
+) -> tuple[Table, Layout]:
+    """A table of visits for a fitted model, and `layout` in its spelling, without the identifiers that it lacks."""
     columns, source = _saved_source(layout, model)
-    needs_visits = needs_visits or with_response
-    needed = [
-        layout.id,
-        columns.image,
-        *source.columns(),
-        *layout.covariates,
-        *(layout.responses if with_response else []),
-    ]
-    needed += [layout.subject, layout.time] if needs_visits else []
-    table = read_table(path, named=list(filter(None, needed)), sheet=sheet)
-    # The population mean does not depend on whose visit a row is, so the table need not say.
-    optional = [] if needs_visits else ["subject", "time"]
+    needed = list(filter(None, [columns.image, *source.columns(), *layout.covariates, *required]))
+    table = read_table(path, [*filter(None, [layout.id]), *needed], reading.dialect())
+    table.require(map(table.spelled, needed))
     layout = replace(layout, ignored=[]).resolved(table)
-    layout, y = _without(layout, ["id", *optional], lambda name: name not in table.columns), None
-    if with_response:
-        table = rows_with_response(table, layout)[0]
-        y = _response(table, layout, model)
-    complete = _without(layout, optional, lambda name: bool(table.missing([name]).any()))
-    return table, layout, _scans_for(table, complete, model, needs_visits and model.correlation_ in TIMED), y
+    return table, _without(layout, ["id", "subject", "time"], lambda name: name not in table.columns)
 
 
 def _scans_for(table: Table, layout: Layout, model: Any, is_timed: bool) -> Scans:
@@ -103,7 +149,7 @@ def _scans_for(table: Table, layout: Layout, model: Any, is_timed: bool) -> Scan
     if mask is not None and model.affine_ is not None:
         mask = nib.Nifti1Image(mask.astype(np.uint8), model.affine_)
     reference = model.coef_img_ if source.resampled else None
-    scans = _read_scans(table, layout, source, is_timed, mask, reference, Grid(model.coef_.shape, model.affine_))[0]
+    scans = _read_scans(table, layout, source, is_timed, mask, reference, Grid(model.coef_.shape, model.affine_))
     # The columns stand in the model's order, whatever this table calls them.
     scans.covariate_names = None
     return scans
@@ -155,24 +201,27 @@ def _read_scans(
     mask: Any,
     reference: Any,
     fitted: Grid | None = None,
-) -> tuple[Scans, Layout]:
-    """The scans, and `layout` with the levels of its text covariates. `fitted` is the model's grid at prediction."""
+) -> Scans:
+    """The scans of the table's rows. `fitted` is the model's grid at prediction."""
     subjects = table.labels(layout.subject) if layout.subject else np.arange(len(table))
     times = table.times(layout.time, is_timed) if layout.time else None
     if times is not None and (is_timed or not fitted):
         _check_distinct_times(table, subjects, times, is_timed)
-    covariates, levels = covariate_frame(table, layout.covariates, layout.levels if fitted else None)
+    covariates = term_frame(table, layout.covariates, layout)
     volumes = table.numbers([table.find(source.volume)])[:, 0] if source.volume else None
-    paths: Any = table.paths(layout.image) if layout.image else matched_paths(table, source.pattern or "")
+    paths: Any = _paths(table, layout, source)
     if fitted and not source.resampled:
         chosen = None if volumes is None else volumes.astype(int).tolist()
         paths, mask = read_for_model(paths, chosen, fitted, read_mask(mask, fitted), None), None
     if not fitted and volumes is None and len(set(paths)) == 1 < len(paths):
         raise ValueError(f"Every row has the image {paths[0]}. If it is a 4-D file, name a column with --volume.")
-    scans = Scans(
+    return Scans(
         paths, subjects, times, covariates if layout.covariates else None, mask, volumes=volumes, reference=reference
     )
-    return scans, replace(layout, levels=levels)
+
+
+def _paths(table: Table, layout: Layout, source: ImageLayout) -> list[Path]:
+    return table.paths(layout.image) if layout.image else matched_paths(table, source.pattern or "")
 
 
 def _check_distinct_times(table: Table, subjects: Array, times: Array, is_timed: bool) -> None:

@@ -13,6 +13,9 @@ from pathlib import Path
 from statistics import median_low
 from typing import NamedTuple
 
+import numpy as np
+
+from widefit.core.types import Array
 from widefit.tables.sources import check_cells
 
 BREAK = "\x1f"
@@ -37,6 +40,13 @@ class Start(NamedTuple):
 def spelling(name: str) -> str:
     """What is left of a name when letter case, spacing and a leading # are set aside."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).removeprefix("# ")
+
+
+def cells_of(records: Array, places: Sequence[int]) -> Array:
+    """The cells at these places of each record, without spaces round them, (rows, len(places))."""
+    last = max(places, default=0) + 1
+    rows = (record.split(BREAK, last) for record in records)
+    return np.array([row[at].strip() for row in rows for at in places], dtype=object).reshape(len(records), len(places))
 
 
 def find_start(lines: list[str], named: Sequence[str], in_columns: bool) -> Start:

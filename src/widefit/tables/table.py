@@ -1,10 +1,9 @@
-"""Read and write tables. Cells stay text until a column is asked for as numbers, so an id such as 007 survives."""
+"""A table's cells, as text and as numbers. An id such as 007 stays as it was written."""
 
 import csv
 import re
-from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -12,57 +11,73 @@ import numpy as np
 
 from widefit.core.checks import listing
 from widefit.core.types import Array
-from widefit.tables.numbers import decimal_mark, is_ambiguous, parse_column, parse_plain, plain_names
-from widefit.tables.records import BREAK, find_start, read_records, spelling, squared, transposed
-from widefit.tables.sources import read_sheets
+from widefit.tables.numbers import MISSING, is_ambiguous
+from widefit.tables.records import cells_of, spelling
 from widefit.tables.times import coded_times, date_readings
+from widefit.tables.workbooks import UNCALCULATED
 
-MISSING = frozenset({"", "-", "--", "\u2013", "\u2014", ".", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null"})
 # What a spreadsheet shows for a formula that failed, such as #DIV/0! or #NAME?. It is neither a gap nor a label.
 FAILED = re.compile(r"#[A-Z][A-Z/0]*[!?]")
-# A column with no name, or with the name that pandas gives to one: row labels as a rule.
-UNNAMED = re.compile(r"(Unnamed: \d+)?")
-# By this name, as in R, an option can ask for a first column that has none.
-ROW_NAMES = "row.names"
-SUMMARY = re.compile(rf"[\s{BREAK}]*((grand )?totals?|sum|mean|average|std ?dev):?\s*{BREAK}", re.IGNORECASE)
 # A spreadsheet takes text that starts like this for a formula. A signed number is harmless.
 FORMULA = re.compile(r"(?![+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\Z)\s*[=+\-@]")
-# The decimal mark is judged from this many rows and columns, spread over the table.
-SAMPLE = 60
-# Cells that are held as separate strings at one time.
-BLOCK = 5_000_000
+NO_FORMULA = "is a formula with no stored result. Open the workbook in a spreadsheet and save it."
+
+
+class CellError(ValueError):
+    """A fault of single cells. `reasons` has one for each row that holds such a cell, by the row's number."""
+
+    def __init__(self, message: str, reasons: dict[int, str]) -> None:
+        super().__init__(message)
+        self.reasons = reasons
 
 
 @dataclass(frozen=True)
 class Table:
-    """The text of a file: the position of each named column, and the `records` (rows,) with their line numbers.
-
-    `decimal` is the mark that the table's numbers show, if any. With `in_columns`, the file holds each record
-    as a column, whose number stands in `lines`. `notes` say what the reader passed over.
-    """
+    """The position of each named column, and the cells of each row."""
 
     path: Path
     columns: dict[str, int]
+    values: Array
+    "Each cell as a number (rows, positions), or NaN."
     records: Array
+    "The text (rows,) of the first `width` positions. The others are numbers only."
+    width: int
     lines: Array
-    decimal: str | None
-    in_columns: bool
-    notes: list[str]
+    "Where the file holds each row (rows,), counted in `unit`."
+    unit: str = "line"
+    unnamed: list[int] = field(default_factory=list)
+    "The positions of the columns that have no name, and so cannot be used."
+    annotations: frozenset[str] = frozenset()
+    "Columns that the file itself sets apart from the measurements."
+    categorical: frozenset[str] = frozenset()
+    "Columns of labels, in which a number or NA is a label too."
+    codes: tuple[str, ...] = ()
+    "What the user has named as missing."
+    files: list[Path] = field(default_factory=list)
+    "What was read, if `path` is a folder."
+    reference: "Table | None" = None
+    "The same rows of a second table, whose columns were joined to these."
+    skipped: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     def __len__(self) -> int:
-        return len(self.records)
+        return len(self.lines)
 
     def take(self, rows: Array) -> "Table":
         """The same table with only these rows."""
-        return replace(self, records=self.records[rows], lines=self.lines[rows])
+        if rows.dtype == bool and rows.all():
+            return self
+        reference = None if self.reference is None else self.reference.take(rows)
+        values, records, lines = self.values[rows], self.records[rows], self.lines[rows]
+        return replace(self, values=values, records=records, lines=lines, reference=reference)
 
     def place(self, row: int) -> str:
         """Where the file holds this row."""
-        return f"{'column' if self.in_columns else 'line'} {self.lines[row]}"
+        return f"{self.unit} {self.lines[row]}"
 
-    def unnamed(self) -> list[int]:
-        """The positions of the columns that have no name, and so cannot be used."""
-        return sorted(set(range(self.records[0].count(BREAK) + 1)) - set(self.columns.values()))
+    def with_labels(self, names: Iterable[str]) -> "Table":
+        """The same table with these columns as `categorical` too."""
+        return replace(self, categorical=self.categorical | set(map(self.spelled, names)))
 
     def spelled(self, name: str) -> str:
         """The table's own spelling of a name, or the name itself if no one column answers to it."""
@@ -80,26 +95,43 @@ class Table:
     def require(self, names: Iterable[str]) -> None:
         """Refuse names that are not columns."""
         if absent := [name for name in names if name not in self.columns]:
-            spellings = {name.casefold(): name for name in self.columns}
-            close = get_close_matches(absent[0].casefold(), spellings, n=1) if len(absent) == 1 else []
-            columns = listing(name[:40] for name in self.columns)
-            hint = f"Did you mean {spellings[close[0]]!r}?" if close else f"Its columns are {columns}."
-            if len(self.columns) == 1:
-                hint += " Put commas, semicolons or tabs between columns."
-            raise ValueError(f"{self.path} has no column {listing(map(repr, absent))}. {hint}")
+            raise self.lacking(absent)
+
+    def lacking(self, absent: Sequence[str]) -> ValueError:
+        """The error for names that are not columns."""
+        spellings = {name.casefold(): name for name in self.columns}
+        close = get_close_matches(absent[0].casefold(), spellings, n=1) if len(absent) == 1 else []
+        columns = listing(name[:40] for name in self.columns)
+        hint = f"Did you mean {spellings[close[0]]!r}?" if close else f"Its columns are {columns}."
+        if len(self.columns) == 1:
+            hint += " Put commas, semicolons or tabs between columns."
+        return ValueError(f"{self.path} has no column {listing(map(repr, absent))}. {hint}")
 
     def text(self, names: Sequence[str]) -> Array:
         """These columns as written, without spaces round the cells, (rows, len(names))."""
         self.require(names)
-        places = [self.columns[name] for name in names]
-        last = max(places, default=0) + 1
-        rows = (record.split(BREAK, last) for record in self.records)
-        cells = np.array([row[at].strip() for row in rows for at in places], dtype=object)
-        return cells.reshape(len(self), len(names))
+        places = np.array([self.columns[name] for name in names], int)
+        cells, written = np.empty((len(self), len(names)), object), places < self.width
+        cells[:, written] = cells_of(self.records, places[written].tolist())
+        for at in np.flatnonzero(~written):
+            numbers = self.values[:, places[at]].tolist()
+            cells[:, at] = [repr(number).removesuffix(".0").replace("nan", "") for number in numbers]
+        return cells
+
+    def floats(self, names: Sequence[str]) -> Array:
+        """These columns as numbers, (rows, len(names)), with NaN for every cell that is not a finite number."""
+        self.require(names)
+        return self.values.take([self.columns[name] for name in names], axis=1)
 
     def missing(self, names: Sequence[str]) -> Array:
         """Which cells of these columns hold no value, (rows, len(names))."""
-        return np.vectorize(lambda cell: cell.lower() in MISSING, otypes=[bool])(self.text(names))
+        missing = np.isnan(self.floats(names))
+        places = np.flatnonzero(missing.any(axis=0)).tolist()
+        for at, cells in zip(places, self.text([names[at] for at in places]).T, strict=True):
+            words = {"", *self.codes} if names[at] in self.categorical else MISSING.union(self.codes)
+            rows = np.flatnonzero(missing[:, at])
+            missing[rows, at] = [cell.lower() in words or _is_code(cell, self.codes) for cell in cells[rows]]
+        return missing
 
     def labels(self, name: str) -> Array:
         """One column as text, (rows,), with a value in every row. Aa beside AA may be a slip or not, so is refused."""
@@ -111,33 +143,32 @@ class Table:
                 self.refuse(name, labels == label, problem)
         return labels
 
-    def floats(self, names: Sequence[str]) -> Array:
-        """These columns as numbers, (rows, len(names)), with NaN for every cell that is not a finite number."""
-        self.require(names)
-        values = parse_plain(self.records, [self.columns[name] for name in names], self.decimal)
-        if values is None:
-            values, step = np.empty((len(self), len(names))), max(1, BLOCK // len(self))
-            for first in range(0, len(names), step):
-                for at, cells in enumerate(self.text(names[first : first + step]).T, start=first):
-                    plain = parse_plain(cells + BREAK, [0], self.decimal)
-                    values[:, at] = parse_column(cells, self.decimal) if plain is None else plain[:, 0]
-        values[np.isinf(values)] = np.nan
+    def numbers(self, names: Sequence[str], remedy: str = "Correct it.", gaps: str = "Fill it in.") -> Array:
+        """These columns as finite numbers, (rows, len(names)). `remedy` is for text, and `gaps` for a missing value."""
+        values = self.floats(names)
+        self.refuse_numbers(names, np.isnan(values), remedy, gaps)
         return values
 
-    def numbers(self, names: Sequence[str], remedy: str = "Correct it.") -> Array:
-        """These columns as finite numbers, (rows, len(names))."""
-        values = self.floats(names)
-        if (bad := np.isnan(values)).any():
-            at = int(bad.any(axis=0).argmax())
-            name, rows = names[at], bad[:, at]
-            if (text := rows & ~self.missing([name])[:, 0]).any():
-                if is_ambiguous(self.text([name])[text.argmax(), 0]):
-                    self.refuse(name, text, "may have a decimal mark or a thousands separator. Write it as 1234.5.")
-                if text[0] and text.sum() == 1 and len(self) > 1:
-                    remedy = f"If this is a second header row, such as units, remove it. {remedy}"
-                self.refuse(name, text, f"is not a plain number such as -1234.5. {remedy}")
-            self.refuse(name, rows, "is missing. Fill it in or remove the row.")
-        return values
+    def refuse_numbers(self, names: Sequence[str], bad: Array, remedy: str, gaps: str) -> None:
+        """Raise an error that says why the `bad` cells (rows, len(names)) are no numbers, if there are any."""
+        if not bad.any():
+            return
+        at = int(bad.any(axis=0).argmax())
+        name, rows, problem = names[at], bad[:, at], f"is missing. {gaps}"
+        if (text := rows & ~self.missing([name])[:, 0]).any():
+            rows, cell = text, self.text([name])[text.argmax(), 0]
+            if text[0] and text.sum() == 1 and len(self) > 1:
+                remedy = f"If this is a second header row, such as units, add --exclude line:{self.lines[0]}. {remedy}"
+            problem = NO_FORMULA if cell == UNCALCULATED else f"is not a plain number such as -1234.5. {remedy}"
+            if is_ambiguous(cell):
+                problem = "may have a decimal mark or a thousands separator. Say which with --decimal , or --decimal ."
+        elif self.files:
+            problem = "is missing, since this spectrum's axis does not cover that of the others. Leave out its file."
+        reasons = {}
+        for row in np.flatnonzero(bad.any(axis=1)).tolist():
+            own = names[bad[row].argmax()]
+            reasons[row] = f"column {own!r}: {self.take(np.array([row])).text([own])[0, 0][:60]!r} is no clear number"
+        raise CellError(self._message(name, rows, problem), reasons)
 
     def classes(self, name: str) -> Array:
         """One column of class labels, (rows,): integers if all are whole numbers, so that 1.0 is 1, and else text."""
@@ -145,18 +176,25 @@ class Table:
         is_whole = (values == values.round()) & (np.abs(values) < 2**53)
         return values.astype(int) if is_whole.all() else labels
 
+    def dates(self, name: str) -> Array | None:
+        """One column as days since 1970, (rows,), or None if not all of it is dates."""
+        labels, rows = np.unique(self._filled(name), return_inverse=True)
+        if not (readings := date_readings(labels)):
+            return None
+        problem = "could have its day or its month first, or its year. Write dates as 2024-03-01."
+        self.refuse(name, np.ptp(readings, axis=0)[rows] > 0, problem)
+        return np.asarray(readings[0][rows])
+
     def times(self, name: str, ordered: bool) -> Array | None:
         """One column of times, (rows,): numbers as they are, dates in days, durations in months, or visit counts.
 
         Labels that have no order give None, unless the caller needs them `ordered`.
         """
-        labels, rows = np.unique(self._filled(name), return_inverse=True)
-        if readings := date_readings(labels):
-            problem = "could have its day or its month first. Write dates as 2024-03-01."
-            self.refuse(name, np.ptp(readings, axis=0)[rows] > 0, problem)
-            return np.asarray(readings[0][rows])
+        if (days := self.dates(name)) is not None:
+            return days
         if not np.isnan(numbers := self.floats([name])[:, 0]).any():
             return numbers
+        labels, rows = np.unique(self._filled(name), return_inverse=True)
         times = coded_times(labels)[rows]
         if ordered:
             problem = (
@@ -172,56 +210,28 @@ class Table:
 
     def refuse(self, name: str, bad: Array, problem: str) -> None:
         """Raise an error that states the `problem` of a column's `bad` cells (rows,), if there are any."""
-        if len(rows := np.flatnonzero(bad)):
-            others = f" The same holds for {listing(map(self.place, rows[1:]))}." if len(rows) > 1 else ""
-            place = f"{self.path}, {self.place(rows[0])}, {'row' if self.in_columns else 'column'} {name!r}"
-            raise ValueError(f"{place}: the value {self.text([name])[rows[0], 0][:60]!r} {problem}{others}")
+        if bad.any():
+            cells, fault = self.text([name])[:, 0], problem.partition(". ")[0]
+            reasons = {row: f"column {name!r}: {cells[row][:60]!r} {fault}" for row in np.flatnonzero(bad).tolist()}
+            raise CellError(self._message(name, bad, problem), reasons)
+
+    def _message(self, name: str, bad: Array, problem: str) -> str:
+        if self.reference is not None and name in self.reference.columns:
+            return self.reference._message(name, bad, problem)
+        first, *rest = np.flatnonzero(bad).tolist()
+        others = f" The same holds for {listing(map(self.place, rest))}." if rest else ""
+        place = f"{self.path}, {self.place(first)}, {'row' if self.unit == 'column' else 'column'} {name!r}"
+        return f"{place}: the value {self.text([name])[first, 0][:60]!r} {problem}{others}"
 
     def _filled(self, name: str) -> Array:
-        self.refuse(name, self.missing([name])[:, 0], "is missing. Fill it in or remove the row.")
-        cells = self.text([name])[:, 0].astype(str)
+        cells, missing = self.text([name])[:, 0].astype(str), self.missing([name])[:, 0]
+        is_word = missing.any() and cells[missing.argmax()]
+        remedy = f"If it is a label, add --categorical {name}. Else fill" if is_word else "Fill"
+        self.refuse(name, missing, f"is missing. {remedy} it in, or leave out the row with --exclude.")
+        self.refuse(name, cells == UNCALCULATED, NO_FORMULA)
         failed = np.array([bool(FAILED.fullmatch(cell)) for cell in cells])
         self.refuse(name, failed, "is a spreadsheet's error. Correct its formula.")
         return cells
-
-
-def read_table(
-    path: Path, named: Sequence[str] = (), sheet: str | None = None, samples_in_columns: bool = False
-) -> Table:
-    """Read delimited text, gzipped or not, or an .xlsx workbook. The `named` columns show the header and the sheet."""
-    sheets = read_sheets(path, sheet) or {"": []}
-    starts = {name: find_start(lines, named, samples_in_columns) for name, lines in sheets.items()}
-    most = max(start.found for start in starts.values())
-    sheet, *rivals = (name for name, start in starts.items() if start.found == most)
-    if rivals:
-        raise ValueError(
-            f"{path} has the sheets {listing(map(repr, [sheet, *rivals]))}, and the named columns do not single one "
-            "out. Choose it with --sheet, or save it as a file of its own."
-        )
-    notes = [f"sheets other than {sheet!r}"] if len(sheets) > 1 else []
-    lines, records = read_records(path, sheets[sheet], starts[sheet])
-    if len(records) > 1:
-        notes += [f"what stands above the header on line {lines[0]}"] if lines[0] > 1 else []
-        records = squared(path, lines, records)
-        if samples_in_columns:
-            lines, records = transposed(records)
-    if len(records) < 2:
-        raise ValueError(f"{path} has no rows of data. It needs a line of column names, then a line for each row.")
-    body = np.array(records[1:], dtype=object)
-    # A workbook's numbers were written out with points, whatever its text cells hold.
-    decimal = "." if sheet else _decimal(body)
-    columns = _positions(path, records[0], decimal)
-    if ROW_NAMES in named and 0 not in columns.values():
-        columns = {ROW_NAMES: 0} | columns
-    table = Table(path, columns, body, np.array(lines[1:]), decimal, samples_in_columns, notes)
-    if records[0] in records[1:]:
-        raise ValueError(f"{path}, {table.place(records.index(records[0], 1) - 1)} is a second header row. Remove it.")
-    if summary := SUMMARY.match(records[-1]):
-        raise ValueError(
-            f"{path}, {table.place(-1)} looks like a summary, {summary[1]!r}. Remove it, or if it is a sample, "
-            "put another one last."
-        )
-    return table
 
 
 def write_table(path: Path, columns: Sequence[tuple[str, Iterable[object]]]) -> None:
@@ -231,18 +241,9 @@ def write_table(path: Path, columns: Sequence[tuple[str, Iterable[object]]]) -> 
         csv.writer(file).writerows(map(_inert, row) for row in (names, *zip(*values, strict=True)))
 
 
-def _positions(path: Path, header: str, decimal: str | None) -> dict[str, int]:
-    names = plain_names([" ".join(name.split()) for name in header.removeprefix("# ").split(BREAK)], decimal)
-    named = [(name, at) for at, name in enumerate(names) if not UNNAMED.fullmatch(name)]
-    if repeated := [name for name, count in Counter(name for name, _ in named).items() if count > 1]:
-        places = listing(at + 1 for name, at in named if name == repeated[0])
-        raise ValueError(f"{path} has more than one column named {repeated[0]!r}: columns {places}. Rename the copies.")
-    return dict(named)
-
-
-def _decimal(records: Array) -> str | None:
-    rows = (record.split(BREAK) for record in records[:: len(records) // SAMPLE + 1])
-    return decimal_mark(cell for row in rows for cell in row[:: len(row) // SAMPLE + 1])
+def _is_code(cell: str, codes: tuple[str, ...]) -> bool:
+    """Whether the cell is one of the codes written with more decimals, as -999.0 is."""
+    return bool(codes) and re.sub(r"[.,]0*$", "", cell.replace("\u2212", "-")) in codes
 
 
 def _inert(value: object) -> object:

@@ -26,6 +26,8 @@ DATE_FORMS = (
     *("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y"),
     *("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y", "%d%b%Y"),
 )
+# 21-01-03 may also start with its year. With points between the parts, the day is always first.
+YEAR_FIRST = re.compile(r"\d\d([-/])\d\d\1\d\d")
 COMPACT_DATE = re.compile(r"^((?:19|20)\d\d)(\d\d)(\d\d)$")
 
 
@@ -33,7 +35,8 @@ def date_readings(labels: Array) -> list[Array]:
     """Days since 1970 (labels,), in each way of writing dates that fits every label."""
     dates, fractions = zip(*map(_date_and_clock, labels), strict=True)
     readings = []
-    for form in DATE_FORMS:
+    may_start_with_year = all(YEAR_FIRST.match(SESSION.sub("", label.lower())) for label in labels)
+    for form in (*DATE_FORMS, "%y %m %d") if may_start_with_year else DATE_FORMS:
         with suppress(ValueError):
             days = np.array([datetime.strptime(date, form) for date in dates], "datetime64[D]")
             readings.append(days.astype(float) + fractions)

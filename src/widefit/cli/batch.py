@@ -1,0 +1,45 @@
+"""A table of rows to predict, in which a bad row does not stop the others."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from widefit.core.types import Array
+from widefit.tables.layout import Layout
+from widefit.tables.rows import summary_labels
+from widefit.tables.table import CellError, Table
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The `table`, the `layout` in its spellings, and how to `predict` some rows: values, and further columns."""
+
+    table: Table
+    layout: Layout
+    predict: Callable[[Table], tuple[Array, dict[str, Any]]]
+
+    def results(self) -> tuple[Array, dict[str, Any], Array]:
+        """What `predict` gives for the rows that it can take, and for each row (rows,) why it cannot, or "".
+
+        If it can take none, the first fault is raised.
+        """
+        ids = [name for name in self.layout.row_ids() if name in self.table.columns]
+        words = summary_labels(self.table, ids)
+        problems = np.array([word and f"the row looks like a summary, {word!r}" for word in words], object)
+        problems[:] = "" if problems.all() else problems
+        first = None
+        while len(rows := np.flatnonzero(problems == "")):
+            try:
+                return *self.predict(self.table.take(problems == "")), problems
+            except CellError as error:
+                first = first or error
+                problems[rows[list(error.reasons)]] = list(error.reasons.values())
+        raise ValueError(first)
+
+
+def predicted(model: Any, X: Any) -> Array:
+    """The predicted responses, or the probabilities of the classes."""
+    return np.asarray(model.predict_proba(X) if is_classifier(model) else model.predict(X))

@@ -1,0 +1,126 @@
+"""From a table of new samples to the columns on which a model was fitted."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from widefit.cli.batch import Batch, predicted
+from widefit.cli.messages import abridged, say
+from widefit.cli.study import say_table
+from widefit.cli.wording import Wording
+from widefit.core.checks import listing
+from widefit.core.frames import is_numbering, match_columns, terms_of
+from widefit.core.types import Array
+from widefit.spectra.axis import axis_of, interpolate
+from widefit.tables.covariates import term_frame
+from widefit.tables.dialect import Dialect
+from widefit.tables.layout import Layout
+from widefit.tables.reading import read_table
+from widefit.tables.table import CellError, Table
+
+
+def new_samples(path: Path, model: Any, layout: Layout, dialect: Dialect) -> Batch:
+    """The samples to predict, each with its distances from the calibration."""
+    table, layout = read_new_table(path, model, layout, dialect)
+
+    def predict(rows: Table) -> tuple[Array, dict[str, Any]]:
+        X = predictors_of(rows, model, layout)
+        return _predicted(model, X, rows), dict(model.distances(X).items())
+
+    return Batch(table, layout, predict)
+
+
+def read_new_table(
+    path: Path, model: Any, layout: Layout, dialect: Dialect, apart: Sequence[Path] = ()
+) -> tuple[Table, Layout]:
+    """A table for a fitted model, and the layout in its spellings."""
+    columns, needed = _columns(model, layout), _needed(model)
+    used = [name for name, terms in columns.items() if needed[terms].any()]
+    # A count could be a cell of any row, so it does not show which row is the header.
+    named = [] if is_numbering(columns) else [*used[:2], *used[-2:]]
+    table = read_table(path, [*layout.identifiers(), *named], dialect, layout.id, apart)
+    say_table(table)
+    # The predictors are many, and are matched all at once by `predictors_of`.
+    own = replace(layout, predictors=[]).resolved(table)
+    return table, replace(own, predictors=layout.predictors, levels=layout.levels, dates=layout.dates)
+
+
+def predictors_of(table: Table, model: Any, layout: Layout) -> Array:
+    """The model's columns (n, p), matched by name. Those that it does not use may be absent, or have gaps."""
+    columns, needed, offered = _columns(model, layout), _needed(model), list(table.columns)
+    found = {name: offered[at] for name, at in zip(columns, match_columns(columns, offered), strict=True) if at >= 0}
+    if len(found) < len(columns) and is_numbering(columns) and not layout.predictors:
+        return _by_position(table, layout, model)
+    X = np.full((len(table), len(needed)), np.nan)
+    if absent := [name for name, terms in columns.items() if name not in found and needed[terms].any()]:
+        X = _interpolated(table, model, absent, [columns[name][0] for name in absent])
+    is_coded = {*layout.levels, *layout.dates}
+    names = [name for name in found if name not in is_coded or needed[columns[name]].any()]
+    optional = np.array([not needed[columns[name]].any() for name in names], bool)
+    imputed = np.array([name not in [*layout.covariates, layout.offset] for name in names], bool)
+    imputed &= bool(model.preprocess and model.preprocess.allows_missing)
+    frame = term_frame(table, [found[name] for name in names], layout, "Correct it.", "Fill it in.", optional, imputed)
+    X[:, [term for name in names for term in columns[name]]] = frame.to_numpy()
+    return np.where(np.isnan(X) & ~needed, model.x_mean_, X)
+
+
+def _columns(model: Any, layout: Layout) -> dict[str, list[int]]:
+    """For each column of the training table, the numbers of its terms in the model."""
+    sources = {term: name for name in layout.levels for term in terms_of(name, layout.levels)}
+    columns = defaultdict(list)
+    for at, term in enumerate(vars(model).get("feature_names_in_", map(str, range(model.n_features_in_)))):
+        columns[sources.get(term, term)].append(at)
+    return dict(columns)
+
+
+def _needed(model: Any) -> Array:
+    """The terms (p,) on which a prediction depends."""
+    used = model.support_ | np.atleast_2d(model.coef_).any(axis=0)
+    return np.asarray(used | bool(model.preprocess))
+
+
+def _interpolated(table: Table, model: Any, absent: list[str], terms: list[int]) -> Array:
+    """The table's spectra on the model's axis, (n, p). They must cover the `absent` columns, which are its `terms`."""
+    offered = list(table.columns)
+    axis, unit = (None, "") if model.axis_ is None else axis_of(offered, table.floats(offered))
+    if axis is None or len({unit, model.axis_unit_} - {""}) > 1:
+        raise table.lacking(absent)
+    names = [name for name, is_on in zip(offered, np.isfinite(axis), strict=True) if is_on]
+    axis = axis[np.isfinite(axis)]
+    covered = np.isfinite(interpolate(np.zeros((1, len(axis))), axis, model.axis_)[0])
+    if lacking := [name for name, term in zip(absent, terms, strict=True) if not covered[term]]:
+        raise ValueError(
+            f"{table.path} has no column {listing(map(repr, lacking))}, and its axis from {axis.min():g} to "
+            f"{axis.max():g} does not cover that. Give spectra with the model's range and resolution."
+        )
+    say("Axis", f"{len(names)} wavelengths are interpolated to those of the model")
+    return interpolate(table.numbers(names), axis, model.axis_)
+
+
+def _by_position(table: Table, layout: Layout, model: Any) -> Array:
+    names = layout.others(table.columns)
+    if len(names) != model.n_features_in_:
+        raise ValueError(
+            f"The model was fitted on {model.n_features_in_} predictors without names, and {table.path} offers "
+            f"{len(names)}: {abridged(names)}. Give the same columns in order, and name others with --id or --ignore."
+        )
+    say("Predictors", f"{abridged(names)}, by position")
+    return table.numbers(names)
+
+
+def _predicted(model: Any, X: Array, rows: Table) -> Array:
+    """Preprocessing may refuse some rows, such as those with a reflectance of 0. They are then found one by one."""
+    try:
+        return predicted(model, X)
+    except ValueError as error:
+        reasons = {}
+        for row in range(len(X)):
+            try:
+                model.predict(X[row : row + 1])
+            except ValueError as own:
+                reasons[row] = Wording(model, rows.take(np.array([row]))).of(own).partition(". ")[0]
+        raise CellError(Wording(model, rows).of(error), reasons) if reasons else error from None

@@ -1,0 +1,170 @@
+"""The files that spectrometers write. To add a format, write a function that returns its spectra, and list it."""
+
+import io
+import re
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from widefit.core.extras import reading
+from widefit.core.types import Array
+from widefit.spectra.axis import interpolate
+
+# How the formats' libraries name the units of an axis.
+UNIT_NAMES = {
+    "cm-1": re.compile(r"1/cm|cm\^?-1|^wn$"),
+    "nm": re.compile(r"nanomet|\bnm\b"),
+    "µm": re.compile(r"micromet|\b[uµμ]m\b|^mi$"),
+    "ppm": re.compile(r"ppm"),
+}
+# An OPUS file also holds the steps that led to its spectrum. The first of these blocks that it has is the result.
+OPUS_BLOCKS = ("a", "t", "r", "km", "atr", "logr", "ra", "e", "pas", "sm")
+_NUMBER = r"[-+]?(?:\d+{0}?\d*|{0}\d+)(?:[eE][-+]?\d+)?"
+COMMA_PAIR = re.compile(r"\s*{0}\s*,\s*{0}[\s,]*".format(_NUMBER.format(r"\.")))
+OTHER_PAIR = re.compile(r"\s*{0}[\s;]+{0}[\s;]*".format(_NUMBER.format("[.,]")))
+MOST_LISTED = 3
+
+
+class Spectrum(NamedTuple):
+    """The `values` (k,) of a `quantity` at the positions `axis` (k,). A file that names no unit has ""."""
+
+    axis: Array
+    values: Array
+    unit: str = ""
+    quantity: str = ""
+
+
+def read_jcamp(path: Path) -> list[Spectrum]:
+    """JCAMP-DX, with one block or several."""
+    # The library prints the checks that fail, and goes on.
+    with reading(path, "JCAMP-DX"), redirect_stdout(io.StringIO()) as printed:
+        import jcamp
+
+        found = jcamp.readfile(str(path))
+        failed = printed.getvalue().splitlines()
+        # Some instruments close the table with a check value of 0, and round the positions that start each line.
+        if damage := [line for line in failed if not line.startswith("X-Check") and not line.endswith(" is 0.0.")]:
+            raise ValueError(damage[0].removesuffix("."))
+        blocks = [block for block in found.get("children") or [found] if len(block["y"])]
+    if failed:
+        warnings.warn(f"{path} is read, but fails one of its own checks: {failed[0]}", stacklevel=1)
+    return [Spectrum(own["x"], own["y"], _unit(own.get("xunits")), str(own.get("yunits", ""))) for own in blocks]
+
+
+def read_spc(path: Path) -> list[Spectrum]:
+    """GRAMS SPC in its newer layout, with one spectrum or several."""
+    with reading(path, "SPC"):
+        import spcfile
+
+        file = spcfile.SPCFile(path)
+        return [Spectrum(own.x, own.y, _unit(file.x_unit), file.y_unit) for own in file]
+
+
+def read_opus(path: Path) -> list[Spectrum]:
+    """Bruker OPUS."""
+    with reading(path, "OPUS"):
+        import brukeropus
+
+        file = brukeropus.read_opus(str(path))
+        if not (keys := [key for key in OPUS_BLOCKS if key in file.data_keys]):
+            raise ValueError("it has no block with one spectrum")
+        block = getattr(file, keys[0])
+        return [Spectrum(block.x, block.y, _unit(block.dxu), block.label)]
+
+
+def read_text(path: Path) -> list[Spectrum]:
+    """Lines with a position and a value, between any others that describe the measurement."""
+    with reading(path, "two-column text"):
+        # Only the digits matter, and they are the same in every 8-bit encoding.
+        lines = path.read_text("utf-8-sig", "replace").splitlines()
+        first = next((at for at, line in enumerate(lines) if _is_pair(line)), None)
+        if first is None:
+            raise ValueError("no line holds just a position and a value")
+        last = next(at for at in reversed(range(len(lines))) if _is_pair(lines[at]))
+        comma = " " if COMMA_PAIR.fullmatch(lines[first]) else "."
+        lines = "\n".join(lines[first : last + 1]).replace(",", comma).replace(";", " ").split("\n")
+        axis, values = np.loadtxt(lines, ndmin=2, unpack=True)
+    return [Spectrum(axis, values)]
+
+
+FORMATS: dict[str, Callable[[Path], list[Spectrum]]] = {
+    "jdx|dx|jcm|jcamp": read_jcamp,
+    "spc": read_spc,
+    r"\d{1,4}": read_opus,
+    "txt|csv|tsv|dat|dpt|asc|prn|xy": read_text,
+}
+
+
+def reader_of(path: Path) -> Callable[[Path], list[Spectrum]] | None:
+    """The function for the format that the name's ending shows."""
+    ending = path.suffix[1:].lower()
+    return next((reader for endings, reader in FORMATS.items() if re.fullmatch(endings, ending)), None)
+
+
+def read_files(paths: Sequence[Path]) -> tuple[pd.DataFrame, list[str]]:
+    """A row for each spectrum, named after its file, and notes on what was read.
+
+    The columns are the commonest axis. Other spectra are interpolated, with NaN where they do not cover it.
+    """
+    spectra, names, failures = [], [], []
+    for path in paths:
+        try:
+            found = _read(path)
+        except ValueError as error:
+            failures.append(str(error))
+            continue
+        spectra += found
+        names += [path.stem] if len(found) == 1 else [f"{path.stem}-{at + 1}" for at in range(len(found))]
+    if failures:
+        more = f" So it is with {len(failures) - MOST_LISTED} more files." if len(failures) > MOST_LISTED else ""
+        raise ValueError(" ".join(failures[:MOST_LISTED]) + more)
+    unit = _shared(names, [spectrum.unit for spectrum in spectra], "an axis in")
+    quantity = _shared(names, [spectrum.quantity.casefold().partition(" (")[0] for spectrum in spectra], "values of")
+    rows_by_axis = defaultdict(list)
+    for row, spectrum in enumerate(spectra):
+        rows_by_axis[spectrum.axis.tobytes()].append(row)
+    commonest = max(rows_by_axis.values(), key=len)
+    axis = spectra[commonest[0]].axis
+    X = np.empty((len(spectra), len(axis)))
+    for rows in rows_by_axis.values():
+        values = np.array([spectra[row].values for row in rows])
+        X[rows] = values if rows is commonest else interpolate(values, spectra[rows[0]].axis, axis)
+    notes = [f"{len(spectra)} spectra{f' of {quantity}' if quantity else ''} from {len(paths)} files"]
+    if others := len(spectra) - len(commonest):
+        notes.append(f"{others} spectra are interpolated to the axis of {names[commonest[0]]}")
+    return pd.DataFrame(X, names, [f"{position:.10g} {unit}".strip() for position in axis], copy=False), notes
+
+
+def _read(path: Path) -> list[Spectrum]:
+    reader = reader_of(path)
+    spectra = reader(path) if reader else []
+    if not spectra or min(len(spectrum.axis) for spectrum in spectra) < 2:
+        raise ValueError(f"{path} holds no spectrum. Export it again, or move it out of the folder.")
+    for spectrum in spectra:
+        steps = np.diff(spectrum.axis)
+        if not ((steps > 0).all() or (steps < 0).all()):
+            raise ValueError(f"{path} has positions that neither rise nor fall. Export one spectrum to each file.")
+    return spectra
+
+
+def _shared(names: list[str], words: list[str], what: str) -> str:
+    """The one word that the spectra have, where they have any."""
+    known = [word for word, _ in Counter(filter(None, words)).most_common()]
+    if len(known) > 1:
+        usual, odd = (names[words.index(word)] for word in known[:2])
+        raise ValueError(f"The spectrum {odd} has {what} {known[1]}, and {usual} {known[0]}. Export them alike.")
+    return known[0] if known else ""
+
+
+def _unit(name: object) -> str:
+    return next((unit for unit, pattern in UNIT_NAMES.items() if pattern.search(str(name).casefold())), "")
+
+
+def _is_pair(line: str) -> bool:
+    return bool(COMMA_PAIR.fullmatch(line) or OTHER_PAIR.fullmatch(line))

@@ -1,0 +1,189 @@
+"""From a file of any format to a Table."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from widefit.core.checks import listing
+from widefit.core.types import Array
+from widefit.tables import exports
+from widefit.tables.dialect import Dialect
+from widefit.tables.formats import Frame, reader_for
+from widefit.tables.numbers import decimal_mark, parse_records, plain_names
+from widefit.tables.records import BREAK, Start, find_start, read_records, squared, transposed
+from widefit.tables.sources import read_lines
+from widefit.tables.table import Table
+from widefit.tables.workbooks import is_workbook, read_sheets
+
+# A column with no name, or with the name that pandas gives to one: row labels as a rule.
+UNNAMED = re.compile(r"(Unnamed: \d+)?")
+# By this name, as in R, an option can ask for a first column that has none.
+ROW_NAMES = "row.names"
+MERGES = {
+    "mean": pd.DataFrame.mean,
+    "sum": lambda part, axis: part.sum(axis=axis, min_count=1),
+    "max": pd.DataFrame.max,
+}
+
+
+def read_table(
+    path: Path,
+    named: Sequence[str] = (),
+    dialect: Dialect | None = None,
+    id: str | None = None,
+    apart: Sequence[Path] = (),
+) -> Table:
+    """Read a file, or a folder of spectra without the files `apart`. The `named` columns show the header and the sheet.
+
+    Where the samples' names stand in no named column, as in a turned table or a folder, they become the column `id`.
+    """
+    dialect, reader = dialect or Dialect(), reader_for(path, apart)
+    if dialect.sheet is not None and (reader or not is_workbook(path)):
+        raise ValueError(f"{path} is not an .xlsx workbook, so it has no sheet {dialect.sheet!r}. Leave out --sheet.")
+    table, names = _from_frame(path, reader(path), dialect) if reader else _from_text(path, named, dialect)
+    table = _with_columns(_with_codes(table, dialect.missing), names, dialect.merge)
+    # A turned table's corner cell is as a rule blank, or names the axis.
+    has_own_ids = table.unit == "column" or (bool(reader) and 0 in table.unnamed)
+    name = id if has_own_ids and id else ROW_NAMES if ROW_NAMES in named and 0 in table.unnamed else None
+    if name and table.spelled(name) not in table.columns:
+        columns = {name: 0} | {other: at for other, at in table.columns.items() if at > 0}
+        return replace(table, columns=columns, unnamed=[at for at in table.unnamed if at > 0])
+    return table
+
+
+def _from_text(path: Path, named: Sequence[str], dialect: Dialect) -> tuple[Table, dict[int, str]]:
+    facts: dict[str, Any] = {"unit": "column" if dialect.in_columns else "line"}
+    if is_text := not is_workbook(path):
+        text, facts["notes"] = read_lines(path, dialect.encoding)
+        if matrix := exports.series_matrix(text):
+            text, facts["annotations"], facts["unit"] = matrix[0], frozenset(matrix[1]), "column"
+        sheets = {"": exports.spaces_as_tabs(text)}
+    else:
+        sheets = read_sheets(path, dialect.sheet) or {"": []}
+    sheet, start = _sheet(path, sheets, named, facts["unit"] == "column")
+    lines, records = read_records(path, sheets[sheet], start)
+    skipped = [f"sheets other than {sheet!r}"] if len(sheets) > 1 else []
+    count, labels, roles = exports.type_rows(records)
+    if len(records) > 1:
+        skipped += [f"what stands above the header on line {lines[0]}"] if lines[0] > 1 else []
+        skipped += [f"the columns' types on line {listing(lines[1 : 1 + count])}"] if count else []
+        del lines[1 : 1 + count], records[1 : 1 + count]
+    if len(records) > 1:
+        records = squared(path, lines, records)
+        if facts["unit"] == "column":
+            lines, records = _without_index(*transposed(records))
+    if len(records) < 2:
+        raise ValueError(f"{path} has no rows of data. It needs a line of column names, then a line for each row.")
+    if records[0] in records[1:]:
+        place = f"{facts['unit']} {lines[records.index(records[0], 1)]}"
+        raise ValueError(f"{path}, {place} is a second header row. Remove it.")
+    body = np.array(records[1:], dtype=object)
+    # A workbook's numbers were written out with points, whatever its text cells hold.
+    decimal = (dialect.decimal or decimal_mark(body, start.separator != ",")) if is_text else "."
+    values = parse_records(body, decimal, is_text and bool(dialect.decimal))
+    names = plain_names([" ".join(name.split()) for name in records[0].removeprefix("# ").split(BREAK)], decimal)
+    if count:
+        facts["categorical"] = frozenset(names[at] for at in labels if at < len(names))
+        facts["annotations"] = frozenset(names[at] for at in roles if at < len(names))
+    table = Table(path, {}, values, body, len(names), np.array(lines[1:]), skipped=skipped, **facts)
+    return table, dict(enumerate(names))
+
+
+def _sheet(path: Path, sheets: dict[str, list[str]], named: Sequence[str], in_columns: bool) -> tuple[str, Start]:
+    starts = {name: find_start(lines, named, in_columns) for name, lines in sheets.items()}
+    most = max(start.found for start in starts.values())
+    sheet, *others = (name for name, start in starts.items() if start.found == most)
+    if others:
+        raise ValueError(
+            f"{path} has the sheets {listing(map(repr, [sheet, *others]))}, and the named columns do not single one "
+            "out. Choose it with --sheet, or save it as a file of its own."
+        )
+    return sheet, starts[sheet]
+
+
+def _without_index(numbers: list[int], records: list[str]) -> tuple[list[int], list[str]]:
+    """A turned table without a first column that only counts its lines, before the one that names the variables."""
+    if len(records) < 3:
+        return numbers, records
+    counts, names = (record.split(BREAK)[1:] for record in records[:2])
+    if not any(counts == [str(first + at) for at in range(len(counts))] for first in (0, 1)):
+        return numbers, records
+    own, sample = parse_records(np.array(records[1:3], dtype=object), None, False)[:, 1:]
+    steps = np.sign(np.diff(own[np.isfinite(own)]))
+    # Masses or gene ids need not be in order, but no sample is all whole numbers beside one that is not.
+    is_ids = (own == own.round()).all() and (sample != sample.round()).mean() > 0.5 and own.any()
+    are_names = len(set(names)) == len(names) and (abs(steps.sum()) == len(steps) or is_ids)
+    return (numbers[1:], records[1:]) if are_names or np.isnan(own).all() else (numbers, records)
+
+
+def _from_frame(path: Path, frame: Frame, dialect: Dialect) -> tuple[Table, dict[int, str]]:
+    """The frame's index is the first column, which has no name unless the index does."""
+    data = frame.data
+    if dialect.in_columns and not frame.files:
+        has_names = not isinstance(data.index, pd.RangeIndex)
+        data = (data if has_names else data.set_index(data.columns[0])).select_dtypes("number").T
+    if data.empty:
+        raise ValueError(f"{path} has no rows of data.")
+    # Beyond 2**53 a whole number is an id, which a float would round.
+    is_number = np.array([kind.kind in "fiu" for kind in data.dtypes], bool)
+    numbers = (
+        data.loc[:, is_number].to_numpy(float, na_value=np.nan)
+        if not is_number.all()
+        else data.to_numpy(float, na_value=np.nan)
+    )
+    is_long = (np.fmax.reduce(numbers) > 2**53) & np.array([kind.kind != "f" for kind in data.dtypes[is_number]], bool)
+    if is_long.any():
+        numbers, is_number[np.flatnonzero(is_number)[is_long]] = numbers[:, ~is_long], False
+    texts = [data.index.to_series(), *(data.iloc[:, at] for at in np.flatnonzero(~is_number))]
+    cells = (["" if gap else " ".join(str(cell).split()) for cell, gap in zip(t, t.isna(), strict=True)] for t in texts)
+    records = np.array([BREAK.join(row) for row in zip(*cells, strict=True)], dtype=object)
+    values = np.hstack([parse_records(records, ".", False), numbers])
+    values[np.isinf(values)] = np.nan
+    places = np.where(is_number, len(texts) - 1 + is_number.cumsum(), (~is_number).cumsum())
+    names = {0: str(data.index.name or "")} | dict(zip(places.tolist(), map(str, data.columns), strict=True))
+    names[0] = "" if names[0] in list(names.values())[1:] else names[0]
+    labels = [str(name) for name, kind in data.dtypes.items() if isinstance(kind, pd.CategoricalDtype)]
+    facts: dict[str, Any] = {"annotations": frozenset(frame.annotations), "categorical": frozenset(labels)}
+    facts |= {"unit": "spectrum" if frame.files else "row", "files": frame.files, "skipped": frame.skipped}
+    return Table(path, {}, values, records, len(texts), np.arange(1, len(data) + 1), notes=frame.notes, **facts), names
+
+
+def _with_codes(table: Table, codes: tuple[str, ...]) -> Table:
+    if not codes:
+        return table
+    numbers = parse_records(np.array([BREAK.join(codes)], dtype=object), None, False)[0]
+    values = np.where(np.isin(table.values, numbers), np.nan, table.values)
+    whole = [f"{number:.0f}" for number in numbers if number == number.round()]
+    return replace(table, values=values, codes=(*(code.strip().lower() for code in codes), *whole))
+
+
+def _with_columns(table: Table, names: dict[int, str], merge: str | None) -> Table:
+    """The table with these names for its positions. Columns with one name are merged, or refused."""
+    places = defaultdict(list)
+    for at, name in names.items():
+        places["" if UNNAMED.fullmatch(name) else name].append(at)
+    unnamed, columns = places.pop("", []), {name: own[0] for name, own in places.items()}
+    repeated = {name: own for name, own in places.items() if len(own) > 1}
+    if not repeated:
+        return replace(table, columns=columns, unnamed=unnamed)
+    if not merge:
+        (name, own), kind = next(iter(repeated.items())), "row" if table.unit == "column" else "column"
+        raise ValueError(
+            f"{table.path} has more than one {kind} named {name!r}: {kind}s {listing(at + 1 for at in own)}. "
+            "Rename the copies, or add --merge-repeated with mean, sum or max."
+        )
+    copies = replace(table, columns={f"{name} ({at + 1})": at for name, own in repeated.items() for at in own})
+    text: Array = np.isnan(copies.floats(list(copies.columns))) & ~copies.missing(list(copies.columns))
+    copies.refuse_numbers(list(copies.columns), text, "Only numbers can be merged.", "")
+    merged = [MERGES[merge](pd.DataFrame(table.values[:, own]), axis=1) for own in repeated.values()]
+    columns |= {name: at for at, name in enumerate(repeated, start=table.values.shape[1])}
+    notes = [*table.notes, f"{len(copies.columns)} columns with {len(repeated)} names are merged by their {merge}"]
+    return replace(
+        table, columns=columns, unnamed=unnamed, values=np.column_stack([table.values, *merged]), notes=notes
+    )
