@@ -9,7 +9,16 @@ from matplotlib.backend_bases import MouseEvent
 from nibabel import orientations
 from report.pages import spectra
 
-from widefit import SIMPLS, EnvelopePLSRegressor, Scans, SparsePLS, Spectra, TensorGEERegressor, plot
+from widefit import (
+    SIMPLS,
+    EnvelopePLSClassifier,
+    EnvelopePLSRegressor,
+    Scans,
+    SparsePLS,
+    Spectra,
+    TensorGEERegressor,
+    plot,
+)
 from widefit.datasets import make_envelope, make_scans
 
 
@@ -83,3 +92,16 @@ def test_predictions_are_the_held_out_ones_and_the_style_does_not_leak(calibrati
 def test_pyplot_is_not_imported():
     code = "import sys, widefit.plot; print({'matplotlib.pyplot'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+
+
+@pytest.mark.filterwarnings("ignore:The scores separate")
+def test_scores_are_marked_by_class_and_loadings_name_the_largest():
+    rng, y = np.random.default_rng(0), np.array(["a", "b", "c"] * 15)
+    X = rng.standard_normal((45, 8)) + np.c_[y == "a", y == "b", np.zeros((45, 6))] * 2
+    model = EnvelopePLSClassifier(2, 0).fit(X, y)
+    (ax,) = plot.scores(model, X, y).axes
+    assert [text.get_text() for text in ax.get_legend().texts] == ["a", "b", "c"]
+    np.testing.assert_allclose(ax.collections[1].get_offsets(), model.transform(X)[y == "b"])
+    (ax,) = plot.loadings(model).axes
+    np.testing.assert_allclose(ax.lines[0].get_xydata().T, np.linalg.lstsq(model.transform(X), X - X.mean(axis=0))[0])
+    assert {text.get_text() for text in ax.texts[:2]} == {"column 0", "column 1"}

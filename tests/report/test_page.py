@@ -29,7 +29,7 @@ def test_a_validated_calibration(write, calibration):
     ids, inference = [f"s{row}" for row in range(len(y))], model.inference(X, y, n_boot=5)
     options = {"responses": ["fat"], "ids": ids, "account": {"Left out": "2 rows"}, "warnings": ["Take care."]}
     page = Page(write(model, X, y, validation=validation, inference=inference, **options))
-    order = "Verdict,Warnings,Held-out predictions,Coefficients,Selection,Inference,Outliers,Data,Methods"
+    order = "Verdict,Warnings,Held-out predictions,Coefficients,Components,Selection,Inference,Outliers,Data,Methods"
     assert list(page.sections) == order.split(",")
     assert validation.verdict in page.sections["Verdict"]
     rmse = np.sqrt(np.mean((validation.predictions["widefit"][:, 0] - y) ** 2))

@@ -139,12 +139,20 @@ def test_a_model_s_generator_of_folds_is_left_for_its_own_fit():
     assert len(list(model.cv)) == 3
 
 
-def test_whole_sites_are_held_out_and_their_effect_is_not_claimed_for_the_images():
+@pytest.mark.parametrize("is_adjusted", [False, True])
+def test_whole_sites_are_held_out_and_their_effect_is_not_claimed_for_the_images(is_adjusted):
     rng, site = np.random.default_rng(0), np.repeat(np.arange(4), 20)
     images = rng.standard_normal((80, 4, 4)) + site[:, None, None]
-    found = validate(TensorGEERegressor(1), Scans(images, np.arange(80)), 3 * site + rng.standard_normal(80), site)
+    scans = Scans(images, np.arange(80), covariates=pd.DataFrame({"at": site}), site="at" if is_adjusted else None)
+    y = 3 * site + rng.standard_normal(80)
+    found = validate(
+        TensorGEERegressor(1), scans if is_adjusted else Scans(images, np.arange(80)), y, None if is_adjusted else site
+    )
     assert len(set(zip(site, found.folds, strict=True))) == len(set(found.folds)) == found.sites == 4
-    assert found.scores.loc["widefit", "r2"] > 0.5
+    if is_adjusted:
+        assert_allclose(found.predictions["covariates only"][site == 0], y[site > 0].mean())
+    else:
+        assert found.scores.loc["widefit", "r2"] > 0.5
     assert not found.beats_the_mean
     assert found.maps.shape == (4, 4, 4)
 

@@ -10,13 +10,11 @@ from matplotlib.figure import Figure
 from widefit.core.checks import check_length
 from widefit.core.types import Array
 from widefit.envelope.diagnostics import UNUSUAL, robust_scores
-from widefit.plot.style import BLUE, GREY, MOST_VECTOR_MARKS, RED, panels, plain, styled
+from widefit.plot.style import BLUE, GREY, MOST_VECTOR_MARKS, RED, name_points, panels, styled
 
 # Distances below this share of their limit in the calibration may be rounding error, and are never unusual.
 NEGLIGIBLE = 1e-3
 MOST_NAMED = 5
-# A label is left out if another starts within these shares of the axes, across and up.
-CROWDED = (0.15, 0.05)
 DISTANCES = ["score_distance", "residual_distance"]
 
 
@@ -49,11 +47,7 @@ def distances(model: Any, X: Any, ids: Sequence[Any] | None = None) -> Figure:
     ax.plot(*points[unusual].T, "D", color=RED, markeredgewidth=0)
     ax.axvline(limits[0], color=GREY, linestyle="--", linewidth=0.7)
     ax.axhline(limits[1], color=GREY, linestyle="--", linewidth=0.7)
-    room, named = np.maximum(limits, points.max(axis=0)) * CROWDED, unusual[:0]
-    for row in unusual[:MOST_NAMED]:
-        if not (np.abs(points[named] - points[row]) <= room).all(axis=1).any():
-            ax.annotate(plain(labels[row], 16), tuple(points[row]), (4, 2), textcoords="offset points", fontsize=7)
-            named = np.append(named, row)
+    name_points(ax, points[unusual[:MOST_NAMED]], [labels[row] for row in unusual[:MOST_NAMED]])
     ax.set(xlabel="Score distance (Mahalanobis)", ylabel="Residual distance", xlim=(0, None), ylim=(0, None))
     return figure
 

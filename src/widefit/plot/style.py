@@ -6,9 +6,13 @@ from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
+from sklearn.base import is_classifier
+
+from widefit.core.types import Array
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -43,6 +47,8 @@ STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "widefit",
 }
+# A label is left out if another starts within these shares of the axes, across and up.
+CROWDED = (0.15, 0.05)
 # XML cannot hold these characters.
 UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 SCALES = {"log": "log {}", "inverse": "1 / {}", "logit": "log odds of {}", "identity": "{}"}
@@ -75,6 +81,15 @@ def plain(text: Any, most: int = 28) -> str:
     return label.replace("$", r"\$")
 
 
+def name_points(ax: Axes, points: Array, names: Sequence[Any]) -> None:
+    """Label points (m, 2) that are already drawn, in turn, leaving out any that an earlier label would crowd."""
+    room, named = np.ptp([ax.get_xlim(), ax.get_ylim()], axis=1) * CROWDED, points[:0]
+    for point, name in zip(points, names, strict=True):
+        if not (np.abs(named - point) <= room).all(axis=1).any():
+            ax.annotate(plain(name, 16), tuple(point), (4, 2), textcoords="offset points", fontsize=7)
+            named = np.vstack([named, point])
+
+
 def response_names(responses: Sequence[str], count: int) -> list[str]:
     """The names given, or else numbered ones."""
     if isinstance(responses, str):
@@ -86,6 +101,6 @@ def response_names(responses: Sequence[str], count: int) -> list[str]:
 
 def outcomes(model: Any, responses: Sequence[str], count: int) -> list[str]:
     """What each of `count` linear predictors measures, such as "fat" or "log odds of ill"."""
-    names = model.classes_[-count:] if hasattr(model, "classes_") else response_names(responses, count)
+    names = model.classes_[-count:] if is_classifier(model) else response_names(responses, count)
     link = getattr(model, "link_", "identity")
     return [SCALES.get(link, link + " of {}").format(name) for name in names]

@@ -10,7 +10,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from widefit.core.inference import Inference
 from widefit.core.types import Array
+from widefit.envelope.base import ComponentModel
 from widefit.plot.style import BAND, BLUE, GREY, MOST_VECTOR_MARKS, WIDTH, outcomes, plain, styled
+from widefit.spectra.preprocessing import Spectra
 
 # More responses than this share one heat map.
 MOST_PANELS = 4
@@ -26,8 +28,13 @@ def on_axis(model: Any) -> Array:
     """Which columns (p,) have a place on a spectral axis, within any range that preprocessing keeps."""
     if model.axis_ is None:
         return np.zeros(len(model.support_), bool)
-    low, high = sorted((model.preprocess and model.preprocess.wavelengths) or (-np.inf, np.inf))
-    return (low <= model.axis_) & (model.axis_ <= high)
+    ranges = model.preprocess.ranges if isinstance(model.preprocess, Spectra) else [(-np.inf, np.inf)]
+    return np.any([(low <= model.axis_) & (model.axis_ <= high) for low, high in ranges], axis=0)
+
+
+def axis_label(model: Any) -> str:
+    """The name and unit of the spectral axis."""
+    return AXIS_LABELS.get(model.axis_unit_, "Wavelength, in the units of the headers")
 
 
 def column_names(model: Any) -> Array:
@@ -45,7 +52,7 @@ def coefficients(model: Any, responses: Sequence[str] = (), inference: Inference
     responses or classes share a heat map, in which each is divided by its largest coefficient.
     """
     check_is_fitted(model)
-    if not hasattr(model, "support_"):
+    if not isinstance(model, ComponentModel):
         raise ValueError(f"model is a {type(model).__name__}, whose coefficients are an image. Use coefficient_map.")
     layers = [model.coef_] if inference is None else [model.coef_, inference.ci_low, inference.ci_high]
     values = np.array([np.atleast_2d(layer) for layer in layers])
@@ -103,7 +110,7 @@ def _spectrum(figure: Any, model: Any, values: Array, names: list[str]) -> None:
             ax.vlines(x[kept], low, high, color=BLUE, linewidth=0.8)
             ax.plot(x[kept], coef[kept], "o", color=BLUE, markersize=2.5)
         ax.set(ylabel="Coefficient", title=f"{plain(name, 50)}, per unit of the spectrum")
-    axes[-1].set_xlabel(AXIS_LABELS.get(model.axis_unit_, "Wavelength, in the units of the headers"))
+    axes[-1].set_xlabel(axis_label(model))
     top.set_xlim((ends[-1], starts[0]) if model.axis_unit_ in REVERSED else (starts[0], ends[-1]))
     figure.align_ylabels()
 

@@ -49,6 +49,16 @@ def table_coefficients(model: Any, responses: list[str], inference: Inference | 
         yield f"Kept bands{unit}: {', '.join(spans)}." + first_of(len(bands), MOST_ROWS, "widest")
 
 
+def components(model: Any, X: Any, y: Any, responses: list[str]) -> Iterator[Block]:
+    """The scores and the loadings."""
+    caption = (
+        "Scores on the first components. These were fitted to the training responses, so on training rows they show "
+        "more separation than new rows would. The verdict gives the honest figure."
+    )
+    yield picture(plot.scores(model, X, y, responses), caption)
+    yield picture(plot.loadings(model), "Loadings: the change in each predictor, as fitted, per unit of a score.")
+
+
 def image_coefficients(model: Any, responses: list[str]) -> Iterator[Block]:
     """The map of a tensor model, and the effects of its covariates."""
     if not model.coef_.any():

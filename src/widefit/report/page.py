@@ -60,7 +60,7 @@ def write_report(
     notes = list(dict.fromkeys(map(str, warnings)))
     if not model.converged_ and not any("not converge" in note for note in notes):
         notes.append(NOT_CONVERGED)
-    sections = _sections(model, X, validation, inference, names, labels)
+    sections = _sections(model, X, y, validation, inference, names, labels)
     rows = [[str(label), str(text)] for label, text in (account or {}).items()]
     sections["Data"] = [Table("", [], rows, numeric=False) if rows else f"The model used {methods.data_phrase(model)}."]
     paragraph = methods.paragraph(model, names, validation, inference, steps[:-1])
@@ -98,7 +98,13 @@ def _check_rows(model: Any, lengths: dict[str, int], validation: Validation | No
 
 
 def _sections(
-    model: Any, X: Any, validation: Validation | None, inference: Inference | None, names: list[str], ids: list[str]
+    model: Any,
+    X: Any,
+    y: Any,
+    validation: Validation | None,
+    inference: Inference | None,
+    names: list[str],
+    ids: list[str],
 ) -> dict[str, Iterable[Block]]:
     is_tensor = hasattr(model, "rank_")
     sections: dict[str, Iterable[Block]] = {}
@@ -112,6 +118,8 @@ def _sections(
             else estimates.table_coefficients(model, names, inference)
         ),
     ]
+    if not is_tensor and model.n_components_:
+        sections["Components"] = estimates.components(model, X, y, names)
     sections["Selection"] = estimates.selection(model)
     sections["Inference"] = estimates.uncertainty(model, inference, names)
     sections["Outliers"] = performance.outliers(model, X, validation, names, ids)

@@ -46,7 +46,7 @@ def validate(
     ----------
     model : a widefit model, or a Pipeline that ends in one.
     X, y, groups, sample_weight : as `model.fit` takes them. Without `groups`, a table's replicates are found from the
-        data. With Scans, `groups` may gather the subjects into sites, which are then held out whole.
+        data. The sites of Scans are held out whole, and `groups` may name them.
     cv : a number of shuffled folds, stratified for classes; or a splitter, or pairs of training and test rows. No group
         ever lies on both sides: from given folds, the training rows that share one with a test row are removed.
     baselines : more scikit-learn estimators, by name. They get the rows of X as they are; of Scans, all but a tensor
@@ -58,10 +58,7 @@ def validate(
     classes = np.unique(read_labels(y.ravel(), n)) if is_classifier(final) else None
     Y, weights = models.read_truth(y, n, classes), read_weights(sample_weight, n)
     positive, (units, sites) = models.positive_of(positive, classes), units_of(X, Y, groups)
-    cv = min(cv, max(2, int(sites.max()) + 1)) if sites is not None and cv == DEFAULT_FOLDS else cv
-    folds = outer_folds(
-        cv, units if sites is None else sites, None if classes is None else Y.argmax(axis=1), random_state
-    )
+    folds = outer_folds(cv, units, sites, None if classes is None else Y.argmax(axis=1), random_state)
     if classes is not None and min(np.count_nonzero(weights[train] @ Y[train]) for train, _ in folds) < 2:
         raise ValueError("y has a class in only one sample or group, too few to validate. Give more of it.")
 
@@ -151,7 +148,7 @@ class _Refits:
         train, test = fold[0][weights[fold[0]] > 0], fold[1]
         rows = np.concatenate([train, test])
         if self.images:
-            design = self.images.design(rows)
+            design = self.images.design(self.X, train, test)
         else:
             design = usual.table_design(model, models.transformed(steps, models.rows_of(self.X, rows)), len(train))
         return design.predictions(model, self.Y[rows], weights[rows], self.units[rows], len(train))

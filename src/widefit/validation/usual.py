@@ -12,6 +12,7 @@ from widefit.core.families import Family, family_named
 from widefit.core.types import Array
 from widefit.images import passes
 from widefit.images.scans import Scans
+from widefit.images.schema import Schema
 from widefit.spectra.axis import is_spectrum
 from widefit.spectra.preprocessing import Spectra
 from widefit.tensor.model import TensorModel
@@ -61,8 +62,6 @@ class Flattened:
     """
 
     scores: Array
-    covariates: Array
-    offset: Array | None
     table: Array | None
 
     @classmethod
@@ -77,12 +76,13 @@ class Flattened:
             variances, vectors = np.linalg.eigh(flat @ flat.T)
             scores = vectors * np.sqrt(np.maximum(variances, 0))
         is_wanted = not all(isinstance(steps[-1], TensorModel) for steps in others.values())
-        return cls(scores, scans.covariates, scans.offset, np.hstack([flat, scans.covariates]) if is_wanted else None)
+        return cls(scores, np.hstack([flat, scans.covariates]) if is_wanted else None)
 
-    def design(self, rows: Array) -> Design:
-        """That of some rows."""
-        offset = None if self.offset is None else self.offset[rows]
-        return Design(self.scores[rows], self.covariates[rows], offset, baselines.FOR_IMAGES)
+    def design(self, scans: Scans, train: Array, test: Array) -> Design:
+        """That of the `train` rows and then the `test` rows, where a new site has the mean effect of the others."""
+        rows, new = np.concatenate([train, test]), Schema.of(scans[train]).conform(scans[test])
+        covariates, offset = np.vstack([scans.covariates[train], new.covariates]), scans[rows].offset
+        return Design(self.scores[rows], covariates, offset, baselines.FOR_IMAGES)
 
 
 def _family(model: Any, Y: Array) -> Family:
