@@ -103,5 +103,6 @@ def test_scores_are_marked_by_class_and_loadings_name_the_largest():
     assert [text.get_text() for text in ax.get_legend().texts] == ["a", "b", "c"]
     np.testing.assert_allclose(ax.collections[1].get_offsets(), model.transform(X)[y == "b"])
     (ax,) = plot.loadings(model).axes
-    np.testing.assert_allclose(ax.lines[0].get_xydata().T, np.linalg.lstsq(model.transform(X), X - X.mean(axis=0))[0])
-    assert {text.get_text() for text in ax.texts[:2]} == {"column 0", "column 1"}
+    expected = np.linalg.lstsq(model.transform(X), X - X.mean(axis=0))[0]
+    np.testing.assert_allclose(ax.lines[0].get_xydata().T, expected)
+    assert ax.texts[0].get_text() == f"column {np.hypot(*expected).argmax()}"

@@ -81,7 +81,7 @@ def loadings(model: Any) -> Figure:
         return figure
     points = np.vstack([found, np.arange(found.shape[1])])[:2].T
     ax.plot(*points.T, "o", color=BLUE, alpha=0.6, markeredgewidth=0, rasterized=many)
-    largest = np.argsort(-np.square(found / np.abs(found).max(axis=1, keepdims=True).clip(1e-300)).sum(axis=0))
+    largest = np.argsort(-np.linalg.norm(found, axis=0))
     name_points(ax, points[largest[:MOST_NAMED]], list(column_names(model)[largest[:MOST_NAMED]]))
     return figure
 
