@@ -72,3 +72,17 @@ def study(tmp_path):
         np.save(folder / table["array"][row], image)
     table.to_csv(folder / "visits.csv", index=False)
     return SimpleNamespace(table=table, affine=affine, **data)
+
+
+@pytest.fixture
+def prepared(run, monkeypatch):
+    """Run a `fit` command as far as the fit, and return the study with what was `printed`."""
+
+    def prepared(command):
+        studies = []
+        with monkeypatch.context() as patch:
+            patch.setattr("widefit.cli.fit.fit_and_write", lambda read, *_: studies.append(read()))
+            printed = run(command).out
+        return SimpleNamespace(**vars(studies[0]), printed=" ".join(printed.split()))
+
+    return prepared

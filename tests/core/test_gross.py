@@ -9,6 +9,7 @@ ORDINARY = {
     "skewed counts": lambda rng, shape: rng.negative_binomial(0.3, 0.01, shape),
     "sparse": lambda rng, shape: rng.lognormal(0, 2, shape) * (rng.random(shape) < 0.1),
     "rare indicators": lambda rng, shape: rng.random(shape) < 0.03,
+    "effect codes": lambda rng, shape: rng.integers(-1, 2, shape),
     "doses": lambda rng, shape: 10.0 ** rng.integers(-2, 4, shape),
 }
 
@@ -21,7 +22,7 @@ def test_ordinary_columns_pass(kind, shape):
 
 
 @pytest.mark.parametrize("width", [1, 8, 300])
-@pytest.mark.parametrize("value", [-9, -99, -9999, 999, 8888, 473.0, -1e5, 1e30])
+@pytest.mark.parametrize("value", [-1, -9, -99, -9999, 999, 8888, 473.0, -1e5, 1e30])
 def test_one_far_value_is_found(width, value):
     table = np.random.default_rng(1).normal(47, 3, (50, width))
     table[17, -1], table[3, 0] = value, np.nan

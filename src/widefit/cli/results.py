@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy import special
 from sklearn.base import is_classifier
 
 from widefit.core.inference import Inference
@@ -26,6 +27,8 @@ REPORT = "report.html"
 INFERENCE_MAPS = ("std_error", "p_value", "q_value", "selection_frequency")
 MAP_FILES = [name + ending for name in ("coefficients", *INFERENCE_MAPS) for ending in (".nii.gz", ".npy")]
 RESULT_FILES = (COEFFICIENTS, *MAP_FILES, INFERENCE, VALIDATION, REPORT, SUMMARY, MODEL)
+# A held-out error is flagged beyond this many standard deviations, judged by the median: 1 in 2,000 normal ones.
+LARGE_RESIDUAL = 3.5
 
 Columns = Sequence[tuple[str, Any]]
 
@@ -57,12 +60,19 @@ def favoured_class(model: Any) -> Any:
 
 
 def write_validation(folder: Path, validation: "Validation", ids: Columns, responses: Sequence[str]) -> None:
-    """Write each row's fold, observed responses and held-out predictions."""
+    """Write each row's fold, observed responses and held-out predictions, and for a table its distances and flags."""
     classes, (own, *_) = validation.classes, validation.predictions.values()
     observed = validation.observed.T if classes is None else [classes[validation.observed]]
-    seen = [(f"observed_{name}", column) for name, column in zip(responses, observed, strict=True)]
-    predicted = predicted_columns(own, classes, [f"predicted_{name}" for name in responses])
-    write_table(folder / VALIDATION, [*ids, ("fold", validation.folds + 1), *seen, *predicted])
+    columns = [(name, np.asarray(column)[validation.rows]) for name, column in ids]
+    columns += [] if validation.is_external else [("fold", validation.folds + 1)]
+    columns += [(f"observed_{name}", column) for name, column in zip(responses, observed, strict=True)]
+    columns += predicted_columns(own, classes, [f"predicted_{name}" for name in responses])
+    if validation.distances is not None:
+        columns += validation.distances.items()
+    if classes is None:
+        errors = np.abs(own - validation.observed)
+        columns.append(("large_residual", (errors > LARGE_RESIDUAL * np.median(errors, axis=0) / special.ndtri(0.75)).any(axis=1)))
+    write_table(folder / VALIDATION, columns)
 
 
 def predicted_columns(values: Array, classes: Array | None, responses: Sequence[str]) -> Columns:

@@ -24,7 +24,7 @@ MOST_STRAYS = 3
 USUAL_COLUMNS = 20
 # The rows from which a column's spread is first judged, so that clean columns are never sorted.
 GLIMPSE = 32
-# What statistics packages and loggers write for "missing", with either sign. -9 is one too, but 9 is not.
+# What statistics packages and loggers write for "missing", with either sign. Among positive amounts, so are -1 and -9.
 CODES = frozenset({99, 999.9, 999.99, 9999.9, 9999.99, *(int(digit * n) for digit in "789" for n in range(3, 10))})
 
 
@@ -42,7 +42,7 @@ def gross_values(table: Array) -> list[tuple[int, int]]:
         glimpse = np.sort(sign * table[:: math.ceil(len(table) / GLIMPSE), unusual].astype(float), axis=0)
         low, high = glimpse[0], glimpse[-1 - MOST_STRAYS]
         far = unusual[~(tops[unusual] - high <= gap * (high - low))]
-        coded = np.isin(tops, [*CODES, 9] if sign < 0 else list(CODES))
+        coded = np.isin(tops, [*CODES, 1, 9] if sign < 0 else list(CODES))
         for column in {*far.tolist(), *np.flatnonzero(coded).tolist()}:
             values = sign * table[:, column].astype(float)
             limit = _least_gross(np.sort(values[np.isfinite(values)]), sign, coded[column], usual, gap)
@@ -79,17 +79,24 @@ def _least_gross(values: Array, sign: int, is_code: bool, usual: float, gap: flo
     top = values[-1]
     # In a small sample the rest may be narrow by chance, so it takes a wider gap.
     factor = 1 + 30 / len(values)
-    if is_code and len(rest := values[values < top]) >= MOST_STRAYS:
-        is_apart = top - rest[-1] > rest[-1] - rest[0]
-        is_only_negative = sign < 0 and rest[-1] <= 0 and (top > 9 or is_apart)
-        if top >= usual and (is_only_negative or (is_apart and (top > 99 or _log_gap(rest, top) > factor / 2))):
-            return float(top)
-        if _is_gross(rest, top, gap, factor):
-            return float(top)
+    rest = values[values < top]
+    may_be_code = is_code and len(rest) >= MOST_STRAYS
+    if may_be_code and ((top >= usual and _is_code(rest, top, sign, factor)) or _is_gross(rest, top, gap, factor)):
+        return float(top)
     for count in range(MOST_STRAYS, 0, -1):
         if values[-count] > usual and _is_gross(values[:-count], values[-count], gap, factor * count):
             return float(values[-count])
     return math.inf
+
+
+def _is_code(rest: Array, value: float, sign: int, factor: float) -> bool:
+    """A usual code needs a narrower gap than other values do, and none as the one negative value of its column."""
+    gap, span, is_only_negative = value - rest[-1], rest[-1] - rest[0], sign < 0 and rest[-1] <= 0
+    if value < 99:
+        # Scores and log ratios reach -1 too. Among measurements with decimals, a whole number is less likely.
+        is_continuous = len(np.unique(rest[rest != rest.round()])) > len(rest) / 2
+        return bool(is_only_negative and (gap > span / 4 if is_continuous else value > 1 and gap > span))
+    return bool(is_only_negative or (gap > span and (value > 99 or _log_gap(rest, value) > factor / 2)))
 
 
 def _is_gross(rest: Array, value: float, gap: float, factor: float) -> bool:

@@ -16,7 +16,7 @@ from widefit.core.types import Array
 UNITS = {"nm": "nm", "um": "µm", "µm": "µm", "μm": "µm", "cm-1": "cm-1", "cm^-1": "cm-1", "1/cm": "cm-1", "ppm": "ppm"}
 _UNIT = "|".join(map(re.escape, UNITS))
 HEADER = re.compile(
-    rf"(?P<prefix>{_UNIT}|\D*?)[ _.(]*(?P<number>(^-)?\d+([.,]\d+)?)[ _.(\[]*(?P<suffix>{_UNIT}|\D*?)[)\]]?"
+    rf"(?P<prefix>{_UNIT}|.*?)[ _.(]*(?P<number>(^-)?\d+([.,]\d+)?)[ _.(\[]*(?P<suffix>{_UNIT}|\D*?)[)\]]?"
 )
 FEWEST_WAVELENGTHS = 5
 # X1, X2, ... merely count. Behind a prefix that is no unit, an axis starts at least here.

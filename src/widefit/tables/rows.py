@@ -26,8 +26,8 @@ TALLEST = 20_000
 SUMMED_COLUMNS = 8
 # A value that is rounded more coarsely than this share of its column's spread could match a statistic by chance.
 COARSEST = 0.05
-# Words for "missing" that may also name a class, such as North America or a null genotype.
-DOUBTFUL = frozenset({"-", "--", "\u2013", "\u2014", ".", "?", "na", "null"})
+# Only programs write these. Other words for "missing" may name a class, such as North America or a null genotype.
+NO_CLASS = frozenset({"", "nan", "#n/a", "<na>"})
 SIGNS = re.compile(r"[-+\u00b1\u2013\u2014/()]+")
 
 
@@ -126,7 +126,7 @@ def with_classes(table: Table, name: str, most: float) -> Table:
     if not 0 < len(classes) < most or not np.isnan(table.floats([name])[~missing]).any():
         return table
     for word, count in Counter(cells[missing].tolist()).items():
-        if word.lower() in DOUBTFUL and word.lower() not in table.codes:
+        if word.lower() not in NO_CLASS.union(table.codes):
             if all(map(SIGNS.fullmatch, [word, *classes])):
                 gaps = [other.lower() for other in set(cells[missing]) if not SIGNS.fullmatch(other)]
                 return replace(table.with_labels([name]), codes=(*table.codes, *gaps))
