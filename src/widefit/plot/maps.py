@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from widefit.core.types import Array
 from widefit.plot.style import BLUE, GREY, WIDTH, outcomes, plain, styled
+from widefit.tensor.model import TensorModel
 
 # Coefficients below this share of the largest are transparent, so that the scan shows through.
 FAINT = 0.1
@@ -127,18 +128,25 @@ def coefficient_map(model: Any, responses: Sequence[str] = ()) -> Figure:
     largest sum of squares is shown. Coefficients below a tenth of the largest are transparent over a scan.
     """
     check_is_fitted(model)
-    if not hasattr(model, "mean_image_"):
+    if not isinstance(model, TensorModel):
         raise ValueError(f"model is a {type(model).__name__}, which has no coefficient image. Use coefficients.")
-    units = f"{plain(outcomes(model, responses, 1)[0], 40)} per unit of intensity"
+    return voxel_map(
+        model, model.coef_, "Coefficient", f"{plain(outcomes(model, responses, 1)[0], 40)} per unit of intensity"
+    )
+
+
+@styled
+def voxel_map(model: Any, values: Array, name: str, units: str) -> Figure:
+    """Any signed `values` shaped like `coef_`, drawn as in `coefficient_map`. `name` is what one value is called."""
     if is_sliced(model):
-        return _slices(Volume.of(model.coef_, model.mean_image_, model.affine_), units)
-    coef, mean = np.atleast_1d(np.squeeze(model.coef_)), np.atleast_1d(np.squeeze(model.mean_image_))
+        return _slices(Volume.of(values, model.mean_image_, model.affine_), f"{name} of a voxel: {units}")
+    coef, mean = np.atleast_1d(np.squeeze(values)), np.atleast_1d(np.squeeze(model.mean_image_))
     if coef.ndim == 1:
-        return _curve(coef, mean, units)
-    return _heat_map(coef, mean, units, np.flatnonzero(np.array(model.coef_.shape) > 1))
+        return _curve(coef, mean, name, units)
+    return _heat_map(coef, mean, name, units, np.flatnonzero(np.array(values.shape) > 1))
 
 
-def _curve(coef: Array, mean: Array, units: str) -> Figure:
+def _curve(coef: Array, mean: Array, name: str, units: str) -> Figure:
     figure = Figure((WIDTH, 3.4), layout="constrained")
     top, ax = figure.subplots(2, 1, sharex=True)
     marker = "o" if len(coef) <= 50 else ""
@@ -146,27 +154,27 @@ def _curve(coef: Array, mean: Array, units: str) -> Figure:
     top.set_ylabel("Mean intensity")
     ax.axhline(0, color=GREY, linewidth=0.5)
     ax.plot(coef, color=BLUE, marker=marker)
-    ax.set(xlabel="Index", ylabel="Coefficient", title=units if coef.any() else ZERO)
+    ax.set(xlabel="Index", ylabel=name, title=units if coef.any() else ZERO)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     figure.align_ylabels()
     return figure
 
 
-def _heat_map(coef: Array, mean: Array, units: str, axes: Array) -> Figure:
+def _heat_map(coef: Array, mean: Array, name: str, units: str, axes: Array) -> Figure:
     figure = Figure((WIDTH, 3.1), layout="constrained")
     left, right = figure.subplots(1, 2)
     aspect, top = "auto" if max(coef.shape) > ELONGATED * min(coef.shape) else "equal", np.abs(coef).max() or 1.0
     figure.colorbar(left.imshow(mean, "gray", aspect=aspect, interpolation="nearest"), label="Intensity", shrink=0.8)
     image = right.imshow(coef, "RdBu_r", aspect=aspect, interpolation="nearest", vmin=-top, vmax=top)
     figure.colorbar(image, label=units, shrink=0.8)
-    for ax, title in ((left, "Mean image"), (right, "Coefficients" if coef.any() else ZERO)):
+    for ax, title in ((left, "Mean image"), (right, name if coef.any() else ZERO)):
         ax.set(title=title, xlabel=f"Index on axis {axes[1]}", ylabel=f"Index on axis {axes[0]}")
         ax.locator_params(integer=True)
         ax.spines[:].set_visible(True)
     return figure
 
 
-def _slices(volume: Volume, units: str) -> Figure:
+def _slices(volume: Volume, label: str) -> Figure:
     top, planes = np.abs(volume.coef).max(), volume.planes()
     rows = 2 if top and len(planes) > 1 else 1
     height = rows * (min(5.3 / sum(planes.values()), 2.8) + 0.6) + 0.6 * bool(top)
@@ -179,7 +187,6 @@ def _slices(volume: Volume, units: str) -> Figure:
             volume.draw_projection(ax, cut, top)
             ax.set(title="Largest in depth")
     if top:
-        label = f"Coefficient of a voxel: {units}"
         figure.colorbar(image, ax=grid, label=label, location="bottom", shrink=0.6, aspect=35, pad=0.03)
     notes = [f"Axis {3 + axis} at {at}." for axis, at in enumerate(volume.later)] + [ZERO] * (not top)
     if notes:
