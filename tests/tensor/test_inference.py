@@ -14,7 +14,7 @@ from scipy import linalg, stats
 from widefit import Scans, TensorGEEClassifier, TensorGEERegressor
 from widefit.core.inference import percentiles
 from widefit.tensor.cp import CP
-from widefit.tensor.inference import methods, sandwich, training
+from widefit.tensor.inference import intervals, sandwich, training
 
 
 def study(shape=(5, 4), n=50, seed=0, mask=None):
@@ -163,9 +163,9 @@ def test_an_effect_that_one_subject_fits_alone_keeps_its_variance(method):
 def test_slabs_give_the_percentiles_of_whole_images(monkeypatch):
     rng = np.random.default_rng(0)
     draws = [CP.of([rng.normal(size=(rank % 3, size)) for size in (5, 3, 2)]) for rank in range(12)]
-    monkeypatch.setattr(methods, "SLAB", 150)
+    monkeypatch.setattr(intervals, "SLAB", 150)
     expected = [*percentiles(np.array([cp.image() for cp in draws]), 0.8), np.full((5, 3, 2), 2 / 3)]
-    assert_allclose(methods._summarise(draws, 0.8), expected, atol=1e-12)
+    assert_allclose(intervals._summarise(draws, (5, 3, 2), 0.8), expected, atol=1e-12)
 
 
 def test_the_bootstrap_agrees_with_the_formula():
@@ -180,10 +180,10 @@ def test_the_bootstrap_agrees_with_the_formula():
 def test_copies_of_a_subject_are_distinct_but_share_a_fold_and_the_images(monkeypatch):
     scans, y = study((3,), 12)
     model, seen = plain(scans, y), []
-    monkeypatch.setattr(TensorGEERegressor, "_fit_resample", lambda _, *given: seen.append(given) or model)
-    training.Training.of(model, scans, y, None).refits(lambda fitted: fitted, 3)
+    monkeypatch.setattr(TensorGEERegressor, "_fit_rows", lambda _, *given: seen.append(given) or model)
+    training.Training.of(model, scans, y, None, None).refits(lambda fitted: fitted, 3)
     assert len(seen) == 3
-    for resample, responses, folds in seen:
+    for resample, responses, _, folds, _ in seen:
         assert resample.images is scans.images
         assert_array_equal(responses, y[resample.rows])
         assert_array_equal(folds, scans.subjects[resample.rows])
@@ -197,7 +197,8 @@ def test_copies_of_a_subject_are_distinct_but_share_a_fold_and_the_images(monkey
 def test_a_selection_is_repeated_or_declared(settings):
     scans, y = study()
     model = TensorGEERegressor(**settings).fit(scans, y)
-    found = model.inference(scans, y, n_boot=2)
+    assert model.inference(scans, y).method == "debiased"
+    found = model.inference(scans, y, "bootstrap", n_boot=2)
     assert (found.method, found.conditional) == ("bootstrap", False)
     assert_array_equal(found.selection_frequency[:2, :2], 1)
     with pytest.warns(UserWarning, match="conditional"):

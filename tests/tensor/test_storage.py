@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from widefit import Scans, TensorGEERegressor
 from widefit.datasets import make_scans, make_signal
 from widefit.images import blocks
-from widefit.tensor import explorer
+from widefit.tensor.solver import cache
 
 STUDY = make_scans(make_signal("cubes", (8, 7, 6)), 40, 3, dtype=np.float32)
 ROWS = np.random.default_rng(0).permutation(120)[:100]
@@ -46,7 +46,7 @@ def test_threads_give_exactly_the_same_fit(monkeypatch):
 
 
 def test_components_grown_on_a_coarse_copy_end_in_the_same_region(monkeypatch):
-    monkeypatch.setattr(explorer, "DEAR", 10**6)
+    monkeypatch.setattr(cache, "GROWN_COARSELY", 10**6)
     study = make_scans(make_signal("cubes", (20, 20, 20)), 60, 4)
     model = TensorGEERegressor().fit(Scans(study.images, study.subjects, covariates=study.covariates), study.y)
     assert_allclose(model.coef_, study.coef, atol=0.1)

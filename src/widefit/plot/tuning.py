@@ -53,7 +53,7 @@ def selection(model: Any) -> Figure:
 def _panels(model: Any) -> list[Panel]:
     check_is_fitted(model)
     table = model.selection_.replace([np.inf, -np.inf], np.nan)
-    source = _envelope if "route" in table else _tensor if "rank" in table else _baseline
+    source = _tensor if "rank" in table else _envelope if "route" in table else _baseline
     return [panel for panel in source(model, table) if len({x for own in panel.curves.values() for x in own.index}) > 1]
 
 
@@ -99,13 +99,13 @@ def _tensor(model: Any, table: pd.DataFrame) -> Iterator[Panel]:
     final = table.iloc[-1]
     table = table.assign(score=table["score"].fillna(table["cv_loss"]))
     for stage, label in TENSOR_SCORES.items():
-        rows = table[table["stage"] == stage]
+        rows = table[(table["criterion"] == stage) & table["rank"].notna()]
         yield Panel("Rank", "Rank", label, {"": _least(rows, "rank")}, final["rank"])
         rows = rows[(rows["rank"] == final["rank"]) & (rows["alpha"] > 0)]
         curves = {str(penalty): _least(own, "alpha") for penalty, own in rows.groupby("penalty")}
         alpha = final["alpha"] if final["penalty"] in curves else None
         yield Panel(f"Penalty at rank {final['rank']}", "Strength alpha", label, curves, alpha)
-    scores = _least(table[table["stage"] == "correlation"], "correlation")
+    scores = _least(table[table["score"].notna() & table["cv_loss"].notna()], "correlation")
     label = TENSOR_SCORES["qic" if model.criterion == "qic" else "bic"]
     yield Panel("Working correlation", "", label, {"": scores}, final["correlation"])
 

@@ -222,7 +222,7 @@ def _tensor(model: Any, opening: str) -> Iterator[str]:
         )
     else:
         yield "The coefficient image of the final model was zero (rank 0)."
-    stages = set(model.selection_["stage"])
+    stages = set(model.selection_["criterion"])
     is_open = {"rank": is_auto(model.rank), "kind of penalty": is_auto(model.penalty) and model.alpha != 0}
     is_open["penalty's strength"] = model.penalty is not None and is_auto(model.alpha)
     tuned, judges = (

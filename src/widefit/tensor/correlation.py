@@ -2,6 +2,9 @@
 
 Rows may come in any order. Every estimator takes `roots` (rows, m), whose rows' inner products stand for the products
 of Pearson residuals divided by the scale. With one column, the residuals themselves, these are geepack's estimators.
+
+A weight repeats a row within its subject. AR(1) and unstructured matrices cannot hold one time twice, so there R^-1
+is multiplied on both sides by the roots of the weights, as in geepack. Equal weights then repeat a whole subject.
 """
 
 from collections.abc import Callable
@@ -34,11 +37,11 @@ class Independence:
 
     def whiten(self, x: Array) -> Array:
         """For x (rows, columns)."""
-        return x
+        return self.visits.weigh(x)
 
     def solve(self, x: Array) -> Array:
         """R^-1 x, for x (rows,)."""
-        return x
+        return self.visits.weights * x
 
     def information(self, design: Array) -> Array:
         """design' R^-1 design, for design (rows, columns)."""
@@ -49,18 +52,39 @@ class Independence:
         """log|R|, summed over the subjects."""
         return 0.0
 
-    def estimate(self, roots: Array) -> Array:
-        """The moment estimate of the parameters."""
+    def estimate(self, roots: Array, paired: bool) -> Array:
+        """The moment estimate of the parameters.
+
+        If `paired`, products are compared with the squares of the same pairs of rows, and not with the scale. That
+        keeps a correlation below 1 when the subjects with more visits also vary more.
+        """
         return self.params
 
-    def estimate_corrected(self, residuals: Array, design: Array, spread: Callable[[Array], Array]) -> Array:
-        """With the fit's own covariance, spread(design) spread(design)', added to the residuals' products."""
+    def estimate_corrected(
+        self, residuals: Array, design: Array, spread: Callable[[Array], Array]
+    ) -> tuple[Array, float]:
+        """The paired estimate and the residuals' mean square, after adding the fit's own covariance to their products.
+
+        That covariance is spread(design) spread(design)'.
+        """
         roots = np.column_stack([residuals, spread(design)])
-        return self.estimate(roots * np.sqrt(len(roots) / _square(roots)))
+        return self.estimate(roots, paired=True), float(self.visits.weights @ _squares(roots)) / self.visits.count
 
     def at(self, params: Array) -> Self:
         """The same kind of correlation at the nearest parameters that are valid."""
         return replace(self, params=params)
+
+    def on(self, visits: Visits) -> Self:
+        """The same correlation for some of its rows, whose `visits` these are."""
+        return replace(self, visits=visits)
+
+    def blocks(self) -> list[Array]:
+        """For each batch of `visits.by_size`, the matrices (subjects, visits, visits) by which `whiten` multiplies."""
+        marks = np.zeros((len(self.visits.times), self.visits.sizes.max()))
+        for rows in self.visits.by_size:
+            marks[rows, np.arange(rows.shape[1])] = 1
+        whitened = self.whiten(marks)
+        return [whitened[rows, : rows.shape[1]] for rows in self.visits.by_size]
 
 
 @dataclass(frozen=True)
@@ -71,45 +95,53 @@ class Exchangeable(Independence):
 
     def whiten(self, x: Array) -> Array:
         visits, within = self.visits, 1 - self.params[0]
-        share = (np.sqrt(within / self._between) - 1) / visits.sizes
+        share = (np.sqrt(within / self._between) - 1) / visits.totals
         out = (share[:, None] * (visits.summing @ x))[visits.subjects]
         out += x
         out /= np.sqrt(within)
-        return out
+        return visits.weigh(out)
 
     def solve(self, x: Array) -> Array:
-        return self.whiten(self.whiten(x[:, None]))[:, 0]
+        visits, rho = self.visits, self.params[0]
+        return visits.weights * (x - (rho / self._between * (visits.summing @ x))[visits.subjects]) / (1 - rho)
 
     def information(self, design: Array) -> Array:
         """From the subjects' sums, which spares a whitened copy of the design."""
-        rho = self.params[0]
+        rho, weighed = self.params[0], self.visits.weigh(design)
         sums = np.sqrt(abs(rho) / self._between)[:, None] * (self.visits.summing @ design)
-        return (design.T @ design - np.sign(rho) * (sums.T @ sums)) / (1 - rho)
+        return (weighed.T @ weighed - np.sign(rho) * (sums.T @ sums)) / (1 - rho)
 
     def log_determinant(self) -> float:
-        return float((np.log(self._between) + (self.visits.sizes - 1) * np.log1p(-self.params[0])).sum())
+        return float((np.log(self._between) + (self.visits.totals - 1) * np.log1p(-self.params[0])).sum())
 
-    def estimate(self, roots: Array) -> Array:
-        return self._from_squares(_square(self.visits.summing @ roots) / _square(roots))
+    def estimate(self, roots: Array, paired: bool) -> Array:
+        visits = self.visits
+        within = visits.summing @ _squares(roots)
+        within = within if paired else within.sum() * visits.totals / visits.count
+        return self._from_squares(_squares(visits.summing @ roots), within)
 
-    def estimate_corrected(self, residuals: Array, design: Array, spread: Callable[[Array], Array]) -> Array:
+    def estimate_corrected(
+        self, residuals: Array, design: Array, spread: Callable[[Array], Array]
+    ) -> tuple[Array, float]:
         """The same from the subjects' sums alone: by the choice of scale, the whitened roots have mean square 1."""
-        summing, rho = self.visits.summing, self.params[0]
-        squares = (summing @ residuals) ** 2 + np.square(spread(summing @ design)).sum(axis=1)
-        return self._from_squares(squares.sum() / ((1 - rho) * len(residuals) + (rho / self._between) @ squares))
+        visits, rho = self.visits, self.params[0]
+        squares = (visits.summing @ residuals) ** 2 + _squares(spread(visits.summing @ design))
+        total, within = (1 - rho) * visits.count + (rho / self._between) @ squares, visits.summing @ residuals**2
+        within += (total - within.sum()) * visits.totals / visits.count
+        return self._from_squares(squares, within), float(total) / visits.count
 
-    def _from_squares(self, ratio: float) -> Array:
-        """`ratio` is that of the sums of squares of the subjects' sums and of the rows."""
-        sizes = self.visits.sizes
-        return np.array([(ratio - 1) * sizes.sum() / max(sizes @ (sizes - 1), 1)])
+    def _from_squares(self, of_sums: Array, within: Array) -> Array:
+        """From each subject's squared sum, and its sum of squares."""
+        pairs = (self.visits.totals - 1) @ within
+        return np.array([(of_sums - within).sum() / pairs if pairs > 0 and self.visits.sizes.max() > 1 else 0.0])
 
     def at(self, params: Array) -> Self:
-        lowest = (REPAIRED_EIGENVALUE - 1) / max(self.visits.sizes.max() - 1, 1)
+        lowest = (REPAIRED_EIGENVALUE - 1) / max(self.visits.totals.max() - 1, 1)
         return replace(self, params=np.clip(params, lowest, 1 - SMALLEST_EIGENVALUE))
 
     @property
     def _between(self) -> Array:
-        return 1 + (self.visits.sizes - 1) * self.params[0]
+        return 1 + (self.visits.totals - 1) * self.params[0]
 
 
 @dataclass(frozen=True)
@@ -121,13 +153,13 @@ class _Triangular(Independence):
         raise NotImplementedError
 
     def whiten(self, x: Array) -> Array:
-        return self.root @ x
+        return self.root @ self.visits.weigh(x)
 
     def solve(self, x: Array) -> Array:
-        return self.root.T @ (self.root @ x)
+        return self.visits.weigh(self.root.T @ self.whiten(x[:, None]))[:, 0]
 
     def log_determinant(self) -> float:
-        return float(-2 * np.log(self.root.diagonal()).sum())
+        return float(-2 * self.visits.weights @ np.log(self.root.diagonal()))
 
 
 @dataclass(frozen=True)
@@ -145,14 +177,17 @@ class AR1(_Triangular):
         below = sparse.csr_array((-carried * diagonal[later], (later, earlier)), shape=(len(diagonal),) * 2)
         return sparse.diags_array(diagonal).tocsr() + below
 
-    def estimate(self, roots: Array) -> Array:
+    def estimate(self, roots: Array, paired: bool) -> Array:
         """Least squares of the pairs' products on rho^lag."""
         pairs = [self.visits.pairs(apart) for apart in range(1, min(self.visits.sizes.max(), FARTHEST_PAIR + 1))]
         if not pairs:
             return self.params
         lags, which = np.unique(np.concatenate([self.visits.lags(*pair) for pair in pairs]), return_inverse=True)
-        products = np.concatenate([np.einsum("ij,ij->i", roots[earlier], roots[later]) for earlier, later in pairs])
-        counts, sums = np.bincount(which), np.bincount(which, products)
+        weighed, weights = self.visits.weigh(roots), self.visits.weights
+        squares = _squares(roots) if paired else np.ones(len(roots))
+        products = [np.einsum("ij,ij->i", weighed[earlier], weighed[later]) for earlier, later in pairs]
+        sizes = [np.sqrt(weights[a] * weights[b]) * (squares[a] + squares[b]) / 2 for a, b in pairs]
+        counts, sums = (np.bincount(which, np.concatenate(parts)) for parts in (sizes, products))
 
         def slope(rho: float) -> float:
             return float((lags * rho ** (lags - 1)) @ (counts * rho**lags - sums))
@@ -164,6 +199,10 @@ class AR1(_Triangular):
 
     def at(self, params: Array) -> Self:
         return replace(self, params=np.clip(params, self._lowest, 1 - SMALLEST_EIGENVALUE))
+
+    def on(self, visits: Visits) -> Self:
+        params = np.sign(self.params) * np.abs(self.params) ** (visits.step / self.visits.step)
+        return replace(self, visits=visits).at(params)
 
     @property
     def _lowest(self) -> float:
@@ -193,21 +232,29 @@ class Unstructured(_Triangular):
         values, i, j = map(np.concatenate, zip(*parts, strict=True))
         return sparse.csr_array((values, (i, j)))
 
-    def estimate(self, roots: Array) -> Array:
+    def estimate(self, roots: Array, paired: bool) -> Array:
         """The covariance of each pair of times over the subjects seen at both, rescaled to a unit diagonal."""
         times, waves = self.visits.waves
-        sums, counts = np.zeros((2, len(times) ** 2))
+        weighed, root_weights = self.visits.weigh(roots), np.sqrt(self.visits.weights)
+        squares = _squares(roots) if paired else np.ones(len(roots))
+        sums, sizes = np.zeros((2, len(times) ** 2))
         for rows in self.visits.by_size:
             cells = (waves[rows][:, :, None] * len(times) + waves[rows][:, None]).ravel()
-            sums += np.bincount(cells, (roots[rows] @ roots[rows].mT).ravel(), len(sums))
-            counts += np.bincount(cells, minlength=len(sums))
-        return _upper((sums / np.maximum(counts, 1)).reshape(len(times), -1))
+            own = (root_weights * squares)[rows][:, :, None] * root_weights[rows][:, None]
+            sums += np.bincount(cells, (weighed[rows] @ weighed[rows].mT).ravel(), len(sums))
+            sizes += np.bincount(cells, own.ravel(), len(sums))
+        roots_of_sizes = np.sqrt(np.maximum(sizes, np.finfo(float).tiny)).reshape(len(times), -1)
+        return _upper(sums.reshape(len(times), -1) / roots_of_sizes / roots_of_sizes.T)
 
     def at(self, params: Array) -> Self:
         values, vectors = np.linalg.eigh(replace(self, params=params).matrix)
         if repaired := bool(values[0] < REPAIRED_EIGENVALUE):
             params = _upper((vectors * np.maximum(values, REPAIRED_EIGENVALUE)) @ vectors.T)
         return replace(self, params=params, repaired=repaired)
+
+    def on(self, visits: Visits) -> Self:
+        places = np.searchsorted(self.visits.waves[0], visits.waves[0])
+        return replace(self, visits=visits, params=_upper(self.matrix[np.ix_(places, places)]))
 
 
 CORRELATIONS = {"independence": Independence, "exchangeable": Exchangeable, "ar1": AR1, "unstructured": Unstructured}
@@ -226,8 +273,8 @@ def working_correlation(name: str, visits: Visits) -> Independence:
     return Unstructured(visits, np.zeros(count * (count - 1) // 2))
 
 
-def _square(x: Array) -> float:
-    return float(np.square(np.linalg.norm(x)))
+def _squares(x: Array) -> Array:
+    return np.asarray(np.einsum("ij,ij->i", x, x))
 
 
 def _upper(covariance: Array) -> Array:

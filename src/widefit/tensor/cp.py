@@ -4,10 +4,11 @@ Component r is w_r times the outer product of unit vectors u_dr. Its coordinates
 for each mode d. They have the units of B and no scale freedom, so a penalty on them cannot be evaded by rescaling.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from itertools import combinations
+from itertools import accumulate, combinations, pairwise
 
 import numpy as np
 
@@ -22,9 +23,14 @@ def khatri_rao(modes: Sequence[Array]) -> Array:
 
 
 def free_parameters(shape: Sequence[int], rank: int) -> int:
-    """The paper's p_e, at most the number of voxels."""
+    """The effective number of parameters, the paper's p_e, and at most the number of voxels."""
     count = rank * (sum(shape) - (rank if len(shape) == 2 else len(shape) - 1))
     return int(min(count, np.prod(shape, dtype=float)))
+
+
+def largest_rank(shape: Sequence[int]) -> int:
+    """No image of this shape has a higher rank."""
+    return math.prod(shape) // max(shape)
 
 
 @dataclass(frozen=True)
@@ -54,7 +60,7 @@ class CP:
         """The number of components, R."""
         return len(self.weights)
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, ...]:
         """(p1, ..., pD)."""
         return tuple(mode.shape[1] for mode in self.directions)
@@ -76,11 +82,13 @@ class CP:
 
     def split(self, flat: Array) -> list[Array]:
         """Views of the last axis (P) as (R, p_d) for each mode."""
-        ends = np.cumsum([0, *self.shape]) * self.rank
-        return [
-            flat[..., start:end].reshape(*flat.shape[:-1], self.rank, size)
-            for start, end, size in zip(ends, ends[1:], self.shape, strict=False)
-        ]
+        before, rank = flat.shape[:-1], self.rank
+        return [flat[..., own].reshape(*before, rank, size) for own, size in zip(self.spans, self.shape, strict=True)]
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        """Where each mode lies among the profiles."""
+        return [slice(*ends) for ends in pairwise(accumulate((self.rank * size for size in self.shape), initial=0))]
 
     def spread(self, values: Array) -> Array:
         """(P,): each profile's entry of `values` (D, R), repeated along the profile."""

@@ -1,4 +1,7 @@
-"""Information criteria for a tensor fit, and a test for any effect of the images. Lower scores are better."""
+"""Information criteria for a low-rank fit, of which lower is better, and its predictions for deleted subjects.
+
+The scale is profiled out of each, so that the units of y do not matter.
+"""
 
 import math
 
@@ -8,77 +11,80 @@ from widefit.core.types import Array
 from widefit.tensor.correlation import Independence
 from widefit.tensor.solver.iteration import Fit
 from widefit.tensor.solver.problem import Problem
-from widefit.tensor.solver.starts import Level
-from widefit.tensor.solver.system import System
+from widefit.tensor.solver.system import System, inverse_of
 
-# What a kept entry, and a jump with its position, cost in degrees of freedom.
+# An entry that was picked from the data, and a jump with its position, cost more than one degree of freedom.
 ENTRY_DF, JUMP_DF = 1.3, 2.5
-FLIPS = 400
-# The test reads images of at most this many numbers in all. Larger ones are tested on a coarse copy.
-MOST_TESTED = 2**22
+# This many held-out rows give a loss, or a 95% quantile, to within a few percent.
+DELETED_ROWS = 2000
 
 
-def score(name: str, problem: Problem, fit: Fit) -> float:
-    """One of "bic", "paper-bic" and "qic". The scale is profiled out, so that the units of y do not matter.
-
-    "bic" has the working correlation in its likelihood, a correction for small samples, and a charge for the search
-    among sparse patterns. The others work under independence, as their sources do.
-    """
-    rows, subjects, cp = len(problem.y), len(problem.visits.sizes), fit.coefficients()[1]
-    if name == "paper-bic":
-        return misfit(problem, fit, Independence(problem.visits)) + math.log(subjects) * fit.df
-    if name == "qic":
-        return misfit(problem, fit, Independence(problem.visits)) + 2 * _sandwich_trace(problem, fit)
+def corrected_bic(problem: Problem, fit: Fit) -> float:
+    """BIC under the working correlation, corrected for small samples, with a charge for the search among patterns."""
+    rows, cp = problem.visits.count, fit.coefficients()[1]
     count = fit.df + fit.correlation.params.size
     if count >= rows - 1 and cp.rank:
         return math.inf
     search = fit.penalty.sparsity.search_cost(cp) if fit.penalty.sparsity and cp.rank else 0.0
-    charge = max(math.log(subjects), 2) * count * rows / max(rows - count - 1, 1)
-    return misfit(problem, fit, fit.correlation) + charge + search
+    charge = max(math.log(problem.data.n_groups), 2) * count * rows / max(rows - count - 1, 1)
+    return _misfit(problem, fit, fit.correlation) + charge + search
 
 
-def prediction_error(problem: Problem, fit: Fit) -> float:
-    """A corrected AIC, in which a parameter that was picked from the data counts for more than one."""
-    sparsity, rows = fit.penalty.sparsity, len(problem.y)
-    df = fit.df * ((JUMP_DF if any(sparsity.fused) else ENTRY_DF) if sparsity else 1)
-    return misfit(problem, fit, fit.correlation) + 2 * df * rows / max(rows - df, 1)
+def paper_bic(problem: Problem, fit: Fit) -> float:
+    """The BIC of the paper's Theorem 3: the likelihood under independence, and log(subjects) for each parameter."""
+    return _misfit(problem, fit, Independence(problem.visits)) + math.log(problem.data.n_groups) * fit.df
 
 
-def misfit(problem: Problem, fit: Fit, correlation: Independence) -> float:
-    """-2 log likelihood, taking the deviance residuals as normal with this correlation. Binary data have no scale."""
-    deviances = problem.deviances(fit.eta)
-    residuals = np.sign(problem.y - problem.link.mean(fit.eta)) * np.sqrt(deviances)
-    # Below this, a fit is exact but for rounding, and a larger model gains nothing.
-    floor = max(1e-14 * float(problem.deviances(problem.intercept_only().eta).sum()), 1e-300)
-    squares = max(float(np.square(correlation.whiten(residuals[:, None])).sum()), floor)
-    profiled = len(residuals) * math.log(squares / len(residuals)) + correlation.log_determinant()
-    if problem.family.name != "binomial":
-        return profiled
-    total = max(float(deviances.sum()), floor)
-    return total + min(1.0, total / len(residuals)) * (profiled - len(residuals) * math.log(total / len(residuals)))
-
-
-def chance_of_no_effect(level: Level, random_state: int | None) -> float:
-    """A p-value for B = 0: how often the score image is as long when whole subjects' residuals change sign."""
-    while len(level.problem.y) * level.problem.images.voxels > MOST_TESTED and level.coarser:
-        level = level.coarser
-    problem, mean = level.problem, level.survey.mean.ravel()
-    images = problem.images.map(
-        lambda data, rows, weights: ((data[rows] - mean) * weights[:, None], np.zeros(0)), problem.y
-    )
-    scores = problem.visits.summing @ images[0]
-    signs = np.random.default_rng(random_state).choice([-1.0, 1.0], (FLIPS, len(scores)))
-    signs[0] = 1
-    lengths = np.square(signs @ scores).sum(axis=1)
-    return float(np.mean(lengths >= lengths[0] * (1 - 1e-9)))
-
-
-def _sandwich_trace(problem: Problem, fit: Fit) -> float:
-    """Pan's penalty: the trace of the information under independence times the sandwich covariance."""
-    system = System.at(problem, fit.point, fit.correlation, fit.penalty)
-    inverse = system.inverse(system.step(1e-9))
-    shifts: Array = problem.visits.summing @ (system.row_scores[:, None] * fit.point.design) @ inverse
-    scale = 1.0 if problem.family.name == "binomial" else float(np.mean(system.residuals**2))
+def qic(problem: Problem, fit: Fit) -> float:
+    """Pan's criterion, whose charge is the trace of the information under independence times the sandwich."""
+    visits, system = problem.visits, System.at(problem, fit.point, fit.correlation, fit.penalty)
+    scores = visits.summing @ ((system.row_scores / visits.weights)[:, None] * fit.point.design)
+    shifts: Array = scores @ inverse_of(system.step(1e-9).factor)
+    scale = max(problem.noise(float(problem.data.shares @ system.residuals**2)), 1e-300)
     # A fit's residuals understate the errors by its leverage, which would let the largest model win.
-    inflation = (len(problem.y) / max(len(problem.y) - fit.df, 1)) ** 2
-    return float(np.square(system.design @ shifts.T).sum()) / max(scale, 1e-300) * inflation
+    inflation = (visits.count / max(visits.count - fit.df, 1)) ** 2
+    trace = float(np.square(visits.weigh(system.design) @ shifts.T).sum()) / scale * inflation
+    return _misfit(problem, fit, Independence(visits)) + 2 * trace
+
+
+def corrected_aic(problem: Problem, fit: Fit) -> float:
+    """An estimate of the prediction error, for where no candidate is the true model."""
+    sparsity, rows = fit.penalty.sparsity, problem.visits.count
+    df = fit.df * ((JUMP_DF if any(sparsity.fused) else ENTRY_DF) if sparsity else 1)
+    return _misfit(problem, fit, fit.correlation) + 2 * df * rows / max(rows - df, 1)
+
+
+CRITERIA = {"bic": corrected_bic, "paper-bic": paper_bic, "qic": qic}
+
+
+def deleted(problem: Problem, fit: Fit) -> tuple[Array, Array]:
+    """Rows, and their linear predictors without their subject, to first order (Preisser and Qaqish, 1996).
+
+    The rank, the penalty and its zeros are held as they are. A large study gives an even sample of its subjects.
+    """
+    design, eta, stride = fit.point.design, fit.eta, -(-len(problem.y) // DELETED_ROWS)
+    residuals, slopes = problem.pearson(eta)
+    whitened = fit.correlation.whiten(design if problem.family.is_linear else slopes[:, None] * design)
+    residuals, inverse = fit.correlation.whiten(residuals[:, None]), inverse_of(fit.factor)
+    batches, found = [rows[::stride] for rows in problem.visits.by_size], []
+    for rows in batches:
+        own = whitened[rows]
+        shifts = (own.reshape(rows.size, -1) @ inverse).reshape(own.shape)
+        # A subject that is fitted exactly has a leverage of 1, which the small addition keeps from a division by 0.
+        left = np.eye(rows.shape[1]) * (1 + 1e-9) - shifts @ own.mT
+        found.append(eta[rows] - (design[rows] @ (shifts.mT @ np.linalg.solve(left, residuals[rows])))[..., 0])
+    return np.concatenate([rows.ravel() for rows in batches]), np.concatenate([part.ravel() for part in found])
+
+
+def _misfit(problem: Problem, fit: Fit, correlation: Independence) -> float:
+    """-2 log likelihood, taking the deviance residuals as normal with this correlation. Classes have no scale."""
+    rows, deviances = problem.visits.count, problem.deviances(fit.eta)
+    residuals = np.sign(problem.y - problem.family.mean(fit.eta)) * np.sqrt(deviances)
+    # Below this, a fit is exact but for rounding, and a larger model gains nothing.
+    floor = max(1e-14 * problem.deviance(problem.intercept_only().eta), 1e-300)
+    squares = max(float(np.square(correlation.whiten(residuals[:, None])).sum()), floor)
+    profiled = rows * math.log(squares / rows) + correlation.log_determinant()
+    if not problem.family.has_classes:
+        return profiled
+    total = max(float(problem.visits.weights @ deviances), floor)
+    return total + min(1.0, total / rows) * (profiled - rows * math.log(total / rows))

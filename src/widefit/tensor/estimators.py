@@ -11,8 +11,7 @@ from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import column_or_1d
 
 from widefit.core.checks import check_choice, check_finite, listing
-from widefit.core.families import Family, family_named
-from widefit.core.links import Link
+from widefit.core.families import REGRESSION_FAMILIES, Family, family_named
 from widefit.core.types import Array
 from widefit.images.scans import Scans
 from widefit.tensor.model import TensorModel
@@ -84,9 +83,12 @@ class TensorGEERegressor(RegressorMixin, TensorModel):
         self.criterion, self.cv, self.downsample = criterion, cv, downsample
         self.n_jobs, self.random_state, self.verbose = n_jobs, random_state, verbose
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Fit to Scans, or to an array (rows, p1, ..., pD) whose subjects are `groups`, and responses (rows,)."""
-        return self._fit(X, y, groups)
+    def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
+        """Fit to Scans, or to an array (rows, p1, ..., pD) whose subjects are `groups`, and responses (rows,).
+
+        A `sample_weight` of 2 repeats a row within its subject, and 0 removes it.
+        """
+        return self._fit(X, y, groups, sample_weight)
 
     def predict(self, X: Any) -> Array:
         """The population mean (rows,). Covariates are matched by name where both sides have names."""
@@ -100,9 +102,9 @@ class TensorGEERegressor(RegressorMixin, TensorModel):
         """
         return self._forecast(scans, history, y_history)
 
-    def _family_and_link(self) -> tuple[Family, Link]:
-        check_choice("family", self.family, ["gaussian", "poisson", "gamma"])
-        return (family := family_named(self.family, self.link)), family.link
+    def _family(self) -> Family:
+        check_choice("family", self.family, REGRESSION_FAMILIES)
+        return family_named(self.family, self.link)
 
     def _read_target(self, y: Any) -> Array:
         values: Array = column_or_1d(y, dtype=float, warn=True)
@@ -138,9 +140,12 @@ class TensorGEEClassifier(ClassifierMixin, TensorModel):
         self.criterion, self.cv, self.downsample = criterion, cv, downsample
         self.n_jobs, self.random_state, self.verbose = n_jobs, random_state, verbose
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Fit to Scans, or to an array (rows, p1, ..., pD) whose subjects are `groups`, and labels (rows,)."""
-        return self._fit(X, y, groups)
+    def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
+        """Fit to Scans, or to an array (rows, p1, ..., pD) whose subjects are `groups`, and labels (rows,).
+
+        A `sample_weight` of 2 repeats a row within its subject, and 0 removes it.
+        """
+        return self._fit(X, y, groups, sample_weight)
 
     def predict_proba(self, X: Any) -> Array:
         """The population's probabilities (rows, 2), in the order of `classes_`."""
@@ -162,8 +167,8 @@ class TensorGEEClassifier(ClassifierMixin, TensorModel):
         tags.classifier_tags.multi_class = False
         return tags
 
-    def _family_and_link(self) -> tuple[Family, Link]:
-        return (family := family_named("binomial", self.link)), family.link
+    def _family(self) -> Family:
+        return family_named("binomial", self.link)
 
     def _learn_target(self, y: Any) -> Array:
         labels = column_or_1d(y, warn=True)

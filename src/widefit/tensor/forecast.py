@@ -71,6 +71,19 @@ def check_distinct_times(scans: Scans, name: str) -> None:
         )
 
 
+def check_history_is_earlier(scans: Scans, history: Scans) -> None:
+    """Without times all of `history` counts as earlier, so it must not hold a visit that is to be forecast."""
+    if (scans.times is not None and history.times is not None) or scans.images is not history.images:
+        return
+    known = set(zip(history.subjects.tolist(), history.rows.tolist(), strict=True))
+    visits = zip(scans.subjects.tolist(), scans.rows.tolist(), strict=True)
+    if repeated := [row for row, visit in enumerate(visits) if visit in known]:
+        raise ValueError(
+            f"Rows {listing(repeated)} of scans, counting from 0, are in history too, so their own responses would "
+            "forecast them. Give both their times, or leave those visits out of history."
+        )
+
+
 def expected_residuals(correlation: FittedCorrelation, scans: Scans, history: Scans, residuals: Array) -> Array:
     """R[visit, earlier] R[earlier, earlier]^-1 residuals[earlier] for each row of `scans`, (rows,).
 

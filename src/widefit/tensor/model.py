@@ -1,7 +1,8 @@
 """What both tensor estimators share: validate, call the selection, and store the answer in the raw data's units."""
 
-import copy
 import warnings
+from collections.abc import Iterable
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -10,17 +11,27 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from widefit.core.checks import check_choice, check_length, check_number, is_auto, listing
+from widefit.core.data import Data, Equation, read_weights
 from widefit.core.families import Family, family_named
-from widefit.core.links import EDGE, LINKS, Link
-from widefit.core.saving import SavedModel
+from widefit.core.folds import group_codes, make_folds
+from widefit.core.frames import as_frame
+from widefit.core.saving import SavedModel, are_finite
 from widefit.core.types import Array
-from widefit.images.grids import as_nifti
+from widefit.images.intensities import ScanRange
 from widefit.images.reduction import Reduction
 from widefit.images.scans import Scans, as_scans
+from widefit.images.schema import Schema
 from widefit.tensor.correlation import CORRELATIONS, Independence
-from widefit.tensor.cp import CP
-from widefit.tensor.forecast import TIMED, FittedCorrelation, check_distinct_times, expected_residuals
+from widefit.tensor.cp import CP, largest_rank
+from widefit.tensor.forecast import (
+    TIMED,
+    FittedCorrelation,
+    check_distinct_times,
+    check_history_is_earlier,
+    expected_residuals,
+)
 from widefit.tensor.inference.methods import InferenceMixin
+from widefit.tensor.penalties.kinds import PENALTIES
 from widefit.tensor.threads import pass_threads
 from widefit.tensor.visits import Visits
 
@@ -28,11 +39,27 @@ if TYPE_CHECKING:
     from widefit.tensor.selection import Choice, Request
     from widefit.tensor.solver.problem import Problem
 
+# Above this working correlation, nearly all of a fit's weight lies on the differences between a subject's visits.
+NEARLY_CONSTANT = 0.99
+
 
 class TensorModel(InferenceMixin, SavedModel):
     """A tensor GEE. Prediction compiles nothing, so the solver is imported only to fit."""
 
-    def _family_and_link(self) -> tuple[Family, Link]:
+    def distances(self, X: Any) -> pd.DataFrame:
+        """Each scan's `mean`, `spread` and `peak`, and whether it lies `outside` the training scans' range."""
+        scans = self._conform(X)
+        if self.range_ is None:
+            raise ValueError("This model was saved without the range of its training scans. Fit it again.")
+        return self.range_.distances(scans.blocks())
+
+    @property
+    def coef_img_(self) -> Any:
+        """`coef_` as a NIfTI image in the space of the training scans."""
+        return self.schema_.image(self.coef_)
+
+    def _family(self) -> Family:
+        """The family that the arguments name."""
         raise NotImplementedError
 
     def _read_target(self, y: Any) -> Array:
@@ -43,62 +70,73 @@ class TensorModel(InferenceMixin, SavedModel):
         """The same for the training responses, from which a classifier takes its classes."""
         return self._read_target(y)
 
-    def _fit(self, X: Any, y: Any, groups: Any) -> Self:
+    def _fit(self, X: Any, y: Any, groups: Any, sample_weight: Any) -> Self:
         scans = as_scans(X, groups)
-        validate_data(self, X if isinstance(X, pd.DataFrame) else scans, skip_check_array=True)
-        return self._fit_resample(scans, y, scans.subjects)
+        validate_data(self, scans if as_frame(X) is None else X, skip_check_array=True)
+        y, weights = self._learn_target(y), read_weights(sample_weight, len(scans))
+        check_length("y", len(y), len(scans))
+        kept, cv = weights > 0, self.cv
+        if not isinstance(cv, Integral):
+            # A user's folds number all the rows, those of no weight too.
+            pairs = make_folds(cv, len(y), scans.subjects, y.astype(int) if self._family().has_classes else None)
+            cv = [[(np.cumsum(kept) - 1)[rows[kept[rows]]] for rows in pair] for pair in pairs]
+        if not kept.all():
+            scans, y, weights = scans[kept], y[kept], weights[kept]
+        return self._fit_rows(scans, y, weights, None, cv)
 
-    def _fit_resample(self, scans: Scans, y: Any, fold_groups: Array) -> Self:
-        """Fit, with folds that keep `fold_groups` (rows,) whole."""
-        from widefit.tensor.selection import choose
+    def _fit_rows(self, scans: Scans, y: Array, weights: Array, fold_groups: Array | None, cv: Any) -> Self:
+        """Fit to rows of positive weight. A resample's `fold_groups` (rows,) join the copies of a subject."""
+        from widefit.tensor.selection import Policy
 
+        if self.correlation in TIMED:
+            check_distinct_times(scans, "X")
         with pass_threads(self.n_jobs) as threads:
-            problem, centre, spread, mean = self._prepare(scans, self._learn_target(y), threads)
-            request = self._request(problem, fold_groups)
-            if self.correlation in TIMED:
-                check_distinct_times(scans, "X")
-            choice = choose(problem, request)
+            problem, mean = self._problem(scans, y, weights, self._family(), threads)
+            request = self._request(problem, fold_groups, cv)
+            images = problem.images if mean is None else scans.blocks(threads)
+            self.range_ = ScanRange.of(images) if fold_groups is None else None
+            policy = Policy(problem, request)
+            choice, self.selection_, self.selection_rule_ = policy.choose()
         self._store_data(scans, problem)
-        self._store_choice(choice, problem.visits)
-        self.factors_ = _factors(choice.cp, problem.images.source.shape[1:])
-        image = np.where(choice.survey.varies, choice.cp.image(), 0)
-        self.coef_ = Reduction.of(self.downsample, scans.image_shape, scans.mask).expand(image)
-        self.covariate_coef_ = choice.fixed[1:] / spread
-        self.intercept_ = float(choice.fixed[0] - self.covariate_coef_ @ centre - np.vdot(image, choice.survey.mean))
-        mean = choice.survey.mean if mean is None else mean
-        self.mean_image_ = mean.reshape(scans.image_shape).astype(np.float32)
+        self._store_choice(choice, problem)
+        self.coef_ = self._expand(choice.equation.coef)
+        self.mean_image_ = (policy.summary.mean if mean is None else mean).reshape(scans.image_shape).astype(np.float32)
         self._warn(request, problem.y)
         return self
 
-    def _problem(self, scans: Scans, y: Array) -> tuple["Problem", Array, Array]:
-        """The problem, whose covariates are ones and then (Z - centre) / spread, with that centre and spread."""
-        return self._prepare(scans, y)[:3]
-
-    def _prepare(self, scans: Scans, y: Array, threads: int = 1) -> tuple["Problem", Array, Array, Array | None]:
-        """The same, and the mean of the original images if they were reduced."""
+    def _problem(
+        self, scans: Scans, y: Array, weights: Array, family: Family, threads: int = 1
+    ) -> tuple["Problem", Array | None]:
+        """The problem, and the mean of the original images if they were reduced."""
         from widefit.tensor.solver.problem import Problem
 
-        check_length("y", len(y), len(scans))
-        family, link = self._family_and_link()
         family.check(y)
-        reduction = Reduction.of(self.downsample, scans.image_shape, scans.mask)
+        if family.has_classes and not np.ptp(y):
+            raise ValueError("y holds one class in the rows that have weight. Give two classes.")
+        reduction = Reduction.of(self.downsample, scans.image_shape, scans.mask, bool(scans.modalities))
         images, mean = reduction.reduce(scans.blocks(threads))
-        centre, spread = scans.covariates.mean(axis=0), np.ptp(scans.covariates, axis=0)
-        spread[spread == 0] = np.inf
-        covariates = np.column_stack([np.ones(len(y)), (scans.covariates - centre) / spread])
-        visits = Visits.of(scans.subjects, scans.times)
-        return Problem(images, covariates, y, visits, family, link), centre, spread, mean
+        subjects = group_codes(scans.subjects, len(y))
+        # A study on disk stays there. One in memory is masked once, and not in every pass.
+        images = images if isinstance(images.source, np.memmap) else images.loaded()
+        data = Data.of(images, y, family, weights, scans.offset, scans.covariates, subjects)
+        return Problem.of(data, scans.times), mean
 
-    def _request(self, problem: "Problem", groups: Array) -> "Request":
+    def _request(self, problem: "Problem", fold_groups: Array | None, cv: Any) -> "Request":
+        from widefit.tensor.criteria import CRITERIA
         from widefit.tensor.selection import Request
-        from widefit.tensor.solver.starts import largest_rank
 
         check_number("rank", self.rank, 0, largest_rank(problem.images.shape), whole=True, auto=True)
         check_number("alpha", self.alpha, 0, auto=True)
-        check_choice("penalty", self.penalty, [None, "ridge", "lasso", "scad", "smooth", "fused", "auto"])
+        check_choice("penalty", self.penalty, [None, *PENALTIES, "auto"])
         check_choice("correlation", self.correlation, [*CORRELATIONS, "auto"])
         check_choice("moments", self.moments, ["corrected", "plain"])
-        check_choice("criterion", self.criterion, ["auto", "bic", "paper-bic", "qic", "cv"])
+        check_choice("criterion", self.criterion, ["auto", *CRITERIA, "cv"])
+        if not isinstance(cv, Iterable):
+            check_number("cv", cv, 2, whole=True)
+        if self.penalty is None and not is_auto(self.alpha) and self.alpha:
+            raise ValueError(
+                f"alpha={self.alpha!r} has no effect with penalty=None. Name a penalty, or leave alpha out."
+            )
         return Request(
             rank=None if is_auto(self.rank) else int(self.rank),
             penalty=self.penalty,
@@ -106,25 +144,35 @@ class TensorModel(InferenceMixin, SavedModel):
             correlation=self.correlation,
             corrected=self.moments == "corrected",
             criterion=self.criterion,
-            cv=self.cv,
-            groups=np.unique(groups, return_inverse=True)[1],
+            cv=cv,
+            groups=problem.data.groups if fold_groups is None else group_codes(fold_groups, len(fold_groups)),
             random_state=self.random_state,
             verbose=self.verbose,
         )
 
     def _store_data(self, scans: Scans, problem: "Problem") -> None:
-        self.family_, self.link_ = problem.family.name, problem.link.name
-        self.n_samples_, self.n_subjects_ = len(scans), len(problem.visits.sizes)
+        self.n_samples_, self.n_subjects_ = len(scans), problem.data.n_groups
         self.n_features_in_ = scans.image_shape[0]
         self.has_times_ = scans.times is not None
         self.time_step_ = problem.visits.step if problem.visits.gaps.all() else 1.0
+        self.schema_ = Schema.of(scans)
         self.affine_, self.mask_, self.covariate_names_ = scans.affine, scans.mask, scans.covariate_names
 
-    def _store_choice(self, choice: "Choice", visits: Visits) -> None:
-        self.rank_, self.penalty_, self.alpha_ = choice.cp.rank, choice.penalty, choice.alpha
-        self.scale_, self.df_, self.selection_ = choice.scale, choice.df, choice.table
+    def _store_choice(self, choice: "Choice", problem: "Problem") -> None:
+        family, (_, penalty, alpha), visits = choice.family, choice.settings, problem.visits
+        self.family_, self.link_, self.dispersion_ = family.name, family.link_name, family.dispersion
+        self.route_, self.rank_, self.penalty_, self.alpha_ = (
+            choice.route,
+            choice.cp.rank,
+            penalty and penalty.name,
+            alpha,
+        )
+        self.factors_ = _factors(choice.cp, problem.images.source.shape[1:])
+        self.intercept_, self.covariate_coef_ = float(choice.equation.intercept[0]), choice.equation.covariate_coef[0]
+        self.scale_, self.df_ = choice.scale, choice.df
         self.n_iter_, self.converged_ = max(choice.n_iter, 1), choice.converged
-        self.correlation_, self.correlation_repaired_ = choice.correlation_name, choice.correlation.repaired
+        self.correlation_, self.correlation_repaired_ = choice.structure, choice.correlation.repaired
+        self.map_correlation_ = choice.map_correlation
         self.times_ = visits.waves[0] if self.correlation_ == "unstructured" else None
         # The power for one unit of time can underflow, so forecasts use the parameter as it was fitted.
         self.working_params_ = params = choice.correlation.params
@@ -140,6 +188,12 @@ class TensorModel(InferenceMixin, SavedModel):
                 "Few subjects may share some visits: consider correlation='ar1' or 'exchangeable'.",
                 stacklevel=5,
             )
+        if request.names_one_fit and self.correlation != "auto" and (self.working_params_ > NEARLY_CONSTANT).any():
+            warnings.warn(
+                "The response hardly changes between visits, so this fit rests on the differences between a subject's "
+                "scans. If those are noise, use correlation='independence' or 'auto'.",
+                stacklevel=5,
+            )
         if request.alpha and request.penalty and request.rank != 0 and not self.rank_ and np.ptp(y):
             warnings.warn(
                 f"With alpha={self.alpha!r} the coefficient image is zero, so predictions use only the intercept and "
@@ -147,17 +201,32 @@ class TensorModel(InferenceMixin, SavedModel):
                 stacklevel=5,
             )
 
-    @property
-    def coef_img_(self) -> Any:
-        """`coef_` as a NIfTI image in the space of the training scans."""
-        if self.affine_ is None:
-            raise AttributeError("coef_img_ exists only for a model fitted on NIfTI images.")
-        return as_nifti(self.coef_, self.affine_)
+    def _upgrade(self, format: int) -> None:
+        self.schema_ = Schema(
+            self.coef_.shape, self.affine_, self.mask_, len(self.covariate_coef_), self.covariate_names_
+        )
+        self.range_, self.dispersion_, self.map_correlation_ = None, 0.0, self.correlation_
+        self.route_, self.selection_rule_ = "low rank", "The fit has the chosen row's rank, penalty and alpha."
+        table = self.selection_.rename(columns={"stage": "criterion"})
+        table.insert(0, "route", np.where(table["rank"] > 0, "low rank", "covariates only").astype(object))
+        self.selection_ = table.assign(width=np.nan, weight=table["chosen"].astype(float))
 
     def _is_whole(self) -> bool:
-        numbers = self.coef_, self.covariate_coef_, self.intercept_, self.working_params_
-        shapes = {self.mean_image_.shape, (self.coef_ if self.mask_ is None else self.mask_).shape}
-        return all(np.isfinite(part).all() for part in numbers) and shapes == {self.coef_.shape} and self.link_ in LINKS
+        numbers = self.covariate_coef_, self.working_params_, self.mean_image_, self.scale_, self.time_step_
+        shapes = {self.mean_image_.shape, (self.coef_ if self.mask_ is None else self.mask_).shape, self.schema_.shape}
+        pairs = 0 if self.times_ is None else len(self.times_) * (len(self.times_) - 1) // 2
+        counts = {"independence": 0, "exchangeable": 1, "ar1": 1, "unstructured": pairs}
+        return (
+            are_finite(*numbers, self._fitted_family().dispersion, *self.factors_)
+            and shapes == {self.coef_.shape}
+            and (np.ndim(self.intercept_), self.covariate_coef_.shape) == (0, (self.schema_.n_covariates,))
+            and self.working_params_.shape == (counts[self.correlation_],)
+            and bool((np.abs(self.working_params_) < 1).all())
+            and min(self.scale_, self.dispersion_) >= 0 < self.time_step_
+        )
+
+    def _fitted_family(self) -> Family:
+        return family_named(self.family_, self.link_, self.dispersion_)
 
     def _cp(self) -> CP:
         """The fitted components, on the grid of `_problem`."""
@@ -165,53 +234,54 @@ class TensorModel(InferenceMixin, SavedModel):
 
     def _expand(self, image: Array) -> Array:
         """Coefficients on the grid of `_problem`, in the shape and units of `coef_`."""
-        return Reduction(self.coef_.shape, tuple(map(len, self.factors_)), self.mask_).expand(image)
+        return Reduction(self.schema_.shape, tuple(map(len, self.factors_)), self.mask_).expand(image)
+
+    def _gather(self, image: Array) -> Array:
+        """The reverse of `_expand`: the sums over the problem's cells."""
+        for axis, factor in enumerate(self.factors_):
+            size, count = image.shape[axis], len(factor)
+            image = np.add.reduceat(image, -(-np.arange(count) * size // count), axis) if count < size else image
+        return image.reshape(self._cp().shape)
 
     def _correlation(self) -> FittedCorrelation:
         return FittedCorrelation(self.correlation_, self.working_params_, self.time_step_, self.times_)
 
     def _working_correlation(self, visits: Visits) -> Independence:
-        return self._correlation().on(visits)
+        """The residuals' correlation, unless the map was fitted under independence."""
+        return Independence(visits) if self.map_correlation_ == "independence" else self._correlation().on(visits)
 
     def _conform(self, X: Any, groups: Any = None) -> Scans:
-        """`X` as the model saw its training scans: on their grid, under their mask, with covariates in their order."""
+        """`X` as the model saw its training scans: on their grid, under their mask, with covariates coded as theirs."""
         check_is_fitted(self)
         scans = as_scans(X, groups)
         if not isinstance(X, Scans) and len(scans.image_shape) == self.coef_.ndim == 1:
             validate_data(self, X, reset=False, skip_check_array=True)
-        scans = copy.copy(scans.on_grid(self.affine_, self.coef_.shape))
-        scans.mask, names, offered = self.mask_, self.covariate_names_, scans.covariate_names
-        if names and offered:
-            if missing := [repr(name) for name in names if name not in offered]:
-                raise ValueError(f"X lacks the covariates {listing(missing)}; it has {listing(offered)}. Add them.")
-            scans.covariates = scans.covariates[:, [offered.index(name) for name in names]]
-        if scans.covariates.shape[1] != len(self.covariate_coef_):
-            raise ValueError(
-                f"X has {scans.covariates.shape[1]} covariates, not {len(self.covariate_coef_)}. "
-                "Give Scans the covariates that the model was fitted on."
-            )
-        scans.covariate_names = names
-        return scans
+        return self.schema_.conform(scans, needed=self.coef_ != 0)
+
+    def _eta(self, scans: Scans) -> Array:
+        """The linear predictors (rows,) of scans that conform."""
+        equation = Equation(np.array([self.intercept_]), self.coef_.reshape(1, -1), self.covariate_coef_[None])
+        offset = np.zeros(len(scans)) if scans.offset is None else scans.offset
+        return equation.at(scans.blocks(), scans.covariates, offset)[:, 0]
 
     def _mean(self, X: Any) -> Array:
-        scans = self._conform(X)
-        eta = scans.blocks().dot(self.coef_)
-        return LINKS[self.link_].mean(eta + scans.covariates @ self.covariate_coef_ + self.intercept_)
+        eta = self._eta(self._conform(X))
+        return self._fitted_family().mean(eta)
 
     def _forecast(self, scans: Scans, history: Scans, y_history: Any) -> Array:
         self._check_visits("scans", scans)
         self._check_visits("history", history)
-        mu, family = self._mean(scans), family_named(self.family_)
+        mu, family = self._mean(scans), self._fitted_family()
         check_length("y_history", len(y_history), len(history))
         if not len(history):
             return mu
+        check_history_is_earlier(scans, history)
         if self.correlation_ in TIMED:
             check_distinct_times(history, "history")
-        y, fitted = self._read_target(y_history), self._mean(history)
+        y, fitted, (low, high) = self._read_target(y_history), self._mean(history), family.bounds
         family.check(y)
         # The identity and inverse links can give new images a mean outside the family's range.
-        low, high = -np.inf if self.family_ == "gaussian" else EDGE, 1 - EDGE if self.family_ == "binomial" else np.inf
-        if (outside := np.flatnonzero(fitted <= 0)).size and self.family_ != "gaussian":
+        if low > 0 and (outside := np.flatnonzero(fitted <= 0)).size:
             raise ValueError(f"history has no positive mean in rows {listing(outside)}. Fit with link='log'.")
         residuals = (y - fitted) / np.sqrt(family.variance(fitted))
         expected = expected_residuals(self._correlation(), scans, history, residuals)

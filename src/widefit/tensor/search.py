@@ -1,76 +1,124 @@
-"""The best rank and alpha by one judge, found by short walks instead of a grid."""
+"""The low-rank candidates under one working correlation, and the best of them, found by short walks and not a grid."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import TypeAlias
 
-from widefit.tensor.cp import free_parameters
-from widefit.tensor.explorer import Candidate, alpha_at
-from widefit.tensor.judges import Judge
-from widefit.tensor.solver.problem import Problem
-from widefit.tensor.solver.starts import largest_rank
+import numpy as np
 
+from widefit.core.selection import Candidate, Selection, first_best
+from widefit.core.types import Array
+from widefit.tensor.cp import free_parameters, largest_rank
+from widefit.tensor.criteria import CRITERIA, corrected_aic, deleted
+from widefit.tensor.penalties.kinds import PenaltyKind
+from widefit.tensor.solver.cache import FitCache, LowRank
+
+Penalties: TypeAlias = Sequence[PenaltyKind | None]
+LOW_RANK, NO_IMAGE = "low rank", "covariates only"
+
+# The cost of a fit grows with the cube of the rank, and shapes that need more are better served by the ridge.
 LARGEST_RANK = 8
-# The places on the ladder of alpha that a search may reach.
-RIDGE_PLACES, SPARSE_PLACES = range(-12, 9), range(-2, 8)
-# Held-out rows that happen to separate reward ever more confidence, so a ridge alone goes no lower than this.
-LEAST_BINARY_RIDGE = 16
-
-# Given the latest rank's candidate and the best so far, whether to try the next rank.
-GoesOn = Callable[[Candidate, Candidate], bool]
+# Criteria that differ by less than this are tied: a search's fits are not solved more closely.
+CRITERION_TIE = 0.5
 
 
-def while_it_helps(latest: Candidate, best: Candidate) -> bool:
-    """Stop at the first rank that is no better."""
-    return latest == best
+@dataclass
+class LowRankSearch:
+    """Each candidate is scored once, and recorded in `selection`. A `rank` or `alpha` that is not None stays fixed."""
 
-
-@dataclass(frozen=True)
-class Search:
-    """A `rank` or `alpha` that is not None stays fixed. With `may_vanish`, B = 0 is a candidate too."""
-
-    problem: Problem
+    fits: FitCache
+    selection: Selection
     rank: int | None
     alpha: float | None
-    may_vanish: bool
+    _scored: dict[tuple[LowRank, str], Candidate] = field(default_factory=dict, init=False)
 
-    def best(self, judge: Judge, penalties: Sequence[str | None], goes_on: GoesOn = while_it_helps) -> Candidate:
-        """Raise the rank under the first penalty. At the best rank, tune alpha for each penalty."""
-        best, lead, place = None, penalties[0], 0
+    def best(self, criterion: str, penalties: Penalties, patience: int = 1) -> LowRank:
+        """Raise the rank under the first penalty, until `patience` ranks fail. At the best, tune alpha for each.
+
+        The result has rank 0 only where the rows are too few for any other.
+        """
+        score, lead, tried = partial(self.score, criterion), penalties[0], []
         for rank in self._ranks(lead):
-            # The best ridge lies far from the first, and moves little with the rank.
-            place = self._walk(judge, rank, lead, place) if lead == "ridge" else 0
-            latest = self._at(rank, lead, place)
-            if best is None or judge.prefers(latest, best):
-                best = latest
-            if not goes_on(latest, best):
+            latest = self._first(rank, lead) if lead is None or lead.is_sparse else self.tuned(criterion, rank, lead)
+            tried.append(latest)
+            best = first_best(tried, score, tie=CRITERION_TIE)
+            if rank - best.rank >= patience or self.rank_of(latest) < rank:
                 break
-        if best is None:
-            return Candidate()
-        places = {name: self._walk(judge, best.rank, name, place if name == lead else 0) for name in penalties}
-        tuned = min([self._at(best.rank, name, at) for name, at in places.items()], key=judge.score)
-        return Candidate() if self.may_vanish and not judge.prefers(tuned, Candidate()) else tuned
+        return first_best((self.tuned(criterion, best.rank, kind) for kind in penalties), score) if tried else LowRank()
 
-    def _ranks(self, penalty: str | None) -> list[int]:
+    def tuned(self, criterion: str, rank: int, penalty: PenaltyKind | None) -> LowRank:
+        """The nearest minimum along the penalty's grid of alpha."""
+        if penalty is None or self.alpha:
+            return self._first(rank, penalty)
+        grid, first = penalty.grid(self.fits.count, self.fits.problem.family.has_classes)
+        for side in (grid[first:], grid[first::-1]):
+            walk = (LowRank(rank, penalty, alpha) for alpha in side)
+            if (best := first_best(walk, partial(self.score, criterion), 1, CRITERION_TIE)).alpha != grid[first]:
+                break
+        return best
+
+    def score(self, criterion: str, settings: LowRank) -> float:
+        """On the scale of -2 log likelihood. For "cv" it is that of the held-out loss."""
+        found = self.candidate(settings, criterion)
+        return len(self.fits.problem.data) * math.log(max(found.cv_loss, 1e-300)) if criterion == "cv" else found.score
+
+    def finds_an_image(self, criterion: str, settings: LowRank) -> bool:
+        """Whether these settings score better than the covariates alone."""
+        return self.score(criterion, settings) < self.score(criterion, LowRank()) - CRITERION_TIE
+
+    def candidate(self, settings: LowRank, criterion: str) -> Candidate:
+        """The recorded row: with a score by a criterion of the fit to all rows, or for "cv" with held-out rows."""
+        if (settings, criterion) not in self._scored:
+            fit = self.fits.fit(settings)
+            found: dict[str, object] = {}
+            if criterion == "cv":
+                found["held_out"] = np.vstack([self._held_out(settings, *fold) for fold in self._folds])
+            else:
+                found["score"] = (CRITERIA | {"aic": corrected_aic})[criterion](self.fits.problem, fit)
+            row = self.record(settings, criterion, self.fits.correlation, fit.df, **found)
+            row.fit, self._scored[settings, criterion] = partial(self.fits.equation, fit), row
+        return self._scored[settings, criterion]
+
+    def record(self, settings: LowRank, criterion: str, correlation: str, df: float, **found: object) -> Candidate:
+        """Add a row to the selection."""
+        penalty = settings.penalty.name if settings.penalty else "none"
+        named = {"rank": settings.rank, "penalty": penalty, "alpha": settings.alpha, "correlation": correlation}
+        route = LOW_RANK if settings.rank else NO_IMAGE
+        return self.selection.add(route, named | {"criterion": criterion, "df": df}, **found)
+
+    def rank_of(self, settings: LowRank) -> int:
+        """A sparse penalty can remove whole components."""
+        return self.fits.fit(settings).coefficients()[1].rank
+
+    def expected_loss(self, settings: LowRank) -> float:
+        """The mean deviance of new subjects, without refits. The search among sparse patterns is charged for."""
+        problem, fit = self.fits.problem, self.fits.fit(settings)
+        (rows, eta), cp, sparsity = deleted(problem, fit), fit.coefficients()[1], fit.penalty.sparsity
+        with np.errstate(all="ignore"):
+            loss = np.average(problem.family.deviances(problem.y[rows], eta), weights=problem.data.weights[rows])
+            return float(loss * np.exp(sparsity.search_cost(cp) / problem.visits.count if sparsity and cp.rank else 0))
+
+    def _ranks(self, penalty: PenaltyKind | None) -> list[int]:
         if self.rank:
             return [self.rank]
-        shape, room = self.problem.images.shape, len(self.problem.y) - self.problem.fixed_rank - 1
+        problem = self.fits.problem
+        shape, room = problem.images.shape, problem.visits.count - problem.covariates.shape[1] - 1
         ranks = range(1, min(largest_rank(shape), LARGEST_RANK) + 1)
         return [rank for rank in ranks if penalty or free_parameters(shape, rank) < room]
 
-    def _at(self, rank: int, penalty: str | None, place: int) -> Candidate:
+    def _first(self, rank: int, penalty: PenaltyKind | None) -> LowRank:
         if penalty is None:
-            return Candidate(rank)
-        return Candidate(rank, penalty, self.alpha or alpha_at(penalty, place, len(self.problem.y)))
+            return LowRank(rank)
+        grid, first = penalty.grid(self.fits.count, self.fits.problem.family.has_classes)
+        return LowRank(rank, penalty, self.alpha or grid[first])
 
-    def _walk(self, judge: Judge, rank: int, penalty: str | None, start: int) -> int:
-        """The place of the nearest minimum along the ladder of alpha."""
-        allowed = {at: self._at(rank, penalty, at) for at in (RIDGE_PLACES if penalty == "ridge" else SPARSE_PLACES)}
-        if penalty == "ridge" and self.problem.family.name == "binomial":
-            allowed = {at: own for at, own in allowed.items() if own.alpha >= LEAST_BINARY_RIDGE or at >= start}
-        for step in (1, -1):
-            place = start
-            while place + step in allowed and judge.prefers(allowed[place + step], allowed[place]):
-                place += step
-            if place != start:
-                break
-        return place
+    @cached_property
+    def _folds(self) -> list[tuple[FitCache, Array]]:
+        """Each fold finds its own starts. It keeps its fits, so it stays in this process; its passes use the cores."""
+        pairs = self.selection.folds.pairs
+        return [(replace(self.fits, problem=self.fits.problem.take(train)), test) for train, test in pairs]
+
+    def _held_out(self, settings: LowRank, fits: FitCache, test: Array) -> Array:
+        return fits.equation(fits.fit(settings)).on(self.fits.problem.data.take(test))

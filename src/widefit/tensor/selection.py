@@ -1,192 +1,355 @@
-"""Choose the rank, the penalty, alpha and the working correlation.
+"""The policy that chooses a tensor model, where the arguments leave anything open.
 
-By default the corrected BIC chooses. Where the images explain most of the response, that settles it. Elsewhere the
-model is never true and shrinkage matters most, so folds of subjects compare that choice with ridge fits and with B = 0.
+A criterion picks the rank, the penalty and alpha of a low-rank fit. Where that fit is far ahead of any ridge regression
+on the voxels, it stands alone. Otherwise folds of subjects weigh it against the ridge fits, and the model is their
+average. B is zero without evidence of an effect. Any setting that the user names keeps the model of low rank.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from widefit.core.folds import HeldOut, make_folds
+from widefit.core.data import Equation
+from widefit.core.families import Family
+from widefit.core.folds import DEFAULT_FOLDS, Folds
+from widefit.core.progress import progress
+from widefit.core.selection import Candidate, Selection, first_best
 from widefit.core.types import Array
-from widefit.images.passes import Survey
-from widefit.tensor import criteria
-from widefit.tensor.correlation import MOST_WAVES, Independence
+from widefit.images.passes import ImageSummary
+from widefit.tensor.correlation import MOST_WAVES, Exchangeable, Independence, working_correlation
 from widefit.tensor.cp import CP
-from widefit.tensor.explorer import Candidate, Explorer
-from widefit.tensor.judges import Folds, Judge, Record
-from widefit.tensor.search import Search
-from widefit.tensor.solver.iteration import Fit
+from widefit.tensor.criteria import CRITERIA, deleted
+from widefit.tensor.penalties.kinds import PENALTIES
+from widefit.tensor.search import LOW_RANK, LowRankSearch, Penalties
+from widefit.tensor.smooth import RidgeSearch
+from widefit.tensor.solver.cache import FitCache, LowRank
+from widefit.tensor.solver.iteration import LARGE_STUDY, Fit
 from widefit.tensor.solver.problem import Problem
 
-DEFAULT_CV = 5
-# From this rank on, the true image is probably not of low rank, so the aim is the best approximation.
+COLUMNS = ["rank", "penalty", "alpha", "width", "correlation", "criterion", "df"]
+CRITERION_WORDS = {
+    "bic": "BIC, corrected for small samples",
+    "aic": "AIC, corrected for small samples",
+    "paper-bic": "the BIC of Zhang et al.",
+    "qic": "QIC",
+    "cv": "cross-validation by subject",
+}
+
+# From this rank on, the true image is probably not of low rank, so AIC takes over and seeks the best approximation.
 HIGH_RANK = 4
-# Folds check a fit that leaves more than this share of the deviance: the first where they are cheap, else the second.
-STRONG, WEAK = 0.1, 0.5
-# Folds are cheap below this many multiplications for each step.
-CHEAP = 2e7
-# The level of the test that any effect exists, which a weak fit must pass.
-LEVEL = 0.05
-# A fit with fewer effective parameters in its image than this has been penalised to zero.
-NO_IMAGE = 1e-4
+# A fit with this share of another's loss would take all the weight of their average, so folds are not needed.
+FAR_AHEAD = 0.5
+# In a large study, a fit that leaves only this share of the loss leaves too little to pay for the ridge fits.
+NEARLY_EXACT = 0.1
+# Above this correlation of a subject's responses, a working correlation gives most of its weight to the differences
+# between that subject's scans. Those may be only noise, so independence is tried too.
+STABLE_RESPONSE = 0.5
+# The level of the test that the images have any effect, and so about the share of maps of noise that are not zero.
+EFFECT_LEVEL = 0.05
+# A held-out loss is clearly lower if it falls by this share, as well as by a standard error.
+CLEAR_FALL = 0.05
 
 
 @dataclass(frozen=True)
 class Request:
     """The estimator's arguments, with None for an automatic rank or alpha. Folds keep `groups` (rows,) whole."""
 
-    rank: int | None = None
-    penalty: str | None = "auto"
-    alpha: float | None = None
-    correlation: str = "exchangeable"
-    corrected: bool = True
-    criterion: str = "auto"
-    cv: Any = DEFAULT_CV
-    groups: Any = None
-    random_state: Any = 0
-    verbose: bool = False
+    rank: int | None
+    penalty: str | None
+    alpha: float | None
+    correlation: str
+    corrected: bool
+    criterion: str
+    cv: Any
+    groups: Array
+    random_state: Any
+    verbose: bool
+
+    @property
+    def penalties(self) -> Penalties:
+        """Those that may be tried, the sparse first. A given alpha has one meaning, which the ridge does not share."""
+        if self.penalty is None or self.alpha == 0:
+            return [None]
+        automatic = ["fused", "smooth"] if self.alpha else ["fused", "smooth", "ridge"]
+        return [PENALTIES[name] for name in (automatic if self.penalty == "auto" else [self.penalty])]
+
+    @property
+    def names_one_fit(self) -> bool:
+        """Whether the rank, the penalty and alpha of a map are all settled."""
+        return bool(self.rank and len(self.penalties) == 1 and (self.penalties == [None] or self.alpha))
+
+    @property
+    def averages(self) -> bool:
+        """Whether nothing that was named asks for a model of low rank."""
+        return (self.rank, self.penalty, self.alpha, self.criterion) == (None, "auto", None, "auto")
 
 
 @dataclass(frozen=True)
 class Choice:
-    """The chosen fit, on centred images and the problem's covariates, with a `table` of all that was tried."""
+    """A model: its `equation`, and the `settings` and components of its low-rank part.
 
-    fixed: Array
+    The map was fitted under `map_correlation`. `correlation`, whose name is `structure`, describes the residuals.
+    `held_out` holds some rows, and their linear predictors from fits without their subjects.
+    """
+
+    route: str
+    equation: Equation
+    settings: LowRank
     cp: CP
-    survey: Survey
+    family: Family
     correlation: Independence
-    correlation_name: str
+    structure: str
+    map_correlation: str
     scale: float
     df: float
-    penalty: str | None
-    alpha: float
+    held_out: tuple[Array, Array]
     n_iter: int
-    converged: bool
-    table: pd.DataFrame
+    converged: bool = True
 
 
-def choose(problem: Problem, request: Request) -> Choice:
-    """Search over whatever `request` leaves open, and solve the winner closely."""
-    selection = Selection(problem, request)
-    winner = selection.winner()
-    name, fit = selection.finished(winner)
-    if fit.penalty and fit.df < problem.fixed_rank + NO_IMAGE:
-        fit = selection.fits.finished(Candidate(), name)
-    # Counts that are all 0 have an infinite intercept, and yet nothing is left to estimate.
-    converged = bool(fit.converged and (fit.df < len(problem.y) or not fit.point.cp.rank)) or not problem.y.any()
-    selection.record.note("final", winner, name, fit.df)
-    (fixed, cp), (_, penalty, alpha) = fit.coefficients(), winner
-    survey, table = selection.fits.level.survey, selection.record.table()
-    return Choice(
-        fixed, cp, survey, fit.correlation, name, fit.scale, fit.df, penalty, alpha, fit.n_iter, converged, table
-    )
+class Finalist(NamedTuple):
+    """The best low-rank settings under one working correlation, and whether their `criterion` prefers them to B = 0."""
+
+    search: LowRankSearch
+    settings: LowRank
+    criterion: str
+    finds_an_image: bool
+
+    @property
+    def validated(self) -> Candidate:
+        """Its row of the record, with held-out predictions."""
+        return self.search.candidate(self.settings, "cv")
 
 
-class Selection:
-    """Which judge decides what, for one problem and one request."""
+class Policy:
+    """The choice for one problem and one request, and the record of how it was made."""
 
     def __init__(self, problem: Problem, request: Request) -> None:
-        self.problem, self.request, self.record = problem, request, Record()
-        correlation = "exchangeable" if request.correlation == "auto" else request.correlation
-        self.fits = Explorer(problem, correlation, request.corrected, len(problem.y))
-        self._search = Search(problem, request.rank, request.alpha, not request.rank or request.penalty == "auto")
-        self._is_binary = problem.family.name == "binomial"
-        self._groups = problem.visits.subjects if request.groups is None else request.groups
-        # Folds that the user asked for must be possible. The default ones are no reason to refuse a tiny study.
-        is_default = isinstance(request.cv, int) and request.cv == DEFAULT_CV
-        self._has_folds = len(np.unique(self._groups)) >= DEFAULT_CV if is_default else bool(self._folds)
+        structure = "exchangeable" if request.correlation == "auto" else request.correlation
+        fits = FitCache(problem, structure, request.corrected, problem.visits.count)
+        # Candidates share one value of a family's own parameter, that of the covariates alone.
+        if (family := problem.family.estimated(problem.y, fits.base.eta, problem.visits.weights)) != problem.family:
+            fits = replace(fits, problem=problem.changed(family=family))
+        self.problem, self.request, self._fits = fits.problem, request, fits
+        self.summary: ImageSummary = fits.level.summary
+        # Folds put the subjects in order by their images' sums, so that the labels do not matter.
+        sums = self.summary.coarse.reshape(len(problem.y), -1)
+        self._selection = Selection(Folds(replace(self.problem.data, X=sums, groups=request.groups), *self._cv))
 
-    def winner(self) -> Candidate:
-        """The candidate that the arguments name, or else the best."""
-        request, penalties, best_by = self.request, self._penalties, self._search.best
-        if request.rank == 0 or np.ptp(self.problem.y) == 0 or not self.fits.level.survey.variance:
-            return Candidate()
-        if request.rank and len(penalties) == 1 and (penalties == [None] or request.alpha):
-            return Candidate(request.rank, penalties[0], request.alpha or 0.0)
-        if request.criterion == "cv":
-            return min((best_by(self._folds.judge, [name]) for name in penalties), key=self._folds.judge.score)
-        name = "bic" if request.criterion == "auto" else request.criterion
-        judge = Judge.by_criterion(name, partial(criteria.score, name, self.problem), self.fits, self.record)
+    def choose(self) -> tuple[Choice, pd.DataFrame, str]:
+        """The model, its `selection_`, and its `selection_rule_`."""
+        with progress("Fitting", 3, self.request.verbose) as self._advance:
+            choice = self._choose()
+        if choice.map_correlation == "independence" != choice.structure:
+            self._selection.rule += " The map was fitted under independence, which predicted held-out subjects better."
+        return choice, self._selection.table(COLUMNS), self._selection.rule
+
+    def _choose(self) -> Choice:
+        request, penalties, search = self.request, self.request.penalties, self._search(self._fits)
+        if request.rank == 0 or not self.summary.variance or self._is_constant:
+            reason = "The rank was given." if request.rank == 0 else "The response or the images do not vary."
+            return self._alone(search, LowRank(), reason)
+        if request.names_one_fit:
+            settings = LowRank(request.rank or 0, penalties[0], request.alpha or 0.0)
+            return self._alone(search, settings, "The rank and the penalty were given.")
+        first = self._finalist(self._independent if self._fits.correlation == "independence" else search)
+        self._advance()
+        is_quick = not request.averages or self.problem.size >= LARGE_STUDY
+        if not self._has_folds or (is_quick and self._is_ahead(first, NEARLY_EXACT * self._null_loss)):
+            return self._by_criterion(first)
+        ridges = RidgeSearch(self._fits, self._selection, self._correlations(first), CLEAR_FALL)
+        if request.averages and self._is_ahead(first, FAR_AHEAD * ridges.best.loss):
+            return self._by_criterion(first)
+        finalists = [first]
+        is_blind = not first.finds_an_image and ridges.best.loss > (1 - CLEAR_FALL) * self._null_squares
+        if len(ridges.correlations) > 1 and (ridges.best.correlation == "independence" or is_blind):
+            finalists.append(self._finalist(self._independent))
+        self._advance()
         if request.criterion != "auto" or penalties == [None]:
-            return best_by(judge, penalties, self._may_gain)
-        sparse = [name for name in penalties if name != "ridge"] or penalties
-        best = best_by(judge, sparse, self._may_gain)
-        if self._rank_of(best) >= HIGH_RANK and not request.rank:
-            judge = Judge.by_criterion("aic", partial(criteria.prediction_error, self.problem), self.fits, self.record)
-            best = best_by(judge, sparse[::-1])
-        return self._validated(best) if self._needs_validation(best) else best
+            return self._by_criterion(self._best_of(finalists))
+        if not request.averages and self._is_ahead(self._best_of(finalists), FAR_AHEAD * self._null_loss):
+            return self._by_criterion(self._best_of(finalists))
+        return self._by_folds(finalists, ridges)
 
-    def finished(self, winner: Candidate) -> tuple[str, Fit]:
-        """The winner under the working correlation that was asked for, or under that with the best corrected BIC."""
-        if self.request.correlation != "auto":
-            return self.request.correlation, self.fits.finished(winner, self.request.correlation)
+    def _finalist(self, search: LowRankSearch) -> Finalist:
+        request, penalties = self.request, self.request.penalties
+        criterion = "bic" if request.criterion == "auto" else request.criterion
+        if request.criterion == "auto":
+            penalties = [kind for kind in penalties if kind and kind.is_sparse] or penalties
+        best = search.best(criterion, penalties)
+        found = Finalist(search, best, criterion, search.finds_an_image(criterion, best))
+        if request.criterion != "auto" or request.rank or penalties == [None]:
+            return found
+        # Where the images explain much of the response but far from all, one rank that fails to help proves little.
+        if self._is_ahead(found, FAR_AHEAD * self._null_loss) > self._is_ahead(found, NEARLY_EXACT * self._null_loss):
+            found = found._replace(settings=search.best(criterion, penalties, patience=2))
+        if search.rank_of(found.settings) >= HIGH_RANK and all(kind and kind.is_sparse for kind in penalties):
+            found = found._replace(settings=search.best("aic", penalties[::-1]), criterion="aic")
+        return found
+
+    def _by_criterion(self, finalist: Finalist) -> Choice:
+        rule = f"The low-rank fit was chosen by {CRITERION_WORDS[finalist.criterion]}."
+        is_kept = finalist.finds_an_image or not self._may_vanish
+        return self._alone(finalist.search, finalist.settings if is_kept else LowRank(), rule)
+
+    def _by_folds(self, finalists: list[Finalist], ridges: RidgeSearch) -> Choice:
+        """The average, or the best low-rank fit if only such were asked for. Without evidence of an effect, B = 0."""
+        request, selection, search = self.request, self._selection, finalists[0].search
+        # The test is blind to a small region, which the criterion can find and folds can confirm.
+        if self._may_vanish and ridges.chance_of_no_effect(request.random_state) > EFFECT_LEVEL:
+            finalists = [own for own in finalists if own.finds_an_image]
+            null = search.candidate(LowRank(), "cv")
+            finalists = [own for own in finalists if selection.clearly_better(own.validated, null, CLEAR_FALL)]
+            if not finalists:
+                rule = "The map is zero: neither a test that flips the subjects' signs nor folds found an effect."
+                return self._alone(search, LowRank(), rule)
+        best = self._best_of(finalists)
+        if not request.averages:
+            shrunk = best.search.tuned("cv", best.settings.rank, request.penalties[-1])
+            pair = [best.search.candidate(settings, "cv") for settings in (best.settings, shrunk)]
+            if selection.clearly_better(pair[1], pair[0], 0, errors=float(best.finds_an_image)):
+                best = best._replace(settings=shrunk, criterion="cv")
+            return self._by_criterion(best._replace(finds_an_image=True))
+        average, shares = selection.average([best.validated, *ridges.members()])
+        if best.validated.cv_loss <= min(own.cv_loss for own in (average, *shares)):
+            return self._by_criterion(best._replace(finds_an_image=True))
+        rule = (
+            "The model averages its members, with weights that fall steeply with their loss on held-out subjects. "
+            f"The low-rank candidate was chosen by {CRITERION_WORDS[best.criterion]}."
+        )
+        selection.decide(shares, rule)
+        return self._average(average, shares, best)
+
+    def _best_of(self, finalists: list[Finalist]) -> Finalist:
+        """Of those that found an image, if any did, the one with the least held-out loss."""
+        finalists = [own for own in finalists if own.finds_an_image] or finalists
+        return first_best(finalists, lambda own: own.validated.cv_loss) if finalists[1:] else finalists[0]
+
+    def _alone(self, search: LowRankSearch, settings: LowRank, rule: str) -> Choice:
+        """One low-rank fit, solved closely."""
+        fits, name = search.fits, search.fits.correlation
+        fit, problem = fits.finished(settings)
+        if self.request.correlation == "auto" and fits is self._fits:
+            name, fit, problem = self._best_structure(search, settings)
+            rule += " The working correlation had the best criterion of those that held-out subjects did not reject."
+        # A penalty that leaves the image a ten-thousandth of a parameter has removed it.
+        if fit.penalty and fit.df < len(fit.point.fixed) + 1e-4:
+            fit, problem = fits.finished(LowRank(), name)
+        self._selection.decide({search.record(settings, "final", name, fit.df): 1.0}, rule)
+        cp, held_out = fit.coefficients()[1], deleted(problem, fit)
+        # Counts that are all 0 have an infinite intercept, and yet nothing is left to estimate.
+        converged = bool(fit.converged and (fit.df < problem.data.count or not cp.rank)) or not problem.y.any()
+        parts = problem.family, fit.correlation, name, name, fit.variance, fit.df, held_out, fit.n_iter, converged
+        choice = Choice(LOW_RANK, fits.equation(fit), settings, cp, *parts)
+        if self.request.correlation in ("auto", name):
+            return choice
+        return replace(
+            choice,
+            structure=self._fits.correlation,
+            correlation=self._moments(self._fits.correlation, problem.family, fit.eta)[0],
+        )
+
+    def _best_structure(self, search: LowRankSearch, settings: LowRank) -> tuple[str, Fit, Problem]:
+        """The working correlation with the best criterion, unless independence predicts new subjects clearly better."""
         visits, names = self.problem.visits, ["independence"]
         if visits.gaps.size:
             names += ["exchangeable", "ar1"] if visits.gaps.all() else ["exchangeable"]
         if "ar1" in names and len(visits.waves[0]) <= min(MOST_WAVES, len(visits.sizes) / 4):
             names.append("unstructured")
-        fits = {name: self.fits.finished(winner, name) for name in names}
         criterion = "qic" if self.request.criterion == "qic" else "bic"
-        scores = {name: criteria.score(criterion, self.problem, fit) for name, fit in fits.items()}
-        for name, fit in fits.items():
-            self.record.note("correlation", winner, name, fit.df, score=scores[name])
-        name = min(names, key=lambda name: (not fits[name].converged, round(scores[name], 1)))
-        return name, fits[name]
+        found = {name: search.fits.finished(settings, name) for name in names}
+        scores, losses = {}, {}
+        for name, (fit, problem) in found.items():
+            rows, eta = deleted(problem, fit)
+            losses[name] = np.average(self.problem.family.deviances(problem.y[rows], eta), weights=visits.weights[rows])
+            scores[name] = CRITERIA[criterion](self.problem, fit)
+            search.record(settings, criterion, name, fit.df, score=scores[name], cv_loss=losses[name])
+        sound = [name for name in names if not losses["independence"] < (1 - CLEAR_FALL) * losses[name]]
+        name = min(sound, key=lambda name: (not found[name][0].converged, round(scores[name], 1)))
+        return name, *found[name]
 
-    @property
-    def _penalties(self) -> Sequence[str | None]:
-        request = self.request
-        if request.alpha == 0:
-            return [None]
-        if request.penalty != "auto":
-            return [request.penalty]
-        # A given alpha has one meaning, which the ridge does not share.
-        return ["fused", "smooth"] if request.alpha else ["fused", "smooth", "ridge"]
+    def _average(self, average: Candidate, shares: dict[Candidate, float], low_rank: Finalist) -> Choice:
+        """Its scale and correlation are those of the held-out residuals, since a ridge fits its own rows too well."""
+        assert average.fit is not None
+        assert average.held_out is not None
+        problem, equation, rows = self.problem, average.fit(), self._selection.folds.rows
+        eta = equation.on(problem.data)[:, 0]
+        eta[rows] = average.held_out[:, 0]
+        family = problem.family.estimated(problem.y, eta, problem.visits.weights)
+        settings, structure = low_rank.settings if low_rank.validated in shares else LowRank(), self._fits.correlation
+        if self.request.correlation == "auto" and low_rank.search.fits is self._fits:
+            structure = self._best_structure(low_rank.search, low_rank.settings)[0]
+        correlation, scale = self._moments(structure, family, eta)
+        fit = low_rank.search.fits.fit(settings)
+        cp = fit.coefficients()[1]
+        cp = replace(cp, weights=cp.weights * shares.get(low_rank.validated, 1.0))
+        names = structure, max(shares, key=shares.__getitem__).settings["correlation"]
+        df = sum(share * member.settings["df"] for member, share in shares.items())
+        parts = family, correlation, *names, scale, df, (rows, average.held_out[:, 0]), fit.n_iter
+        return Choice("average", equation, settings, cp, *parts)
+
+    def _moments(self, structure: str, family: Family, eta: Array) -> tuple[Independence, float]:
+        """The correlation and the mean square of the Pearson residuals."""
+        residuals = family.pearson(self.problem.y, eta)[0]
+        correlation = working_correlation(structure, self.problem.visits)
+        params = correlation.estimate(residuals[:, None], paired=True)
+        return correlation.at(params), float(self.problem.data.shares @ residuals**2)
+
+    def _correlations(self, finalist: Finalist) -> dict[str, Independence]:
+        """The working correlations for the ridge: the low-rank fit's, and independence for a stable response."""
+        name, fit = self._fits.correlation, finalist.search.fits.fit(finalist.settings)
+        found = {"independence": Independence(self.problem.visits)}
+        if name == "independence" or not fit.correlation.params.any():
+            return {name: found["independence"]}
+        return {name: fit.correlation} | (found if self._likeness.params[0] > STABLE_RESPONSE else {})
+
+    def _is_ahead(self, finalist: Finalist, loss: float) -> bool:
+        """Whether a fit beats this loss without folds. Classes can separate by luck, and a user's folds are used."""
+        if self.problem.family.has_classes or not finalist.finds_an_image or self._cv[0] != DEFAULT_FOLDS:
+            return False
+        return finalist.search.expected_loss(finalist.settings) < loss
+
+    def _search(self, fits: FitCache) -> LowRankSearch:
+        return LowRankSearch(fits, self._selection, self.request.rank, self.request.alpha)
 
     @cached_property
-    def _folds(self) -> Folds:
-        y, request = self.problem.y, self.request
-        classes = y.astype(int) if self._is_binary else None
-        folds = make_folds(request.cv, len(y), self._groups, classes, 1, request.random_state)
-        return Folds(self.fits, HeldOut.of(folds, self._groups, len(y)), self.record, request.verbose)
+    def _independent(self) -> LowRankSearch:
+        """The search under independence. A subject's rows count for less than so many subjects, or it would overfit."""
+        visits, likeness = self.problem.visits, max(self._likeness.params[0], 0)
+        design_effect = visits.count / np.sum(visits.totals / np.maximum(1 + (visits.totals - 1) * likeness, 1))
+        problem = self.problem.discounted(design_effect)
+        return self._search(replace(self._fits, problem=problem, correlation="independence"))
 
-    def _may_gain(self, latest: Candidate, best: Candidate) -> bool:
-        """Where the images explain some of the response but far from all, one rank that fails to help proves little."""
-        patience = best.penalty is not None and STRONG < self._left(best) < WEAK
-        return latest.rank - best.rank <= patience and self._rank_of(latest) == latest.rank
+    @cached_property
+    def _likeness(self) -> Independence:
+        """The exchangeable correlation of what the covariates leave of the response."""
+        correlation, residuals = Exchangeable(self.problem.visits), self.problem.pearson(self._fits.base.eta)[0]
+        return correlation.at(correlation.estimate(residuals[:, None], paired=True))
 
-    def _rank_of(self, candidate: Candidate) -> int:
-        """A sparse penalty can remove whole components."""
-        return self.fits.fit(candidate).coefficients()[1].rank
+    @cached_property
+    def _null_loss(self) -> float:
+        return self.problem.deviance(self._fits.base.eta) / self.problem.visits.count
 
-    def _left(self, candidate: Candidate) -> float:
-        """The share of the covariates' deviance that a fit leaves, allowing for its parameters."""
-        fit, rows = self.fits.fit(candidate), len(self.problem.y)
-        left, whole = (self.problem.deviances(own.eta).sum() for own in (fit, self.fits.fit(Candidate())))
-        return float(left / max(whole, 1e-300) * rows / max(rows - 2 * fit.df, 1))
+    @property
+    def _null_squares(self) -> float:
+        return float(self.problem.data.shares @ self.problem.pearson(self._fits.base.eta)[0] ** 2)
 
-    def _needs_validation(self, best: Candidate) -> bool:
-        """Classes can separate by luck, so they always do."""
-        is_cheap = len(self.problem.y) * len(self.fits.fit(best).point.theta) ** 2 < CHEAP
-        return self._has_folds and (self._is_binary or self._left(best) > (STRONG if is_cheap else WEAK))
+    @property
+    def _is_constant(self) -> bool:
+        return not (np.ptp(self.problem.y) or np.ptp(self.problem.data.offset))
 
-    def _validated(self, best: Candidate) -> Candidate:
-        """The criterion's choice, unless folds clearly prefer another. Without either's evidence, B = 0."""
-        request, folds = self.request, self._folds
-        if self._search.may_vanish and criteria.chance_of_no_effect(self.fits.level, request.random_state) > LEVEL:
-            # The test is blind to a small region, which the criterion can find and folds can confirm.
-            return best if best.rank and folds.clearly_prefer(best, Candidate()) else Candidate()
-        shrinking = ["ridge", "lasso"] if self._is_binary else ["ridge"]
-        for name in shrinking if request.penalty == "auto" and not request.alpha else self._penalties:
-            rival = self._search.best(folds.judge, [name])
-            # A class label says little, so a sparse pattern often fits by luck, and gets no benefit of the doubt.
-            is_open = self._is_binary or not best.rank
-            if folds.judge.prefers(rival, best) if is_open else folds.clearly_prefer(rival, best):
-                best = rival
-        return best
+    @property
+    def _may_vanish(self) -> bool:
+        return not self.request.rank or self.request.penalty == "auto"
+
+    @property
+    def _has_folds(self) -> bool:
+        """Too few subjects for the default folds leave the choice to the criterion."""
+        return self._cv[0] != DEFAULT_FOLDS or self.request.groups.max() + 1 >= DEFAULT_FOLDS
+
+    @property
+    def _cv(self) -> tuple[Any, Any]:
+        return self.request.cv, self.request.random_state

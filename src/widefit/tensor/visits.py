@@ -11,23 +11,24 @@ from widefit.core.types import Array
 
 @dataclass(frozen=True)
 class Visits:
-    """Each row's subject, as a code from 0, and its time."""
+    """Each row's subject, as a code from 0, its time, and its weight, which counts rows."""
 
     subjects: Array
     times: Array
+    weights: Array
 
     @classmethod
-    def of(cls, subjects: Array, times: Array | None = None) -> "Visits":
+    def of(cls, subjects: Array, times: Array | None = None, weights: Array | None = None) -> "Visits":
         """Without times, a subject's rows count as visits 0, 1, 2 and so on."""
         codes = np.unique(subjects, return_inverse=True)[1]
         if times is None:
             order, times = np.argsort(codes, kind="stable"), np.empty(len(codes))
             times[order] = np.arange(len(codes)) - np.searchsorted(codes[order], codes[order])
-        return cls(codes, times)
+        return cls(codes, times, np.ones(len(codes)) if weights is None else weights)
 
     def take(self, rows: Array) -> "Visits":
         """The visits of some rows, with their subjects numbered afresh."""
-        return Visits.of(self.subjects[rows], self.times[rows])
+        return Visits.of(self.subjects[rows], self.times[rows], self.weights[rows])
 
     @cached_property
     def sizes(self) -> Array:
@@ -35,10 +36,28 @@ class Visits:
         return np.bincount(self.subjects)
 
     @cached_property
+    def totals(self) -> Array:
+        """Each subject's sum of weights."""
+        return np.bincount(self.subjects, self.weights)
+
+    @cached_property
+    def count(self) -> float:
+        """The number of rows that the weights stand for."""
+        return float(self.weights.sum())
+
+    def weigh(self, x: Array) -> Array:
+        """x (rows, columns) times the roots of the weights. It is not copied if they are all 1."""
+        return x if self._roots is None else self._roots * x
+
+    @cached_property
+    def _roots(self) -> Array | None:
+        return None if (self.weights == 1).all() else np.sqrt(self.weights)[:, None]
+
+    @cached_property
     def summing(self) -> sparse.csr_array:
-        """(subjects, rows): sums each subject's rows."""
+        """(subjects, rows): gives each subject's weighted sum."""
         rows = len(self.subjects)
-        return sparse.csr_array((np.ones(rows), (self.subjects, np.arange(rows))))
+        return sparse.csr_array((self.weights, (self.subjects, np.arange(rows))))
 
     @cached_property
     def order(self) -> Array:

@@ -15,13 +15,17 @@ PROBES = 64
 
 @dataclass(frozen=True)
 class Linearised:
-    """The coefficients are the k fixed ones, then the P profiles of `cp`. The other names are those of `sandwich`."""
+    """The coefficients are the k fixed ones, then the P profiles of `cp`. The other names are those of `sandwich`.
+
+    `count` is the number of rows that the weights stand for.
+    """
 
     cp: CP
     bread: sandwich.Bread
     residuals: Array
     subjects: list[Array]
     scale: float
+    count: float
     method: str
 
     @cached_property
@@ -61,6 +65,6 @@ class Linearised:
     def _freedom(self, contrasts: Array) -> Array:
         if self.method == "kauermann-carroll":
             return sandwich.satterthwaite(self.bread, self.batches, contrasts)
-        rows, rank = self.bread.basis.shape
+        rows, rank = self.count, self.bread.basis.shape[1]
         freedom = {"sandwich": np.inf, "mancl-derouen": sum(map(len, self.subjects)) - 1, "model": rows - rank}
         return np.full(len(contrasts), float(freedom[self.method]))

@@ -18,7 +18,7 @@ from widefit.tensor.cp import CP, khatri_rao
 # The power of (I - leverage)^-1 that multiplies a subject's residuals.
 POWERS = {"sandwich": 0.0, "kauermann-carroll": 0.5, "mancl-derouen": 1.0}
 # A combination of unit columns this much shorter than the longest is rounding error.
-COLLINEAR = 1e-9
+NULL_LENGTH = 1e-9
 # With a leverage this near to 1 a residual is zero whatever the response, and says nothing of its variance.
 SELF_FITTED = 1e-8
 # A contrast is not identified if more than this share of its squared length lies in the null space of H.
@@ -44,7 +44,7 @@ class Bread:
         lengths = np.linalg.norm(design, axis=0)
         unit = np.divide(1, lengths, out=np.zeros_like(lengths), where=lengths > 0)
         left, values, right = np.linalg.svd(design * unit, full_matrices=len(design) < len(unit))
-        rank = min(rank, int((values > COLLINEAR * values[0]).sum()))
+        rank = min(rank, int((values > NULL_LENGTH * values[0]).sum()))
         vectors = unit[:, None] * right.T
         return cls(left[:, :rank], vectors[:, :rank] / values[:rank], vectors[:, rank:], unit)
 

@@ -4,24 +4,27 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import clone
 
 from widefit.core.checks import check_length
+from widefit.core.data import read_weights
 from widefit.core.inference import Estimate, refits
 from widefit.core.parallel import Workers
 from widefit.core.types import Array
+from widefit.images.blocks import in_cache
+from widefit.images.passes import ImageSummary
 from widefit.images.scans import Scans
+from widefit.tensor.correlation import Independence
 from widefit.tensor.cp import CP, free_parameters
 from widefit.tensor.inference import sandwich
 from widefit.tensor.inference.linearised import Linearised
+from widefit.tensor.solver.problem import Problem
 
-if TYPE_CHECKING:
-    from widefit.tensor.solver.problem import Problem
-
-REMEDY = "Give the data on which the model was fitted."
+REMEDY = "Give the data, and any sample_weight, on which the model was fitted."
 # Mean images that differ by less than this share of the voxels' size are the same, perhaps after single precision.
 SAME_MEAN = 1e-5
 # On its own data a converged fit is far nearer to the solution than this, in standard errors.
@@ -30,42 +33,60 @@ SOLVED = 0.5
 MOST_SCALE = 1.1
 # Residuals this small beside the linear predictor are rounding error.
 EXACT_FIT = 1e-6
+# An unpenalised term needs this many subjects for its interval to hold: with measurements or counts, and with classes.
+SUBJECTS_EACH, CLASS_SUBJECTS_EACH = 2, 10
 
 
 @dataclass(frozen=True)
 class Training:
-    """`mean` and `varies` are images on the problem's grid, whose cells may each hold several voxels of `coef_`.
-
-    The problem's covariates are (Z - `centre`) / `width`.
-    """
+    """The images of `summary` lie on the problem's grid, whose cells may each hold several voxels of `coef_`."""
 
     model: Any
     scans: Scans
-    problem: "Problem"
-    centre: Array
-    width: Array
+    problem: Problem
     cp: CP
-    mean: Array
-    varies: Array
+    summary: ImageSummary
 
     @classmethod
-    def of(cls, model: Any, X: Any, y: Any, groups: Any) -> "Training":
+    def of(cls, model: Any, X: Any, y: Any, groups: Any, sample_weight: Any) -> "Training":
         """Raises ValueError where it can tell that these are not the training data."""
-        from widefit.images.passes import survey
-
         scans, y = model._conform(X, groups), model._read_target(y)
         check_length("y", len(y), len(scans))
+        if not (kept := (weights := read_weights(sample_weight, len(y))) > 0).all():
+            scans, y, weights = scans[kept], y[kept], weights[kept]
         _check_count("rows", len(scans), model.n_samples_)
-        problem, centre, width = model._problem(scans, y)
+        problem = model._problem(scans, y, weights, model._fitted_family())[0]
         _check_count("subjects", len(problem.visits.sizes), model.n_subjects_)
         if model.n_subjects_ < 2:
             raise ValueError("X has 1 subject, which says nothing of how subjects differ. Give at least two.")
-        # Irregular weights, so that no voxel that varies sums to zero.
-        found = survey(problem.images, np.sin(np.arange(len(y))))
-        data = cls(model, scans, problem, centre, width, model._cp(), found.mean, found.varies)
-        data._check_images(np.sqrt(max(found.variance, 0)))
+        # Irregular values, so that no voxel that varies sums to zero.
+        data = cls(model, scans, problem, model._cp(), problem.summarise(np.sin(np.arange(len(y)))))
+        data._check_images()
         data._check_solution()
         return data
+
+    @property
+    def varies(self) -> Array:
+        """The cells in which the images vary."""
+        return self.summary.varies
+
+    @property
+    def correlation(self) -> Independence:
+        """The working correlation under which the map was fitted."""
+        return self.model._working_correlation(self.problem.visits)
+
+    @property
+    def room(self) -> int:
+        """How many more terms than the covariates the subjects can bear with no penalty."""
+        each = CLASS_SUBJECTS_EACH if self.problem.family.has_classes else SUBJECTS_EACH
+        return self.problem.data.n_groups // each - self.problem.covariates.shape[1]
+
+    def sums(self, labels: Array, count: int) -> Array:
+        """The images' sums (rows, count) over the regions that `labels`, shaped like `coef_`, numbers from 1."""
+        inside = (labels > 0) & (self.weights > 0)
+        places = self._cells[inside], labels[inside] - 1
+        regions = sparse.csc_array((np.ones(inside.sum()), places), shape=(self.varies.size, count))
+        return self.problem.images.map(partial(_region_sums, regions))[0]
 
     @cached_property
     def weights(self) -> Array:
@@ -78,39 +99,38 @@ class Training:
 
     def gather(self, image: Array) -> Array:
         """The image on the problem's grid that has the same inner product with B as `image` has with `coef_`."""
-        sums = np.bincount(self._cells.ravel(), (image * self.weights).ravel(), self.varies.size)
-        return sums.reshape(self.varies.shape)
+        return np.asarray(self.model._gather(image * self.weights))
 
     def term_contrasts(self) -> Array:
-        """The derivatives (k, k + P) of the intercept and the covariates' effects, in the units of the raw data."""
-        out = np.eye(len(self.centre) + 1, self._whitened[0].shape[1]) / np.append(1, self.width)[:, None]
-        out[0, 1:] = -np.append(self.centre / self.width, sandwich.image_gradient(self.cp, self.mean * self.varies))
+        """The derivatives (1 + k, m + P) of the intercept and the covariates' effects, in the units of the raw data."""
+        out = np.pad(self.problem.data.fixed[1], ((0, 0), (0, len(self.cp.profiles))))
+        out[0, self.problem.covariates.shape[1] :] = -sandwich.image_gradient(self.cp, self.summary.mean * self.varies)
         return out
 
     def linearised(self, method: str, conditional: bool) -> Linearised:
         """If `conditional`, the zeros of the factors stay zero."""
-        (design, residuals), cp = self._whitened, self.cp
+        (design, residuals), cp, fixed = self._whitened, self.cp, self.problem.covariates.shape[1]
         if conditional:
-            design = design * np.append(np.ones(len(self.centre) + 1), cp.profiles != 0)
-        bread = sandwich.Bread.of(design, self.problem.fixed_rank + free_parameters(cp.shape, cp.rank))
+            design = design * np.append(np.ones(fixed), cp.profiles != 0)
+        bread = sandwich.Bread.of(design, fixed + free_parameters(cp.shape, cp.rank))
         if bread.basis.shape[1] >= len(design):
             raise ValueError(
                 f"method={method!r} needs more rows than free parameters, and the {len(design)} rows are too few. "
                 "Use a lower rank, or a penalty and method='bootstrap'."
             )
-        return Linearised(cp, bread, residuals, self.problem.visits.by_size, self.model.scale_, method)
+        visits = self.problem.visits
+        return Linearised(cp, bread, residuals, visits.by_size, self.model.scale_, visits.count, method)
 
     def refits(self, keep: Callable[[Any], Estimate], n_boot: int) -> list[Estimate]:
         """What `keep` takes from the model fitted on each of `n_boot` resamples of the subjects."""
         model, problem = self.model, self.problem
-        classes = problem.y.astype(int) if problem.family.name == "binomial" else None
         replica = clone(model).set_params(n_jobs=None, verbose=False)
         if not isinstance(model.cv, Integral):
             # A splitter's folds would part the copies of a subject.
             replica.set_params(cv=type(model)().cv)
-        refit = partial(_refit, replica, self.scans, problem.y, problem.visits.subjects, keep)
+        refit = partial(_refit, replica, self.scans, problem.y, problem.data.weights, problem.visits.subjects, keep)
         workers = Workers(model.n_jobs, model.verbose, self.scans.images)
-        return refits(refit, problem.visits.subjects, classes, n_boot, model.random_state, workers)
+        return refits(refit, problem.visits.subjects, problem.data.classes, n_boot, model.random_state, workers)
 
     @cached_property
     def _cells(self) -> Array:
@@ -125,21 +145,21 @@ class Training:
     @cached_property
     def _point(self) -> tuple[Array, Array]:
         """The design (rows, k + P) and the linear predictor (rows,)."""
-        model, point = self.model, self.problem.point(np.zeros(len(self.centre) + 1), self.cp)
-        level = model.intercept_ + np.vdot(self.cp.image(), self.mean * self.varies)
-        return point.design, point.eta + level + self.scans.covariates @ model.covariate_coef_
+        return self.problem.point(np.zeros(self.problem.covariates.shape[1]), self.cp).design, self.model._eta(
+            self.scans
+        )
 
     @cached_property
     def _whitened(self) -> tuple[Array, Array]:
         """J (rows, k + P) and r (rows,) of `sandwich`."""
         design, eta = self._point
         residuals, slopes = self.problem.pearson(eta)
-        whiten = self.model._working_correlation(self.problem.visits).whiten
+        whiten = self.correlation.whiten
         return whiten(design * slopes[:, None]), whiten(residuals[:, None])[:, 0]
 
-    def _check_images(self, deviation: float) -> None:
-        stored = self.gather(self.model.mean_image_)
-        if (np.abs(self.mean - stored) > SAME_MEAN * (np.abs(stored) + deviation))[self.varies].any():
+    def _check_images(self) -> None:
+        stored, deviation = self.gather(self.model.mean_image_), np.sqrt(max(self.summary.variance, 0))
+        if (np.abs(self.summary.mean - stored) > SAME_MEAN * (np.abs(stored) + deviation))[self.varies].any():
             raise ValueError(f"X does not have the mean image of the training data. {REMEDY}")
 
     def _check_solution(self) -> None:
@@ -147,12 +167,17 @@ class Training:
         model, problem, eta = self.model, self.problem, self._point[1]
         if not model.converged_:
             return
-        if problem.allows(eta):
+        if problem.allows(eta) and model.route_ == "average":
+            # An average solves no equations, but fits its own rows better than it does held-out ones.
+            if problem.data.shares @ problem.pearson(eta)[0] ** 2 <= MOST_SCALE * model.scale_:
+                return
+        elif problem.allows(eta):
             (design, residuals), (pearson, slopes) = self._whitened, problem.pearson(eta)
-            noise = max(model.scale_, problem.family.name == "binomial", EXACT_FIT**2 * np.mean((slopes * eta) ** 2))
-            free = design if model.penalty_ is None else design[:, : len(self.centre) + 1]
+            noise = max(model.scale_, problem.family.has_classes, EXACT_FIT**2 * np.mean((slopes * eta) ** 2))
+            free = design if model.penalty_ is None else design[:, : problem.covariates.shape[1]]
             solved = ((residuals @ free) ** 2 <= SOLVED**2 * noise * (free**2).sum(axis=0)).all()
-            if solved and min(np.mean(residuals**2), np.mean(pearson**2)) <= MOST_SCALE * noise:
+            squares = min(residuals @ residuals / problem.visits.count, problem.data.shares @ pearson**2)
+            if solved and squares <= MOST_SCALE * noise:
                 return
         raise ValueError(f"The model does not solve the estimating equations of this X and y. {REMEDY}")
 
@@ -163,12 +188,16 @@ def _check_count(what: str, found: int, fitted: int) -> None:
         raise ValueError(f"X has {found} {what}, but the model was fitted on {fitted}. {REMEDY}{advice}")
 
 
+def _region_sums(regions: sparse.csc_array, data: Array, rows: Array, _: Array) -> tuple[Array, Array]:
+    return np.vstack([part.astype(float) @ regions for part in in_cache(data, rows)]), np.zeros(0)
+
+
 def _refit(
-    replica: Any, scans: Scans, y: Array, subjects: Array, keep: Callable[[Any], Estimate], rows: Array
+    replica: Any, scans: Scans, y: Array, weights: Array, subjects: Array, keep: Callable[[Any], Estimate], rows: Array
 ) -> tuple[Estimate, bool]:
     """The copies of a subject become distinct subjects, which share a fold. `rows` come subject after subject."""
     resample, drawn = scans[rows], subjects[rows]
     first_rows = np.unique(subjects, return_index=True)[1]
     resample.subjects = np.cumsum(rows == first_rows[drawn])
-    fitted = clone(replica)._fit_resample(resample, y[rows], drawn)
+    fitted = clone(replica)._fit_rows(resample, y[rows], weights[rows], drawn, replica.cv)
     return keep(fitted), fitted.converged_

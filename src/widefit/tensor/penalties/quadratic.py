@@ -1,7 +1,7 @@
 """Ridge and roughness penalties on the coefficient image itself, so that no choice of factors can change them."""
 
 from dataclasses import dataclass
-from functools import reduce
+from functools import lru_cache
 from itertools import combinations
 
 import numpy as np
@@ -37,7 +37,10 @@ class Quadratic:
         """In the units of half a weighted sum of squares."""
         if not (self and cp.rank):
             return 0.0
-        return float(cp.weights @ (self._forms(cp, ())[1] + self._on_weights(cp) * np.eye(cp.rank)) @ cp.weights) / 2
+        return (
+            float(cp.weights @ (self._forms(self._grams(cp), ())[1] @ cp.weights + self._on_weights(cp) * cp.weights))
+            / 2
+        )
 
     def pull(self, cp: CP) -> Array:
         """The gradient by B, as an image."""
@@ -47,17 +50,16 @@ class Quadratic:
 
     def expansion(self, cp: CP) -> tuple[Array, Array]:
         """The gradient (P,) by the profiles, and the Gauss-Newton Hessian (P, P)."""
-        sizes, units, modes = cp.shape, cp.directions, range(len(cp.shape))
-        spans = [slice(places[0, 0], places[-1, -1] + 1) for places in cp.split(np.arange(len(cp.profiles)))]
-        bent = [weight * _bend(mode, 1) for weight, mode in zip(self._roughness(cp), units, strict=True)]
+        sizes, units, modes, spans = cp.shape, cp.directions, range(len(cp.shape)), cp.spans
+        roughness, grams = self._roughness(cp), self._grams(cp)
+        bent = [weight * mode @ _bending(size) for weight, mode, size in zip(roughness, units, sizes, strict=True)]
         matrix = np.zeros((len(cp.profiles),) * 2)
         for d in modes:
-            plain, weighted = self._forms(cp, (d,))
-            matrix[spans[d], spans[d]] = np.kron(weighted, np.eye(sizes[d]))
-            if self._roughness(cp)[d]:
-                matrix[spans[d], spans[d]] += np.kron(plain, self._roughness(cp)[d] * _bend(np.eye(sizes[d]), 0))
+            plain, weighted = (form[:, None, :, None] for form in self._forms(grams, (d,)))
+            block = weighted * np.eye(sizes[d])[:, None] + roughness[d] * plain * _bending(sizes[d])[:, None]
+            matrix[spans[d], spans[d]] = block.reshape(cp.rank * sizes[d], -1)
         for d, e in combinations(modes, 2):
-            plain, weighted = (form[:, None] for form in self._forms(cp, (d, e)))
+            plain, weighted = (form[:, None] for form in self._forms(grams, (d, e)))
             block = (weighted * units[d].T + plain * bent[d].T)[..., None] * units[e][:, None, None]
             block += (plain * units[d].T)[..., None] * bent[e][:, None, None]
             matrix[spans[d], spans[e]] = block = block.reshape(cp.rank * sizes[d], -1)
@@ -84,7 +86,7 @@ class Quadratic:
         losses, ridges = [], precision * RIDGES[:, None, None]
         roughnesses = precision * np.concatenate([[0], ROUGHNESSES])
         for places, size in zip(cp.split(np.arange(len(mean))), cp.shape, strict=True):
-            cosines = fft.dct(np.eye(size), axis=0, norm="ortho")
+            cosines = _cosines(size)
             variances, priors = (
                 ((cosines @ matrix[places[:, :, None], places[:, None]]) * cosines).sum(axis=2).ravel()
                 for matrix in (covariance, prior)
@@ -93,7 +95,9 @@ class Quadratic:
             squares = np.square((mean[places] @ cosines.T).ravel() / variances) / scale
             bends = np.tile(2 - 2 * np.cos(np.pi * np.arange(size) / size), cp.rank)
             tried = ridges + roughnesses[: None if size >= SHORTEST_SMOOTH_AXIS else 1, None] * bends
-            loss = (np.log1p(data / tried) - squares / (data + tried)) @ (data > INFORMATIVE * priors)
+            seen = data > INFORMATIVE * priors
+            data, squares, tried = data[seen], squares[seen], tried[..., seen]
+            loss = (np.log1p(data / tried) - squares / (data + tried)).sum(axis=2)
             loss[:, 1:] += EVIDENCE
             losses.append(loss)
         best = int(np.argmin(sum(loss.min(axis=1) for loss in losses) - 1e-6 * np.arange(len(RIDGES))))
@@ -115,16 +119,31 @@ class Quadratic:
     def _on_weights(self, cp: CP) -> float:
         return ON_WEIGHTS * self.ridge if len(cp.shape) > 2 else 0.0
 
-    def _forms(self, cp: CP, without: tuple[int, ...]) -> tuple[Array, Array]:
+    def _grams(self, cp: CP) -> list[tuple[Array, Array]]:
+        """For each mode, the components' inner products (R, R): plain, and those of their weighted differences."""
+        pairs = zip(cp.directions, self._roughness(cp), strict=True)
+        return [(mode @ mode.T, weight * mode @ _bending(mode.shape[1]) @ mode.T) for mode, weight in pairs]
+
+    def _forms(self, grams: list[tuple[Array, Array]], without: tuple[int, ...]) -> tuple[Array, Array]:
         """The components' inner products (R, R) over the modes not in `without`: plain, and under the penalty."""
+        plain = np.ones(grams[0][0].shape)
+        weighted = self.ridge * plain
+        for d, (gram, rough) in enumerate(grams):
+            if d not in without:
+                plain, weighted = plain * gram, weighted * gram + plain * rough
+        return plain, weighted
 
-        def multiply(forms: tuple[Array, Array], d: int) -> tuple[Array, Array]:
-            mode, steps = cp.directions[d], np.diff(cp.directions[d])
-            gram = mode @ mode.T
-            return forms[0] * gram, forms[1] * gram + forms[0] * self._roughness(cp)[d] * (steps @ steps.T)
 
-        ones = np.ones((cp.rank, cp.rank))
-        return reduce(multiply, (d for d in range(len(cp.shape)) if d not in without), (ones, self.ridge * ones))
+@lru_cache(maxsize=16)
+def _bending(size: int) -> Array:
+    """D'D (size, size)."""
+    return _bend(np.eye(size), 0)
+
+
+@lru_cache(maxsize=16)
+def _cosines(size: int) -> Array:
+    """The eigenvectors of D'D, as rows."""
+    return np.asarray(fft.dct(np.eye(size), axis=0, norm="ortho"))
 
 
 def _bend(array: Array, axis: int) -> Array:

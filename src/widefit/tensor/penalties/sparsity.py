@@ -127,14 +127,14 @@ class Sparsity:
         return total
 
     def _slopes(self, terms: Array) -> Array:
+        """For SCAD, q of the proof of Theorem 4, with alpha for its rho_n and `SCAD_REACH` for its lambda."""
         t = self.alpha
         if not self.concave:
             return np.full(len(terms), self.scale * t)
         return self.scale * np.clip((SCAD_REACH * t - np.abs(terms)) / (SCAD_REACH - 1), 0, t)
 
     def _errors(self, cp: CP) -> Array:
-        entries = np.repeat(self.errors, cp.rank * np.array(cp.shape))
-        return np.concatenate([entries, entries[_pairs(cp.shape, cp.rank, self.fused)]])
+        return self.errors[_modes(cp.shape, cp.rank, self.fused)]
 
     def _terms(self, cp: CP, profiles: Array) -> Array:
         pairs = _pairs(cp.shape, cp.rank, self.fused)
@@ -154,6 +154,13 @@ def _pairs(shape: tuple[int, ...], rank: int, fused: tuple[bool, ...]) -> Array:
     """The places among the profiles whose difference from the next is penalised."""
     marks = [np.tile(np.arange(size) < (size - 1) * own, rank) for size, own in zip(shape, fused, strict=True)]
     return np.flatnonzero(np.concatenate(marks))
+
+
+@lru_cache(maxsize=64)
+def _modes(shape: tuple[int, ...], rank: int, fused: tuple[bool, ...]) -> Array:
+    """The mode of each term."""
+    entries = np.repeat(np.arange(len(shape)), rank * np.array(shape))
+    return np.concatenate([entries, entries[_pairs(shape, rank, fused)]])
 
 
 def _ratios(top: Array, bottom: Array) -> Array:

@@ -1,7 +1,7 @@
 """Solve the estimating equations by damped Gauss-Newton steps on all coefficients at once.
 
 A step costs one pass over the images. The scale and the working correlation are updated after each. The equations have
-no objective, so a step is judged by the integral of the score along it, which for a linear model is the fall in the
+no objective, so a step is measured by the integral of the score along it, which for a linear model is the fall in the
 weighted sum of squares.
 """
 
@@ -16,15 +16,16 @@ from widefit.core.types import Array
 from widefit.images import passes
 from widefit.tensor.correlation import Independence
 from widefit.tensor.cp import CP, free_parameters
+from widefit.tensor.penalties.terms import Penalty
 from widefit.tensor.solver.problem import Point, Problem
-from widefit.tensor.solver.system import Penalty, Step, System
+from widefit.tensor.solver.system import Step, System, inverse_of
 
 # A fit has converged when a full step is this short, in standard errors, and the correlation moves as little.
 # Where passes are dear, a hundredth of a standard error is enough: the free last step leaves a tenth of that.
-TOLERANCE, LARGE_TOLERANCE, LARGE = 1e-5, 1e-2, 2e6
+STEP_TOLERANCE, LARGE_TOLERANCE, LARGE_STUDY = 1e-5, 1e-2, 2e6
 # The rounded kinks of a sparse penalty blur its solution by about this much.
 SPARSE_TOLERANCE = 0.03
-MAX_ITER = 300
+MOST_PASSES = 300
 # No step moves a non-linear link's predictor further, in units of the link's slope at the mean.
 LONGEST_STEP = 4.0
 # Gauss-Newton ignores the residuals' curvature. Once it gains less than this in a step, that is worth another pass.
@@ -38,14 +39,21 @@ SLACK = 0.01
 
 @dataclass(frozen=True)
 class Fit:
-    """A solution or a start. `df` counts the effective parameters, `scale` is phi, and `errors` are `System.errors`."""
+    """A solution or a start. `df` counts the effective parameters, and `errors` are `System.errors`.
+
+    `scale` is phi as the whitened residuals give it, which sets the standard errors. `variance` is the mean square of
+    the Pearson errors themselves. They differ where the working correlation is not the true one. `factor` is that of
+    the last `Step`.
+    """
 
     point: Point
     correlation: Independence
     penalty: Penalty = field(default_factory=Penalty)
     scale: float = np.nan
+    variance: float = np.nan
     df: float = np.nan
     errors: Array | None = None
+    factor: Array | None = None
     n_iter: int = 0
     converged: bool = False
     last_step: Array | None = None
@@ -68,30 +76,32 @@ def solve(
     start: Fit,
     corrected: bool = True,
     tolerance: float | None = None,
-    max_iter: int = MAX_ITER,
+    max_iter: int = MOST_PASSES,
     retune: Callable[[Penalty], Penalty] | None = None,
 ) -> Fit:
     """Iterate from `start`. `corrected` adds the fit's own covariance back to the residuals' products.
 
     With `retune`, each step also renews the penalty's nuisances, and `retune` may amend the result.
     """
-    closest = TOLERANCE if len(problem.y) * problem.images.voxels < LARGE else LARGE_TOLERANCE
+    closest = STEP_TOLERANCE if problem.size < LARGE_STUDY else LARGE_TOLERANCE
     tolerance = tolerance or (SPARSE_TOLERANCE if start.penalty.sparsity else closest)
     fit = moved = replace(start, last_step=None, converged=False)
     damping, earlier, curved = 0.0, np.inf, False
     for iteration in range(1, max_iter + 1):
         point = fit.point
         # Where a pass costs more than the algebra, the correlation settles further before the next one.
-        for _ in range(1 if fit.penalty else np.clip(6 * problem.images.voxels // len(point.theta) ** 2, 1, 5)):
+        for _ in range(1 if fit.penalty else min(max(6 * problem.images.voxels // len(point.theta) ** 2, 1), 5)):
             fit = replace(fit, correlation=moved.correlation)
             system = System.at(problem, point, fit.correlation, fit.penalty)
             step = _sound_step(system)
             moved = _moments(problem, fit, system, step, corrected, retune)
-            length = np.sqrt(max(step.squared, 0) / _noise(problem, moved.scale))
+            length = np.sqrt(max(step.squared, 0) / problem.noise(moved.scale))
             drift = np.abs(moved.correlation.params - fit.correlation.params).max(initial=0)
             if drift < 1e-4 * length or length > FAR:
                 break
-        settled = problem.is_linear or _reach(problem, point, point.design @ step.change) < min(100 * tolerance, 0.1)
+        settled = problem.family.is_linear or problem.reach(point.eta, point.design @ step.change) < min(
+            100 * tolerance, 0.1
+        )
         if length < tolerance and drift < tolerance / 5 and settled and (iteration > 1 or not retune):
             return replace(moved, penalty=fit.penalty, last_step=step.change, n_iter=iteration, converged=True)
         curved = point.cp.rank > 0 and len(point.cp.shape) > 1 and (curved or SLOW * earlier < length < 3)
@@ -113,11 +123,6 @@ def _sound_step(system: System) -> Step:
     return system.step(1.0)
 
 
-def _noise(problem: Problem, scale: float) -> float:
-    """A binary response has no free scale, and its estimate falls to 0 as the classes separate."""
-    return 1.0 if problem.family.name == "binomial" else scale
-
-
 def _advance(problem: Problem, fit: Fit, system: System, damping: float, known: Step | None) -> tuple[Point, float]:
     """The point after a step that gains a fair share of what it promises, and the damping for the next step."""
     point, penalty, k = fit.point, system.penalty, len(fit.point.fixed)
@@ -130,13 +135,13 @@ def _advance(problem: Problem, fit: Fit, system: System, damping: float, known: 
         if step is None or step.fall < -slack - 1e-13 * before:
             damping = max(4 * damping, FIRST_DAMPING)
             continue
-        reach = 0.0 if problem.is_linear else _reach(problem, point, point.design @ step.change)
+        reach = 0.0 if problem.family.is_linear else problem.reach(point.eta, point.design @ step.change)
         share = LONGEST_STEP / max(reach, LONGEST_STEP)
         cp = point.cp.moved(share * step.change[k:])
         trial = problem.point(
             point.fixed + share * step.change[:k], penalty.sparsity.surviving(cp) if penalty.sparsity else cp
         )
-        if problem.allows(trial.eta) and (problem.is_linear or _is_near(problem, point, trial)):
+        if problem.allows(trial.eta) and (problem.family.is_linear or _is_near(problem, point, trial)):
             scores = system.row_scores + problem.score(trial.eta, fit.correlation)
             gain = scores @ (trial.eta - point.eta) / 2 + before - penalty.value(trial.cp)
             rounding = 1e-13 * (np.abs(scores) @ np.abs(point.eta) + before) + 2 * slack
@@ -153,52 +158,48 @@ def _moments(
     problem: Problem, fit: Fit, system: System, step: Step, corrected: bool, retune: Callable[[Penalty], Penalty] | None
 ) -> Fit:
     """The scale, the correlation and the penalty's nuisances, from the residuals that the step would leave."""
-    point, correlation, rows = fit.point, fit.correlation, len(problem.y)
+    point, correlation, rows = fit.point, fit.correlation, problem.visits.count
     residuals = system.residuals - system.design @ step.change
-    df: float = problem.fixed_rank + free_parameters(point.cp.shape, point.cp.rank)
+    df: float = len(point.fixed) + free_parameters(point.cp.shape, point.cp.rank)
     if system.penalty:
-        inverse = system.inverse(step)
+        inverse = inverse_of(step.factor)
         df = min(df, float(np.vdot(inverse, system.hessian)))
     # An exact fit leaves rounding error alone, whose pattern means nothing.
     floor = max(1e-14 * np.var(system.design @ point.theta) + 1e-19 * point.eta[0] ** 2, 1e-300)
     unbiased = max(np.square(correlation.whiten(residuals[:, None])).sum() / max(rows - df, 1), floor)
-    scale = unbiased if corrected else max(residuals @ residuals / rows, floor)
+    scale = unbiased if corrected else max(problem.visits.weights @ residuals**2 / rows, floor)
+    inflation = 1.0
     if correlation.params.size and scale > floor and df < rows:
-        correlation = _updated(correlation, residuals / np.sqrt(scale), system, step, df if corrected else None)
-    noise = _noise(problem, unbiased)
+        standard = residuals / np.sqrt(scale)
+        correlation, inflation = _updated(correlation, standard, system, step, df if corrected else None)
+    noise = problem.noise(unbiased)
     penalty = retune(system.retuned(step, inverse, noise)) if retune and system.penalty else fit.penalty
     errors = system.errors(noise) if point.cp.rank else None
-    return replace(fit, correlation=correlation, penalty=penalty, scale=scale, df=df, errors=errors)
+    fit = replace(fit, scale=scale, variance=scale * inflation, df=df)
+    return replace(fit, correlation=correlation, penalty=penalty, errors=errors, factor=step.factor)
 
 
-def _updated(correlation: Independence, residuals: Array, system: System, step: Step, df: float | None) -> Independence:
-    """The next correlation from standardised residuals: plain, or corrected for a fit with `df` parameters."""
+def _updated(
+    correlation: Independence, residuals: Array, system: System, step: Step, df: float | None
+) -> tuple[Independence, float]:
+    """The next correlation from standardised residuals, and their mean square: plain, or corrected for `df`."""
     if df is None:
-        return correlation.at(correlation.estimate(residuals[:, None]))
+        return correlation.at(correlation.estimate(residuals[:, None], paired=False)), 1.0
 
     def spread(design: Array) -> Array:
-        return linalg.solve_triangular(step.factor, design.T, lower=True, check_finite=False).T
+        return np.asarray(linalg.lapack.dtrtrs(step.factor, design.T, lower=True)[0]).T
 
-    change = correlation.estimate_corrected(residuals, system.design, spread) - correlation.params
+    params, square = correlation.estimate_corrected(residuals, system.design, spread)
+    change, rows = params - correlation.params, correlation.visits.count
     # The corrected update is an EM step, which covers only the share of the way that the residuals inform.
     near = np.abs(change).max() < 0.1 * (1 - np.abs(correlation.params).max())
-    return correlation.at(
-        correlation.params + change * (min(len(residuals) / (len(residuals) - df), 1.9) if near else 1)
-    )
+    return correlation.at(correlation.params + change * (min(rows / (rows - df), 1.9) if near else 1)), square
 
 
 def _is_near(problem: Problem, point: Point, trial: Point) -> bool:
     """Whether the score can be trusted between two points: a product of steps can go further than each alone."""
-    return _reach(problem, point, trial.eta - point.eta) < 1.5 * LONGEST_STEP
-
-
-def _reach(problem: Problem, point: Point, change: Array) -> float:
-    """The largest change of a linear predictor: as it is for a binary response, and else as a share of the mean."""
-    change = np.abs(change)
-    if problem.family.name != "binomial":
-        change *= np.abs(problem.link.slope(point.eta) / problem.link.mean(point.eta))
-    return float(change.max())
+    return problem.reach(point.eta, trial.eta - point.eta) < 1.5 * LONGEST_STEP
 
 
 def _is_separated(problem: Problem, point: Point) -> bool:
-    return problem.family.name == "binomial" and np.abs(problem.y - problem.link.mean(point.eta)).max() < 1e-8
+    return problem.family.has_classes and np.abs(problem.y - problem.family.mean(point.eta)).max() < 1e-8

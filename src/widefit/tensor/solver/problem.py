@@ -1,14 +1,16 @@
 """The data of one fit, and the estimating equations at a point."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.linalg import blas
 
+from widefit.core.data import Data
 from widefit.core.families import Family
-from widefit.core.links import Link
 from widefit.core.types import Array
+from widefit.images import passes
 from widefit.images.blocks import Blocks
 from widefit.tensor.correlation import Independence
 from widefit.tensor.cp import CP
@@ -21,12 +23,13 @@ class Point:
     """Coefficients, with the derivatives of the linear predictor by them.
 
     `design` (rows, k + P) holds the intercept and the covariates, then the centred derivatives by the profiles. The
-    linear predictor is homogeneous in the profiles, so it is `design @ theta`.
+    linear predictor is homogeneous in the profiles, so it is `design @ theta + offset`.
     """
 
     fixed: Array
     cp: CP
     design: Array
+    offset: Array
 
     @cached_property
     def theta(self) -> Array:
@@ -36,92 +39,152 @@ class Point:
     @cached_property
     def eta(self) -> Array:
         """The linear predictors (rows,)."""
-        return self.design @ self.theta
+        return self.design @ self.theta + self.offset
 
 
 @dataclass(frozen=True)
 class Problem:
-    """Images, `covariates` (rows, k) that begin with a column of ones, and responses `y` (rows,)."""
+    """`data`, whose X are `Blocks`, with its `visits`, and the basis (rows, k) of its intercept and `covariates`."""
 
-    images: Blocks
-    covariates: Array
-    y: Array
+    data: Data
     visits: Visits
-    family: Family
-    link: Link
+    covariates: Array
+
+    @classmethod
+    def of(cls, data: Data, times: Array | None = None) -> "Problem":
+        """Weights that average below 1 are scaled up to that, as `Data.count` has it."""
+        weights = data.weights * (data.count / data.weights.sum())
+        return cls(data, Visits.of(data.groups, times, weights), data.fixed[0])
 
     @property
-    def is_linear(self) -> bool:
-        """Whether the equations are linear in the linear predictor."""
-        return (self.family.name, self.link.name) == ("gaussian", "identity")
+    def images(self) -> Blocks:
+        """X."""
+        return self.data.X
 
-    @cached_property
-    def fixed_rank(self) -> int:
-        """The number of independent covariates, with the intercept."""
-        return int(np.linalg.matrix_rank(self.covariates))
+    @property
+    def y(self) -> Array:
+        """The responses (rows,)."""
+        return self.data.Y[:, 0]
+
+    @property
+    def family(self) -> Family:
+        """The family, with its link."""
+        return self.data.family
+
+    @property
+    def size(self) -> int:
+        """The number of voxels that a pass reads."""
+        return len(self.data) * self.images.voxels
 
     def take(self, rows: Array) -> "Problem":
         """The problem on some of its rows."""
-        parts = self.images.take(rows), self.covariates[rows], self.y[rows], self.visits.take(rows)
-        return Problem(*parts, self.family, self.link)
+        data = self.data.take(rows)
+        return Problem(data, self.visits.take(rows), data.fixed[0])
+
+    def changed(self, **parts: object) -> "Problem":
+        """The same visits and covariates, with other parts of `data`."""
+        return replace(self, data=replace(self.data, **parts))  # type: ignore[arg-type]
+
+    def discounted(self, design_effect: float) -> "Problem":
+        """The same problem, in which this many rows count as one."""
+        return replace(self, visits=replace(self.visits, weights=self.visits.weights / design_effect))
+
+    def on(self, images: Array) -> "Problem":
+        """The same problem on other images, such as a coarse copy."""
+        return self.changed(X=Blocks(images, np.arange(len(images)), threads=self.images.threads))
+
+    @property
+    def identified(self) -> Array:
+        """Which of the intercept and the covariates (1 + k,) are no combination of the others."""
+        (basis, mapping), covariates = self.data.fixed, self.data.covariates
+        centred = covariates - self.data.shares @ covariates
+        return np.append(True, np.isclose(np.einsum("jm,mj->j", mapping[1:], basis.T * self.data.shares @ centred), 1))
+
+    def summarise(self, values: Array, coarse_shape: Sequence[int] | None = None) -> passes.ImageSummary:
+        """One pass, for `values` (rows,) of weighted mean 0. Under weights, the mean and variance take two more."""
+        found = passes.summarise(self.images, self.visits.weights * values, coarse_shape)
+        if not np.ptp(self.data.weights):
+            return found
+        mean = found.mean + found.varies * passes.gradient(self.images, self.data.shares)
+        squares = self.images.map(partial(_squared_distances, mean.ravel()))[0]
+        return replace(found, mean=mean, variance=self.data.shares @ squares / max(found.varies.sum(), 1))
 
     def point(self, fixed: Array, cp: CP) -> Point:
-        """One pass over the images."""
+        """One pass over the images, for the supplement's J(beta)' vec X_ij of every row."""
         if not cp.rank:
-            return Point(fixed, cp, self.covariates)
+            return Point(fixed, cp, self.covariates, self.data.offset)
         k = len(fixed)
         design = jacobian(self.images, cp.directions, lead=k)
         design[:, :k] = 0
-        mean = np.full(len(design), 1 / len(design)) @ design
+        mean = self.data.shares @ design
         # Where the images do not vary, the centred column must be exactly zero.
         mean = np.where(np.abs(mean - design[0]) <= 1e-12 * np.abs(mean), design[0], mean)
         # A step along a profile lengthens the component once, not once for each mode.
-        along = np.pad(cp.radial, ((0, 0), (0, 0), (k, 0)))
+        along = np.concatenate([np.zeros((len(cp.shape), cp.rank, k)), cp.radial], axis=2)
         shared = along.sum(axis=0) * (1 - 1 / len(cp.shape))
         left = np.column_stack([np.ones(len(design)), design @ along[0].T - along[0] @ mean])
         design = blas.dgemm(-1, np.vstack([mean, shared]).T, left.T, 1, design.T, overwrite_c=True).T
         design[:, :k] = self.covariates
-        return Point(fixed, cp, design)
+        return Point(fixed, cp, design, self.data.offset)
 
-    def reweighted(self, point: Point, fixed: Array, weights: Array) -> Point:
+    def rescaled(self, point: Point, fixed: Array, weights: Array) -> Point:
         """The directions of `point` with other weights (R,), of any sign. The derivatives need no new pass."""
-        cp = CP.of(point.cp.directions, weights)
+        cp, design = CP.of(point.cp.directions, weights), point.design
         if cp.rank < point.cp.rank:
             return self.point(fixed, cp)
-        if (weights > 0).all():
-            return Point(fixed, cp, point.design)
-        # A negative weight turns the first mode's vector round, and with it the other modes' derivatives.
-        signs = np.array([np.ones(cp.rank)] + [np.sign(weights)] * (len(cp.shape) - 1))
-        return Point(fixed, cp, point.design * np.concatenate([np.ones(len(fixed)), cp.spread(signs)]))
+        if (weights < 0).any():
+            # A negative weight turns the first mode's vector round, and with it the other modes' derivatives.
+            signs = np.array([np.ones(cp.rank)] + [np.sign(weights)] * (len(cp.shape) - 1))
+            design = design * np.concatenate([np.ones(len(fixed)), cp.spread(signs)])
+        return Point(fixed, cp, design, self.data.offset)
 
     def intercept_only(self) -> Point:
-        """The point at which every row has the mean response."""
-        fixed = np.zeros(self.covariates.shape[1])
-        mean = self.y.mean() if self.link.name == "identity" else self.y.mean() or 1 / len(self.y)
-        fixed[0] = self.link.link(np.array(abs(mean) if self.link.name == "log" else mean))
+        """The point at which a row with the mean offset has the mean response."""
+        fixed, shares, family = np.zeros(self.covariates.shape[1]), self.data.shares, self.family
+        mean = shares @ self.y
+        with np.errstate(all="ignore"):
+            # The mean may lie outside the link's domain, as 0 does for the log.
+            levels = family.link.link(np.array([mean, abs(mean), 1 / self.visits.count]))
+        fixed[0] = levels[np.isfinite(levels)][0] - shares @ self.data.offset
         return self.point(fixed, CP.zero(self.images.shape))
 
     def allows(self, eta: Array) -> bool:
         """Whether these linear predictors give means that the family can have."""
         with np.errstate(all="ignore"):
-            mu = self.link.mean(eta)
-            return bool(np.isfinite(mu).all() and (self.family.name == "gaussian" or mu.min() > 0))
+            mu = self.family.mean(eta)
+            return bool(np.isfinite(mu).all() and (self.family.bounds[0] < 0 or mu.min() > 0))
+
+    def reach(self, eta: Array, change: Array) -> float:
+        """The largest change of a linear predictor: as it is for classes, and else as a share of the mean."""
+        change = np.abs(change)
+        if not self.family.has_classes:
+            change *= np.abs(self.family.link.slope(eta) / self.family.mean(eta))
+        return float(change.max())
 
     def pearson(self, eta: Array) -> tuple[Array, Array]:
         """The Pearson residuals (rows,), and minus their derivatives by eta at a fixed variance."""
-        mu = self.link.mean(eta)
-        deviation = np.sqrt(self.family.variance(mu))
-        return (self.y - mu) / deviation, self.link.slope(eta) / deviation
+        return self.family.pearson(self.y, eta)
 
     def deviances(self, eta: Array) -> Array:
-        """Each row's deviance."""
+        """Each row's deviance, without its weight."""
         return np.maximum(self.family.deviances(self.y, eta), 0)
 
+    def deviance(self, eta: Array) -> float:
+        """Their weighted sum."""
+        return float(self.visits.weights @ self.deviances(eta))
+
     def score(self, eta: Array, correlation: Independence) -> Array:
-        """s (rows,), such that the estimating equations are design' s = 0."""
+        """s (rows,), such that the estimating equations are design' s = 0.
+
+        For a canonical link, design' s is s_n(beta) of the supplement, whose root Theorems 1 and 2 describe.
+        """
         residuals, slopes = self.pearson(eta)
         return slopes * correlation.solve(residuals)
 
-    def on(self, images: Array) -> "Problem":
-        """The same problem on other images, such as a coarse copy."""
-        return replace(self, images=Blocks(images, np.arange(len(images)), threads=self.images.threads))
+    def noise(self, scale: float) -> float:
+        """The phi of a standard error. Classes have no free scale, and its estimate falls to 0 as they separate."""
+        return 1.0 if self.family.has_classes else scale
+
+
+def _squared_distances(mean: Array, data: Array, rows: Array, _: Array) -> tuple[Array, Array]:
+    return np.array([np.square(data[row] - mean).sum() for row in rows]), np.zeros(0)

@@ -1,12 +1,12 @@
-"""Starting values, from a race on a pyramid of ever coarser copies of the images.
+"""Starting values, by multistart on a pyramid of ever coarser copies of the images.
 
 Every start is a least-squares fit, under independence, to the working response of the fit on covariates alone. At each
-level the coarser level's winner, which suits compact regions, meets the spectral start, which suits rough ones. Where
-rows are few for the parameters, greedy rank-one growth joins them.
+level the coarser level's best, which suits compact regions, is compared with the spectral start, which suits
+rough ones. Where rows are few for the parameters, greedy rank-one growth joins them.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -14,11 +14,11 @@ import numpy as np
 from widefit.core.families import family_named
 from widefit.images import passes
 from widefit.tensor.correlation import Independence
-from widefit.tensor.cp import CP, approximate, free_parameters
+from widefit.tensor.cp import CP, approximate, free_parameters, largest_rank
 from widefit.tensor.penalties.quadratic import Quadratic
+from widefit.tensor.penalties.terms import Penalty
 from widefit.tensor.solver.iteration import Fit, solve
 from widefit.tensor.solver.problem import Point, Problem
-from widefit.tensor.solver.system import Penalty
 
 # A coarse copy has at most this share of the voxels, and at most this many in all its rows.
 COARSE_SHARE, COARSE_NUMBERS = 1 / 24, 2**24
@@ -27,9 +27,9 @@ SHORTEST_AXIS = 4
 PLENTY = 4
 # With fewer rows for each parameter than this, the fit to the rows says little about which start is better.
 SCARCE = 1.5
-# A problem whose pass costs fewer multiplications than this runs the whole race, however many rows it has.
-CHEAP = 2e5
-RACE_STEPS, RACE_TOLERANCE = 12, 1.0
+# A problem whose pass costs fewer multiplications than this tries every start, however many rows it has.
+CHEAP_PASS = 2e5
+START_STEPS, START_TOLERANCE = 12, 1.0
 # A start moves no binary linear predictor further than this.
 LONGEST_LIFT = 2.0
 
@@ -44,64 +44,65 @@ class Level:
     def of(cls, problem: Problem, base: Point) -> "Level":
         """The working residuals of `base`, with the weights of its mean."""
         residuals, slopes = problem.pearson(base.eta)
-        y = residuals * slopes / np.mean(slopes**2)
-        y = y - problem.covariates @ np.linalg.lstsq(problem.covariates, y)[0]
-        family = family_named("gaussian")
-        return cls(replace(problem, y=y, family=family, link=family.link))
+        shares, basis = problem.data.shares, problem.covariates
+        y = residuals * slopes / (shares @ slopes**2)
+        y = y - basis @ ((shares * y) @ basis)
+        return cls(problem.changed(Y=y[:, None], family=family_named("gaussian"), offset=np.zeros(len(y))))
 
     @cached_property
-    def survey(self) -> passes.Survey:
+    def summary(self) -> passes.ImageSummary:
         """The first pass over the images."""
-        return passes.survey(self.problem.images, self.problem.y, self._coarse_shape)
+        return self.problem.summarise(self.problem.y, self._coarse_shape)
 
     @cached_property
     def coarser(self) -> "Level | None":
         """The next level, or None if the images are small already."""
-        return Level(self.problem.on(self.survey.coarse)) if self._coarse_shape else None
+        return Level(self.problem.on(self.summary.coarse)) if self._coarse_shape else None
 
     def start(self, rank: int) -> Point:
         """The best start found at this rank, or at a lower one if the images hold no more."""
-        images, shape = self.problem.images, self.problem.images.shape
-        rows_each = len(images) / free_parameters(shape, rank)
-        thorough = len(shape) > 1 and (rows_each < PLENTY or len(images) * images.voxels * rank < CHEAP)
-        entrants = []
-        if self.coarser and (thorough or len(shape) > 2) and rank <= largest_rank(self.survey.coarse.shape[1:]):
+        shape = self.problem.images.shape
+        rows_each = self.problem.visits.count / free_parameters(shape, rank)
+        thorough = len(shape) > 1 and (rows_each < PLENTY or self.problem.size * rank < CHEAP_PASS)
+        starts = []
+        if self.coarser and (thorough or len(shape) > 2) and rank <= largest_rank(self.summary.coarse.shape[1:]):
             coarse = self.coarser.settle(self.coarser.start(rank)).cp
-            entrants.append(self.place(refined(coarse, shape)))
-        if entrants and entrants[0].cp.rank == rank and rows_each < SCARCE:
-            return entrants[0]
-        entrants.append(self.place(approximate(self.survey.gradient, rank)))
+            starts.append(self.place(refined(coarse, shape)))
+        if starts and starts[0].cp.rank == rank and rows_each < SCARCE:
+            return starts[0]
+        starts.append(self.place(approximate(self.summary.gradient, rank)))
         if thorough and rank == 1:
             # Cubing lets a small strong region stand out from the noise of all the other voxels.
-            gradient = self.survey.gradient
-            entrants.append(self.place(approximate((gradient / (np.abs(gradient).max() or 1)) ** 3, 1)))
+            gradient = self.summary.gradient
+            starts.append(self.place(approximate((gradient / (np.abs(gradient).max() or 1)) ** 3, 1)))
         if thorough and rank > 1:
-            entrants.append(self.grown(self.settle(self.start(rank - 1))))
-        return min(map(self.settle, entrants) if thorough else entrants, key=self.loss)
+            starts.append(self.grown(self.settle(self.start(rank - 1))))
+        return min(map(self.settle, starts) if thorough else starts, key=self.loss)
 
     def place(self, cp: CP) -> Point:
         """These directions with their least-squares weights."""
         k = self.problem.covariates.shape[1]
         point = self.problem.point(np.zeros(k), cp)
         columns = np.hstack([point.design[:, :k], point.design[:, k:] @ cp.radial.sum(axis=0).T])
+        columns, y = map(self.problem.visits.weigh, (columns, self.problem.y[:, None]))
         sizes = np.maximum(np.linalg.norm(columns, axis=0), 1e-300)
-        solution = np.linalg.lstsq(columns / sizes, self.problem.y)[0] / sizes
-        return self.problem.reweighted(point, solution[:k], solution[k:])
+        solution = np.linalg.lstsq(columns / sizes, y[:, 0])[0] / sizes
+        return self.problem.rescaled(point, solution[:k], solution[k:])
 
     def grown(self, point: Point) -> Point:
         """With one more component, fitted to what `point` leaves."""
-        left = passes.gradient(self.problem.images, self.problem.y - point.eta)
+        left = passes.gradient(self.problem.images, self.problem.visits.weights * (self.problem.y - point.eta))
         return self.place(point.cp.joined(approximate(left, 1)))
 
     def settle(self, point: Point) -> Point:
         """After a few steps, with a light ridge that grows as the parameters outnumber the rows."""
-        penalty = Penalty(Quadratic(0.1 * self.survey.variance * len(point.theta)))
+        penalty = Penalty(Quadratic(0.1 * self.summary.variance * len(point.theta)))
         start = Fit(point, Independence(self.problem.visits), penalty)
-        return solve(self.problem, start, False, RACE_TOLERANCE, RACE_STEPS).point
+        return solve(self.problem, start, False, START_TOLERANCE, START_STEPS).point
 
     def loss(self, point: Point) -> float:
         """The residual sum of squares."""
-        return float(np.square(self.problem.y - point.eta).sum())
+        return self.problem.deviance(point.eta)
 
     @cached_property
     def _coarse_shape(self) -> tuple[int, ...] | None:
@@ -114,11 +115,6 @@ class Level:
         return None
 
 
-def largest_rank(shape: tuple[int, ...]) -> int:
-    """No image of this shape has a higher rank."""
-    return math.prod(shape) // max(shape)
-
-
 def refined(coarse: CP, shape: tuple[int, ...]) -> CP:
     """The image of `shape` that gives the same linear predictors as `coarse` does on the sums over cells."""
     pairs = zip(coarse.directions, shape, strict=True)
@@ -127,16 +123,16 @@ def refined(coarse: CP, shape: tuple[int, ...]) -> CP:
 
 def lift(problem: Problem, base: Point, start: Point) -> Point:
     """A start for the working response of `base`, added to it, and shrunk until its means are sound."""
-    share = 1.0 if problem.is_linear else 0.5
-    if problem.family.name == "binomial":
+    share = 1.0 if problem.family.is_linear else 0.5
+    if problem.family.has_classes:
         # Near separation the working response is huge, and any multiple of a good direction lowers the deviance.
         share = min(share, LONGEST_LIFT / max(np.abs(start.eta).max(), 1e-300))
     both = problem.point(base.fixed, base.cp.joined(start.cp)) if base.cp.rank else start
-    limit = problem.deviances(base.eta).sum()
+    limit = problem.deviance(base.eta)
     for _ in range(60):
         weights = np.concatenate([base.cp.weights, share * start.cp.weights])
-        point = problem.reweighted(both, base.fixed + share * start.fixed, weights)
-        if problem.is_linear or (problem.allows(point.eta) and problem.deviances(point.eta).sum() <= limit):
+        point = problem.rescaled(both, base.fixed + share * start.fixed, weights)
+        if problem.family.is_linear or (problem.allows(point.eta) and problem.deviance(point.eta) <= limit):
             break
         share /= 2
     return point

@@ -1,6 +1,6 @@
 """The penalised estimating equations, linearised at a point."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import permutations
 from typing import NamedTuple
@@ -11,8 +11,7 @@ from scipy import linalg
 from widefit.core.types import Array
 from widefit.tensor.correlation import Independence
 from widefit.tensor.cp import CP
-from widefit.tensor.penalties.quadratic import Quadratic
-from widefit.tensor.penalties.sparsity import Sparsity
+from widefit.tensor.penalties.terms import Penalty
 from widefit.tensor.solver.problem import Point, Problem
 
 # Added to a unit diagonal, so that directions which do not change the fit get no step.
@@ -21,21 +20,6 @@ JITTER = 1e-11
 INNER_TOLERANCE = 0.05
 # A sparse penalty gains by mixing a matrix's components, which this share of the usual curvature only slows.
 MIXING = 0.05
-
-
-@dataclass(frozen=True)
-class Penalty:
-    """A quadratic part and a sparse part, either of which may be absent."""
-
-    quadratic: Quadratic = field(default_factory=Quadratic)
-    sparsity: Sparsity | None = None
-
-    def __bool__(self) -> bool:
-        return bool(self.quadratic or self.sparsity)
-
-    def value(self, cp: CP) -> float:
-        """In the units of half a weighted sum of squares."""
-        return self.quadratic.value(cp) + (self.sparsity.value(cp) if self.sparsity else 0.0)
 
 
 class Step(NamedTuple):
@@ -67,7 +51,7 @@ class System:
     def at(cls, problem: Problem, point: Point, correlation: Independence, penalty: Penalty) -> "System":
         """A point of rank 0 has nothing to penalise."""
         residuals, slopes = problem.pearson(point.eta)
-        design = point.design if problem.is_linear else slopes[:, None] * point.design
+        design = point.design if problem.family.is_linear else slopes[:, None] * point.design
         row_scores = slopes * correlation.solve(residuals)
         sums = correlation.information(design), row_scores @ point.design
         return cls(point, residuals, design, row_scores, *sums, penalty if point.cp.rank else Penalty())
@@ -86,14 +70,17 @@ class System:
             entries[k:] += diagonal
             if above is not None:
                 full.ravel()[1 :: len(full) + 1][k:] += above
-            factors[:] = [linalg.cholesky(full.T, lower=True, overwrite_a=True, check_finite=False)]
+            # LAPACK is called directly, since SciPy's checks take longer than a small factorisation.
+            factor, failure = linalg.lapack.dpotrf(full.T, lower=True, overwrite_a=True)
+            if failure:
+                raise linalg.LinAlgError("The penalised information is not positive definite.")
+            factors[:] = [factor]
             if sparsity is None or len(cp.shape) == 1:
-                return linalg.cho_solve((factors[0], True), right, check_finite=False)
+                return np.asarray(linalg.lapack.dpotrs(factor, right, lower=True)[0])
             # A sparse penalty would gain by making a component's profiles unequal, so that is ruled out exactly.
-            free, *rest = linalg.cho_solve(
-                (factors[0], True), np.vstack([right, self._unequal]).T, check_finite=False
-            ).T
-            return free - np.linalg.solve(rest @ self._unequal.T, self._unequal @ free) @ rest
+            solved = linalg.lapack.dpotrs(factor, np.vstack([right, self._unequal]).T, lower=True)[0]
+            gaps = self._unequal @ solved
+            return np.asarray(solved[:, 0] - solved[:, 1:] @ np.linalg.solve(gaps[:, 1:], gaps[:, 0]))
 
         if sparsity is None:
             change = solve(descent)
@@ -113,11 +100,6 @@ class System:
             gain = sparsity.value(cp) - sparsity.value(cp, change[k:])
         squared = float(change @ matrix @ change)
         return Step(change, float(change @ descent) - squared / 2 + gain, squared, factors[0])
-
-    def inverse(self, step: Step) -> Array:
-        """The inverse of the penalised H behind a step."""
-        lower = linalg.lapack.dpotri(step.factor, lower=True)[0]
-        return lower + np.tril(lower, -1).T
 
     def retuned(self, step: Step, inverse: Array, scale: float) -> Penalty:
         """The penalty with its nuisances renewed: a sparse one's standard errors, or else the quadratic's weights."""
@@ -160,7 +142,8 @@ class System:
     def _unequal(self) -> Array:
         """Rows along which a component's profiles would get different lengths."""
         radial = self.point.cp.radial
-        return np.pad((radial[1:] - radial[:1]).reshape(-1, radial.shape[2]), ((0, 0), (len(self.point.fixed), 0)))
+        rows = (radial[1:] - radial[:1]).reshape(-1, radial.shape[2])
+        return np.hstack([np.zeros((len(rows), len(self.point.fixed))), rows])
 
     @cached_property
     def _sizes(self) -> Array:
@@ -170,6 +153,12 @@ class System:
         if len(cp.shape) > 1 and cp.rank:
             diagonal[k:] = cp.spread(np.array([mode.mean(axis=1) for mode in cp.split(diagonal[k:])]))
         return np.where(diagonal > 0, diagonal, diagonal[k:].max(initial=0) or 1)
+
+
+def inverse_of(factor: Array | None) -> Array:
+    """The inverse of the penalised H, from a step's Cholesky factor."""
+    lower = linalg.lapack.dpotri(factor, lower=True)[0]
+    return lower + np.tril(lower, -1).T
 
 
 def _mixtures(cp: CP) -> Array:

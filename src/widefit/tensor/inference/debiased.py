@@ -1,0 +1,81 @@
+"""Intervals for a few terms that hold whatever the rest of the map is, and so after any selection.
+
+The terms are fitted with no penalty, beside a light ridge on the voxels, as the fixed effects of a mixed model whose
+random effect is the map. Their variance has two parts: Kauermann and Carroll's sandwich for the noise, and the square
+of what the ridge may leave of the map's confounding.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from widefit.core.inference import Uncertainty, wald
+from widefit.core.ridge import Principal
+from widefit.core.types import Array
+from widefit.images.passes import ImageSummary
+from widefit.tensor.correlation import Independence
+from widefit.tensor.inference.sandwich import SELF_FITTED
+from widefit.tensor.lattices import lattices_of, with_standardised
+from widefit.tensor.ridge import Whitened, best_ridge, ridge_fit
+from widefit.tensor.solver.cache import FitCache
+from widefit.tensor.solver.problem import Problem
+
+# The ridge that predicts best leaves too much confounding, since real maps are not random: they follow the same anatomy
+# as age does. This share of it keeps the coverage in `studies/run.py image-intervals`.
+UNDERSMOOTHING = 0.1
+
+
+def debiased(
+    problem: Problem, correlation: Independence, columns: Array, level: float, summary: ImageSummary | None
+) -> tuple[Array, Uncertainty]:
+    """The estimates and intervals (1 + k + c,) of the intercept, the covariates and further `columns` (rows, c).
+
+    With a `summary` of the images they are adjusted for, and the intercept is that at their mean.
+    """
+    data = replace(problem.data, covariates=np.hstack([problem.data.covariates, columns]))
+    problem = replace(problem, data=data, covariates=data.fixed[0])
+    if problem.covariates.shape[1] >= problem.visits.count:
+        raise ValueError(f"The {len(data)} rows are too few for intervals on {data.covariates.shape[1] + 1} terms.")
+    eta = FitCache(problem, "independence", True, problem.visits.count).base.eta
+    table, ridge = np.zeros((len(data), 0)), 1.0
+    if summary is not None and summary.variance:
+        tables = [own.compact for own in with_standardised(lattices_of(problem.images, summary, finest_only=True))]
+        found = [best_ridge(problem, correlation, own, eta) for own in tables]
+        table, total = tables[found.index(best := min(found))], problem.visits.weights * problem.pearson(eta)[1] ** 2
+        # A map that folds cannot see may still confound, so the ridge is at most the table's total variance.
+        ridge = UNDERSMOOTHING * min(best.ridge, float(total @ np.square(table).sum(axis=1)))
+    fit = ridge_fit(problem, correlation, table, ridge, eta)
+    errors, freedom = _errors(problem, Whitened.at(problem, correlation, table, fit.eta), ridge)
+    estimates = data.fixed[1] @ fit.fixed
+    return estimates, wald(estimates, np.where(problem.identified, errors, np.inf), level, freedom)
+
+
+def _errors(problem: Problem, own: Whitened, ridge: float) -> tuple[Array, Array]:
+    """The standard errors and degrees of freedom of the terms, in the units of the data."""
+    principal, mapping, k = Principal.of(own.X), problem.data.fixed[1], own.basis.shape[1]
+    values, scores = principal.values, principal.scores(own.X)
+    axes, kept = np.hstack([own.basis, scores / np.sqrt(values)]), np.append(np.ones(k), values / (values + ridge))
+    # The terms are `influence` @ y, and confounding reaches them through `leak` @ the map.
+    overlap = mapping @ own.removed[:, :-1]
+    along = principal.scores(own.X, overlap) / (values + ridge)
+    influence = mapping @ np.linalg.pinv(own.triangle) @ own.basis.T - along @ scores.T
+    leak = overlap - principal.on_columns(own.X, along * values)
+    residuals, rows = own.y - axes @ (kept * (own.y @ axes)), problem.visits.count
+    scale = problem.noise(float(own.y @ residuals) / (rows - k))
+    shifts, sizes = [], []
+    for batch in problem.visits.by_size:
+        hats, turn = np.linalg.eigh((axes[batch] * kept) @ axes[batch].mT)
+        errors = np.einsum("svk,sv->sk", turn, residuals[batch]) / np.sqrt(np.maximum(1 - hats, SELF_FITTED))
+        turned = np.einsum("tsv,svk->tsk", influence[:, batch], turn)
+        # What a subject fits alone has no residual, so there the model's variance stands in.
+        alone = scale * np.einsum("tsk,sk->ts", turned**2, 1 - hats < SELF_FITTED)
+        shifts.append(np.einsum("tsk,sk->ts", turned, errors) ** 2 + alone)
+        sizes.append(np.square(turned).sum(axis=2))
+    noise, size = np.hstack(shifts).sum(axis=1), np.hstack(sizes)
+    if problem.family.has_classes:
+        # Classes that nearly separate leave tiny residuals, and so a tiny sandwich.
+        noise = np.maximum(noise, size.sum(axis=1))
+    # Satterthwaite's degrees of freedom, were each subject's term a chi-square of one.
+    freedom = size.sum(axis=1) ** 2 / np.maximum(np.square(size).sum(axis=1), np.finfo(float).tiny)
+    variance = noise + scale * np.square(leak).sum(axis=1) / ridge
+    return np.sqrt(variance), np.clip(freedom, 1, problem.data.n_groups - 1)
