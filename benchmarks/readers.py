@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import jcamp
 import nibabel as nib
 import numpy as np
 import pandas as pd
@@ -44,6 +45,34 @@ def table_row(path, frame, write, read):
 
 
 @row
+def spectra_row(folder, ending, write, read):
+    axis, count = np.linspace(4000, 400, 1000), fresh(sized(2000, 50))
+    values = np.random.default_rng(RUN.seed).random((count, len(axis))).round(4)
+    (folder := folder / ending).mkdir()
+    paths = [folder / f"s{i:04}.{ending}" for i in range(count)]
+    for path, spectrum in zip(paths, values, strict=True):
+        write(path, axis, spectrum)
+
+    def ours():
+        table = read_table(folder)
+        return table.numbers(list(table.columns))
+
+    peer = python_peer("its library", lambda: np.array([read(path) for path in paths]))
+    found = compare(ours, lambda X: f"largest error {np.abs(X - values).max():.1g}", [peer])
+    return found | {"shape": "{} x {}".format(*values.shape)}
+
+
+def write_text(path, axis, values):
+    path.write_text("".join(map("{:.4f} {}\n".format, axis, values)))
+
+
+def write_jcamp(path, axis, values):
+    header = f"##TITLE=s\n##FIRSTX={axis[0]}\n##LASTX={axis[-1]}\n##NPOINTS={len(axis)}\n##XYDATA=(X++(Y..Y))\n"
+    lines = (f"{axis[at]:.4f} {' '.join(map(str, values[at : at + 10]))}\n" for at in range(0, len(axis), 10))
+    path.write_text(header + "".join(lines) + "##END=\n")
+
+
+@row
 def scans_row(folder, ending):
     images = np.random.default_rng(RUN.seed).normal(1000, 1, (fresh(sized(100, 20)), 40, 48, 40)).astype(np.float32)
     paths = [folder / f"{i}.{ending}" for i in range(len(images))]
@@ -64,5 +93,11 @@ def rows():
             yield table_row(f"Read CSV with {form}", folder / "table.csv", wide, write, read)
         read = partial(pd.read_excel, engine="calamine")
         yield table_row("Read a workbook", folder / "table.xlsx", sheet, sheet.to_excel, read)
+        yield spectra_row(
+            "Read a folder of text spectra", folder, "txt", write_text, lambda path: np.loadtxt(path)[:, 1]
+        )
+        yield spectra_row(
+            "Read a folder of JCAMP-DX", folder, "jdx", write_jcamp, lambda path: jcamp.readfile(path)["y"]
+        )
         for ending in ("nii", "nii.gz"):
             yield scans_row(f"Read .{ending} scans", folder, ending)

@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import subprocess
@@ -79,3 +80,16 @@ def test_predict_compiles_nothing(run, samples, study):
         subprocess.run(
             [sys.executable, "-c", script, "predict", f"{model}/model.npz", table, "--out", f"{model}.csv"], check=True
         )
+
+
+@pytest.mark.parametrize("name", ["coefficients.csv", "inference.csv"])
+def test_a_fit_never_replaces_or_removes_an_input(refused, samples, name):
+    samples[["sample", "y"]].to_csv(name, index=False)
+    assert "one of the inputs" in refused(f"{FIT.replace('result', '.')} --reference {name} --overwrite")
+
+
+def test_a_console_that_lacks_a_character_still_gets_the_fit(samples, monkeypatch):
+    samples.rename(columns={"a": "\u03b2\u00b2"}).to_csv("samples.csv", index=False)
+    monkeypatch.setattr("sys.stdout", console := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert main(f"{FIT} --model simpls --no-validate".split()) == 0
+    assert rb"Predictors:  \u03b22, b" in console.buffer.getvalue()

@@ -12,7 +12,8 @@ EVEN, UNEVEN = 902 + 4 * np.arange(60), 400 + np.cumsum(RNG.integers(1, 300, 60)
 
 
 @pytest.mark.parametrize(
-    "form", ["{}", "{}.0", "{},0", "nm{}", "{} nm", "X{}", "Abs_{}", "spectrum_{}.0", "R({})", "log(1/R) {}", "NIR.{} nm"]
+    "form",
+    ["{}", "{}.0", "{},0", "nm{}", "{} nm", "X{}", "Abs_{}", "spectrum_{}.0", "R({})", "log(1/R) {}", "NIR.{} nm"],
 )
 def test_an_even_axis_needs_no_particular_prefix(form):
     names = ["age", "day7", *map(form.format, EVEN[::-1])]

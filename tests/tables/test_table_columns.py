@@ -99,3 +99,9 @@ def test_text_becomes_indicators_and_is_coded_alike_later(column):
 def test_bad_covariates(column, cells, cause):
     with pytest.raises(ValueError, match=cause):
         covariate_frame(column(*cells), ["x"])
+
+
+def test_two_digit_years_need_evidence_of_their_place(column):
+    with pytest.raises(ValueError, match="'19-04-23' could have its day or its month first, or its year"):
+        column("19-04-23", "20-11-05").times("x", ordered=True)
+    assert list(column("70-01-03", "70-02-01").times("x", ordered=True)) == [2, 31]

@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import tracemalloc
 from datetime import date, datetime
 
 import numpy as np
@@ -219,3 +220,55 @@ def test_written_text_stays_text_and_numbers_stay_numbers(tmp_path):
     write_table(path, [("=cmd()", ["=1+1", "-5", "@a", "a,\n"]), ("y", np.array([-1.5, -1e-30, 0, 2]))])
     written = pd.read_csv(path, converters={"y": float}).to_dict("list")
     assert written == {"'=cmd()": ["'=1+1", "-5", "'@a", "a,\n"], "y": [-1.5, -1e-30, 0, 2]}
+
+
+@pytest.mark.parametrize(("encoding", "label"), [("cp1251", "Пшеница"), ("gbk", "小麦"), ("cp1253", "σίτος")])
+def test_other_alphabets_need_their_encoding(read, encoding, label):
+    content = CLEAN.replace("Zürich", label).encode(encoding)
+    with pytest.raises(ValueError, match="--encoding"):
+        read(content)
+    assert read(content, encoding=encoding).labels("sample")[1] == label
+    assert read(CLEAN.replace("Zürich", "Größe «ação»").encode("cp1252")).labels("sample")[1] == "Größe «ação»"
+
+
+@pytest.mark.parametrize("separator", [";", "\t"])
+def test_points_that_may_separate_thousands(read, separator):
+    content = "fat;b\n640;2.000\n12.480;7.125\n".replace(";", separator)
+    with pytest.raises(ValueError, match=r"line 3, column 'fat'.*--decimal"):
+        read(content).numbers(["fat"])
+    assert read(content, decimal=",").numbers(["fat", "b"]).tolist() == [[640, 2000], [12480, 7125]]
+    for table in (read(content, decimal="."), read(content.replace("2.000", "2.5"))):
+        assert table.numbers(["fat"]).tolist() == [[640], [12.48]]
+
+
+@pytest.mark.parametrize(("merge", "expected"), [("mean", [2, 5]), ("sum", [4, 5]), ("max", [3, 5])])
+def test_repeated_names_are_merged_on_request(read, merge, expected):
+    table = read("fat,TP53,b,TP53\n0,1,0,3\n0,NA,0,5\n", merge=merge)
+    assert list(table.columns) == ["fat", "TP53", "b"]
+    assert list(table.numbers(["TP53"])[:, 0]) == expected
+
+
+def test_merged_cells_formulas_and_styled_cells_in_a_workbook(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["Fat by sample"], ["sample", "fat", "twice"], ["a", 1.5, "=B3*2"], [None, None, 3], ["b", 2, 4]):
+        book.active.append(row)
+    for cells in ("A1:C1", "A3:A4", "B3:B4"):
+        book.active.merge_cells(cells)
+    book.active["XFD1048576"].number_format = "0.00"
+    book.save(path := tmp_path / "book.xlsx")
+    table = read_table(path, ["sample", "fat"])
+    assert table.text(["sample", "fat"]).tolist() == [["a", "1.5"], ["a", "1.5"], ["b", "2"]]
+    with pytest.raises(ValueError, match=r"line 3, column 'twice'.*no stored result"):
+        table.numbers(["twice"])
+
+
+def test_a_gzip_over_the_limit_is_refused_before_it_is_held(read, monkeypatch):
+    content = gzip.compress(b"0," * 10**7, 1)
+    for name in ("MAX_CELLS", "CHUNK"):
+        monkeypatch.setattr(f"widefit.tables.sources.{name}", 10**5)
+    tracemalloc.start()
+    with pytest.raises(ValueError, match="limit of 100,000 cells"):
+        read(content)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2 * 10**6

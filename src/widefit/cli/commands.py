@@ -5,8 +5,8 @@ from pathlib import Path
 from cyclopts import App, Parameter
 
 import widefit
-from widefit.cli.envelope import envelope
-from widefit.cli.options import Reading
+from widefit.cli.envelope import TableOptions, envelope
+from widefit.cli.options import Checking, Reading
 from widefit.cli.tensor import tensor
 from widefit.tables.layout import Layout
 
@@ -71,6 +71,51 @@ def predict(
 
     given = Layout(id=id, image=image, covariates=covariate or [], ignored=ignore or [])
     predict_table(model, table, given, out, overwrite, history, samples_in_columns, reading)
+
+
+@app.command
+def evaluate(
+    model: Path,
+    table: Path,
+    /,
+    *,
+    out: Path,
+    response: list[str] | None = None,
+    id: str | None = None,
+    group: str | None = None,
+    ignore: list[str] | None = None,
+    form: TableOptions | None = None,
+    checking: Checking | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Score a saved model on an external test set: RMSEP, bias, slope, SEP and RPD, or the measures for classes.
+
+    A model from `widefit fit` knows its columns. The column options serve models saved from Python, and tables whose
+    columns have other names.
+
+    Parameters
+    ----------
+    model
+        The model.npz that `widefit fit` or `model.save` wrote.
+    table
+        Table, or folder of spectra, with the test samples.
+    out
+        Folder for the report, the summary and each row's prediction.
+    response
+        Column with the true values. Repeat for each, in the model's order.
+    id
+        Column that names the samples.
+    group
+        Column that marks replicates of one sample.
+    ignore
+        Column that is not a predictor, for a model fitted without column names. Repeat for several.
+    overwrite
+        Replace an earlier result.
+    """
+    from widefit.cli.evaluate import evaluate_table
+
+    given = Layout(responses=response or [], id=id, group=group, ignored=ignore or [])
+    evaluate_table(model, table, given, form or TableOptions(), checking or Checking(), out, overwrite)
 
 
 @app.command

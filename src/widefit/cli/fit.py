@@ -16,7 +16,6 @@ from widefit.cli.options import Output
 from widefit.cli.staging import staged
 from widefit.cli.study import Study
 from widefit.cli.wording import reworded
-from widefit.core.inference import Inference
 from widefit.report import write_report
 from widefit.validation import Validation, validate
 
@@ -57,7 +56,8 @@ def fit_and_write(read: Callable[[], Study], output: Output, method: str | None)
             results.write_inference(draft, model, inference, layout.responses)
         shown = {"inference": inference, "account": account, "warnings": list(wording.warnings)}
         write_pages(draft, study, validation, shown)
-        results.write_summary(draft, summary(study, findings, inference, validation) | {"warnings": wording.warnings})
+        found = {"fitted": findings, "inference": inference and inference.method, "warnings": wording.warnings}
+        results.write_summary(draft, summary(study, validation) | found)
     written = [name for name in sorted(results.RESULT_FILES) if (output.out / name).exists()]
     say("Wrote", f"{', '.join(written)} in {output.out}")
 
@@ -81,7 +81,7 @@ def _validation(study: Study) -> Validation | None:
     folds = min(FOLDS, len(study.y) if units is None else len(np.unique(units)))
     settings: dict[str, Any] = {"n_jobs": model.n_jobs, "random_state": model.random_state, "verbose": model.verbose}
     try:
-        found = validate(model, study.X, study.y, study.groups, cv=folds, **settings)
+        found = validate(model, study.X, study.y, study.groups, cv=folds, sample_weight=study.weights, **settings)
     except ValueError as error:
         warnings.warn(f"The model could not be validated, so its error on new rows is unknown. {error}", stacklevel=1)
         return None
@@ -89,13 +89,10 @@ def _validation(study: Study) -> Validation | None:
     return found
 
 
-def summary(
-    study: Study, findings: dict[str, Any], inference: Inference | None, validation: Validation | None
-) -> dict[str, Any]:
-    """The content of summary.json."""
+def summary(study: Study, validation: Validation | None) -> dict[str, Any]:
+    """What summary.json says of the table, the model's settings and its errors."""
     used = len(study.rows)
     read = used + sum(row["table"] == str(study.rows.path) for row in study.left_out)
-    scores = {name: row.dropna().to_dict() for name, row in validation.scores.iterrows()} if validation else {}
     return {
         "version": widefit.__version__,
         "model": type(study.model).__name__,
@@ -103,7 +100,14 @@ def summary(
         "columns": study.layout.parts(),
         "rows": {"read": read, "used": used, "left_out": study.left_out},
         "settings": study.model.get_params(),
-        "fitted": findings,
-        "validation": validation and {"verdict": validation.verdict, "scores": scores},
-        "inference": inference and inference.method,
+        "validation": validation and _errors(validation, study.layout.responses),
     }
+
+
+def _errors(validation: Validation, responses: list[str]) -> dict[str, Any]:
+    scores = {name: row.dropna().to_dict() for name, row in validation.scores.iterrows()}
+    found = {"verdict": validation.verdict, "scores": scores}
+    if validation.by_response is not None:
+        rows = (row.dropna().to_dict() for _, row in validation.by_response.iterrows())
+        found["by_response"] = dict(zip(responses, rows, strict=True))
+    return found | ({"drift": asdict(validation.drift)} if validation.drift else {})

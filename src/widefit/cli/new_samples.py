@@ -19,7 +19,7 @@ from widefit.spectra.axis import axis_of, interpolate
 from widefit.tables.covariates import term_frame
 from widefit.tables.dialect import Dialect
 from widefit.tables.layout import Layout
-from widefit.tables.reading import read_table
+from widefit.tables.reading import FILE, read_table
 from widefit.tables.table import CellError, Table
 
 
@@ -35,14 +35,15 @@ def new_samples(path: Path, model: Any, layout: Layout, dialect: Dialect) -> Bat
 
 
 def read_new_table(
-    path: Path, model: Any, layout: Layout, dialect: Dialect, apart: Sequence[Path] = ()
+    path: Path, model: Any, layout: Layout, dialect: Dialect, apart: Sequence[Path] = (), required: Sequence[str] = ()
 ) -> tuple[Table, Layout]:
-    """A table for a fitted model, and the layout in its spellings."""
+    """A table for a fitted model, with any further columns that are `required`, and the layout in its spellings."""
+    layout = replace(layout, id=layout.id or (FILE if path.is_dir() else None))
     columns, needed = _columns(model, layout), _needed(model)
     used = [name for name, terms in columns.items() if needed[terms].any()]
     # A count could be a cell of any row, so it does not show which row is the header.
     named = [] if is_numbering(columns) else [*used[:2], *used[-2:]]
-    table = read_table(path, [*layout.identifiers(), *named], dialect, layout.id, apart)
+    table = read_table(path, [*layout.identifiers(), *required, *named], dialect, layout.id, apart)
     say_table(table)
     # The predictors are many, and are matched all at once by `predictors_of`.
     own = replace(layout, predictors=[]).resolved(table)

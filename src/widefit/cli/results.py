@@ -71,7 +71,9 @@ def write_validation(folder: Path, validation: "Validation", ids: Columns, respo
         columns += validation.distances.items()
     if classes is None:
         errors = np.abs(own - validation.observed)
-        columns.append(("large_residual", (errors > LARGE_RESIDUAL * np.median(errors, axis=0) / special.ndtri(0.75)).any(axis=1)))
+        columns.append(
+            ("large_residual", (errors > LARGE_RESIDUAL * np.median(errors, axis=0) / special.ndtri(0.75)).any(axis=1))
+        )
     write_table(folder / VALIDATION, columns)
 
 

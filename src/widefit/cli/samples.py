@@ -33,7 +33,7 @@ from widefit.spectra.axis import axis_of, is_spectrum
 from widefit.tables import markers
 from widefit.tables.covariates import term_frame, with_coding
 from widefit.tables.layout import Layout
-from widefit.tables.reading import read_table
+from widefit.tables.reading import FILE, read_table
 from widefit.tables.reference import joined, matches
 from widefit.tables.roles import CHANNEL, unused_columns
 from widefit.tables.rows import refuse_gross
@@ -56,8 +56,6 @@ FINDINGS = (
 )
 # Standard deviations that differ by more than this ratio suggest that the columns are in different units.
 UNLIKE_SPREADS = 30
-# The column of ids for a folder of spectra, if --id names none.
-FILE = "file"
 
 
 class SampleStudy(Study):
@@ -103,7 +101,13 @@ def read_study(
     table = read_table(path, named, checking.dialect(form.samples_in_columns, form.merge_repeated), layout.id, sources)
     say_table(table)
     rows, layout, left_out = known_rows(table, layout, form.reference, checking, classes)
-    y = response_of(rows, layout, checking, options.family)
+    y = response_of(rows, layout, checking, classes)
+
+    if options.family == "binomial" and len(labels := np.unique(y)) > 2:
+        raise ValueError(
+            f"--family binomial needs two classes, but {layout.responses[0]!r} holds {listing(labels)}. "
+            "Correct the labels, or use --family multinomial."
+        )
 
     asked, layout = layout.predictors, _with_predictors(rows, layout, y, checking)
     layout = with_coding(rows, layout, layout.predictors, checking.numeric)
@@ -145,22 +149,25 @@ def known_rows(
     return rows, layout, left_out + unusable + unmatched
 
 
-def response_of(rows: Table, layout: Layout, checking: Checking, family: str | None) -> Array:
-    """The responses, (n,) or (n, r), or the classes (n,)."""
+def response_of(rows: Table, layout: Layout, checking: Checking, classes: float) -> Array:
+    """The responses, (n,) or (n, r), or the labels (n,) of up to this many `classes`."""
     names = layout.responses
-    if not most_classes(family):
+    if not classes:
         Y = rows.numbers(names, "Correct it. For classes, add --family binomial or --family multinomial.")
         refuse_gross(rows, names, Y, layout.row_ids(), checking.keep)
         return Y[:, 0] if len(names) == 1 else Y
     if len(names) > 1:
-        raise ValueError(f"--family {family} takes one --response, not {len(names)}. Fit a model to each.")
-    labels = rows.classes(names[0])
-    if family == "binomial" and len(classes := np.unique(labels)) > 2:
-        raise ValueError(
-            f"--family binomial needs two classes, but {names[0]!r} holds {listing(classes)}. "
-            "Correct the labels, or use --family multinomial."
-        )
-    return labels
+        raise ValueError(f"A model of classes takes one --response, not {len(names)}. Fit a model to each.")
+    return rows.classes(names[0])
+
+
+def weights_of(rows: Table, layout: Layout) -> Array | None:
+    """The rows' weights (n,), if a column holds any."""
+    if not layout.weight:
+        return None
+    weights = rows.numbers([layout.weight])[:, 0]
+    rows.refuse(layout.weight, weights < 0, "is a negative weight. Correct it.")
+    return weights
 
 
 def _with_predictors(rows: Table, layout: Layout, y: Array, checking: Checking) -> Layout:

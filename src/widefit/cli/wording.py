@@ -31,6 +31,7 @@ class Wording:
         if self.model is None:
             return str(message)
         text = PYTHON_ROW.sub(self._place, ARGUMENT.sub(self._option, str(message)))
+        text = text.replace("fit again with standards", "fit again with --standards")
         return re.sub(rf"\b([Aa]n? )?{type(self.model).__name__}\b", "this model", text)
 
     def show(self, message: Warning | str, *_: object, **__: object) -> None:

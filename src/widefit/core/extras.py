@@ -8,12 +8,11 @@ from pathlib import Path
 @contextmanager
 def reading(path: Path, kind: str) -> Iterator[None]:
     """Import a format's library and call it in this block. Its failures then name the file, the format and a remedy."""
-    path.stat()
     try:
         yield
     except ImportError as error:
         raise ValueError(f"{path} needs the library for {kind} files. Run: pip install 'widefit[formats]'") from error
-    except MemoryError:
+    except (MemoryError, FileNotFoundError, PermissionError):
         raise
     except Exception as error:  # Each library reports damage in its own way, often as a bare IndexError or Exception.
         cause = str(error).partition("\n")[0][:200]

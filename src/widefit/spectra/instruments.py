@@ -6,6 +6,7 @@ import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,7 +52,8 @@ def read_jcamp(path: Path) -> list[Spectrum]:
         # Some instruments close the table with a check value of 0, and round the positions that start each line.
         if damage := [line for line in failed if not line.startswith("X-Check") and not line.endswith(" is 0.0.")]:
             raise ValueError(damage[0].removesuffix("."))
-        blocks = [block for block in found.get("children") or [found] if len(block["y"])]
+        if not (blocks := [block for block in found.get("children") or [found] if len(block["y"])]):
+            raise ValueError("it has no table of XYDATA or XYPOINTS")
     if failed:
         warnings.warn(f"{path} is read, but fails one of its own checks: {failed[0]}", stacklevel=1)
     return [Spectrum(own["x"], own["y"], _unit(own.get("xunits")), str(own.get("yunits", ""))) for own in blocks]
@@ -63,6 +65,8 @@ def read_spc(path: Path) -> list[Spectrum]:
         import spcfile
 
         file = spcfile.SPCFile(path)
+        if not len(file):
+            raise ValueError("it holds no spectrum")
         return [Spectrum(own.x, own.y, _unit(file.x_unit), file.y_unit) for own in file]
 
 
@@ -101,10 +105,10 @@ FORMATS: dict[str, Callable[[Path], list[Spectrum]]] = {
 }
 
 
-def reader_of(path: Path) -> Callable[[Path], list[Spectrum]] | None:
-    """The function for the format that the name's ending shows."""
-    ending = path.suffix[1:].lower()
-    return next((reader for endings, reader in FORMATS.items() if re.fullmatch(endings, ending)), None)
+def reader_of(name: str) -> Callable[[Path], list[Spectrum]] | None:
+    """The function for the format that the ending of a file's name shows."""
+    _, dot, ending = name.lower().rpartition(".")
+    return _reader(ending) if dot else None
 
 
 def read_files(paths: Sequence[Path]) -> tuple[pd.DataFrame, list[str]]:
@@ -115,7 +119,7 @@ def read_files(paths: Sequence[Path]) -> tuple[pd.DataFrame, list[str]]:
     spectra, names, failures = [], [], []
     for path in paths:
         try:
-            found = _read(path)
+            found = reader(path) if (reader := reader_of(path.name)) else []
         except ValueError as error:
             failures.append(str(error))
             continue
@@ -126,31 +130,36 @@ def read_files(paths: Sequence[Path]) -> tuple[pd.DataFrame, list[str]]:
         raise ValueError(" ".join(failures[:MOST_LISTED]) + more)
     unit = _shared(names, [spectrum.unit for spectrum in spectra], "an axis in")
     quantity = _shared(names, [spectrum.quantity.casefold().partition(" (")[0] for spectrum in spectra], "values of")
-    rows_by_axis = defaultdict(list)
+    rows_by_axis, last = defaultdict(list), b""
     for row, spectrum in enumerate(spectra):
-        rows_by_axis[spectrum.axis.tobytes()].append(row)
+        # Comparing with the last axis is far quicker than hashing each one.
+        last = last if (own := spectrum.axis.tobytes()) == last else own
+        rows_by_axis[last].append(row)
     commonest = max(rows_by_axis.values(), key=len)
     axis = spectra[commonest[0]].axis
     X = np.empty((len(spectra), len(axis)))
-    for rows in rows_by_axis.values():
-        values = np.array([spectra[row].values for row in rows])
-        X[rows] = values if rows is commonest else interpolate(values, spectra[rows[0]].axis, axis)
+    for rows in sorted(rows_by_axis.values(), key=len, reverse=True):
+        _check_axis(names[rows[0]], offered := spectra[rows[0]].axis)
+        values = [spectra[row].values for row in rows]
+        for row, own in zip(
+            rows, values if rows is commonest else interpolate(np.array(values), offered, axis), strict=True
+        ):
+            X[row] = own
     notes = [f"{len(spectra)} spectra{f' of {quantity}' if quantity else ''} from {len(paths)} files"]
     if others := len(spectra) - len(commonest):
         notes.append(f"{others} spectra are interpolated to the axis of {names[commonest[0]]}")
     return pd.DataFrame(X, names, [f"{position:.10g} {unit}".strip() for position in axis], copy=False), notes
 
 
-def _read(path: Path) -> list[Spectrum]:
-    reader = reader_of(path)
-    spectra = reader(path) if reader else []
-    if not spectra or min(len(spectrum.axis) for spectrum in spectra) < 2:
-        raise ValueError(f"{path} holds no spectrum. Export it again, or move it out of the folder.")
-    for spectrum in spectra:
-        steps = np.diff(spectrum.axis)
-        if not ((steps > 0).all() or (steps < 0).all()):
-            raise ValueError(f"{path} has positions that neither rise nor fall. Export one spectrum to each file.")
-    return spectra
+@cache
+def _reader(ending: str) -> Callable[[Path], list[Spectrum]] | None:
+    return next((reader for endings, reader in FORMATS.items() if re.fullmatch(endings, ending)), None)
+
+
+def _check_axis(name: str, axis: Array) -> None:
+    steps = np.diff(axis)
+    if not len(steps) or not ((steps > 0).all() or (steps < 0).all()):
+        raise ValueError(f"The positions of the spectrum {name} neither rise nor fall. Export one to each file.")
 
 
 def _shared(names: list[str], words: list[str], what: str) -> str:
@@ -162,6 +171,7 @@ def _shared(names: list[str], words: list[str], what: str) -> str:
     return known[0] if known else ""
 
 
+@cache
 def _unit(name: object) -> str:
     return next((unit for unit, pattern in UNIT_NAMES.items() if pattern.search(str(name).casefold())), "")
 

@@ -60,11 +60,11 @@ def term_frame(
     special = {at: name for at, name in enumerate(names) if name in layout.levels or name in layout.dates}
     bad = np.isnan(values) & (True if optional is None else ~optional)
     bad[:, list(special)] = False
-    if imputed is not None and len(places := np.flatnonzero(imputed & bad.any(axis=0))):
-        own = [names[at] for at in places]
-        bad[:, places] &= ~table.missing(own)
-        for at in np.flatnonzero(imputed & bad.any(axis=0)):
-            bad[:, at] &= [not BELOW_LIMIT.fullmatch(cell) for cell in table.text([names[at]])[:, 0]]
+    if imputed is not None and imputed.any():
+        bad &= ~(imputed & table.missing(names))
+        places = np.flatnonzero(imputed & bad.any(axis=0))
+        for at, cells in zip(places, table.text([names[at] for at in places]).T, strict=True):
+            bad[bad[:, at], at] = [not BELOW_LIMIT.fullmatch(cell) for cell in cells[bad[:, at]]]
     table.refuse_numbers(names, bad, remedy, gaps)
     frame = pd.DataFrame(values, columns=names, copy=False)
     for name in special.values():

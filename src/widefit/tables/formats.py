@@ -1,10 +1,12 @@
 """Formats that hold numbers as numbers. To add one, write a function that returns a Frame, and list it in FORMATS."""
 
+import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -58,7 +60,9 @@ def read_rds(path: Path) -> Frame:
         import rdata
         import xarray
 
-        found = rdata.read_rds(path)
+        makers = rdata.conversion.DEFAULT_CLASS_MAP
+        flat = {"data.frame": lambda columns, facts: makers["data.frame"](dict(_vectors(columns)), facts)}
+        found = rdata.read_rds(path, constructor_dict={**makers, **flat})
     if isinstance(found, xarray.DataArray) and found.ndim == 2:
         found = found.to_pandas().rename_axis(index=None, columns=None)
     elif isinstance(found, np.ndarray) and found.ndim == 2:
@@ -68,16 +72,29 @@ def read_rds(path: Path) -> Frame:
     return Frame(found)
 
 
+def _vectors(columns: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """A data frame's columns. One that is a matrix, as spectra often are, gives NIR.900, NIR.902 and so on."""
+    for name, column in columns.items():
+        if np.ndim(column) == 2:
+            matrix = pd.DataFrame(column) if isinstance(column, np.ndarray) else column.to_pandas()
+            is_named = not isinstance(matrix.columns, pd.RangeIndex)
+            yield from ((f"{name}.{own if is_named else own + 1}", part.to_numpy()) for own, part in matrix.items())
+        else:
+            yield name, column
+
+
 def read_spectra(path: Path, apart: Sequence[Path] = ()) -> Frame:
     """An instrument's file, or a folder of them without those `apart`. A spectrum's id is its file's name."""
-    found = sorted(path.iterdir()) if path.is_dir() else [path]
-    inputs = {other.resolve() for other in apart}
-    found = [file for file in found if not file.name.startswith(".") and (not inputs or file.resolve() not in inputs)]
-    files = [file for file in found if instruments.reader_of(file) and file.is_file()]
+    folder = path if path.is_dir() else path.parent
+    inputs = {other.name for other in apart if other.parent.resolve() == folder.resolve()}
+    with os.scandir(folder) as entries:
+        found = {entry.name: entry.is_file() for entry in entries} if folder == path else {path.name: True}
+    names = sorted(name for name in found if name not in inputs and not name.startswith("."))
+    others = [name for name in names if not (found[name] and instruments.reader_of(name))]
+    files = [folder / name for name in sorted(set(names) - set(others))]
     if not files:
         raise ValueError(f"{path} holds no spectra in JCAMP-DX, SPC, OPUS or two-column text. Give a folder that does.")
     data, notes = instruments.read_files(files)
-    others = sorted(file.name for file in set(found) - set(files))
     return Frame(data, [], files, [f"what is no spectrum: {listing(others)}"] if others else [], notes)
 
 
@@ -90,6 +107,6 @@ FORMATS: dict[str, Callable[[Path], Frame]] = {
 
 def reader_for(path: Path, apart: Sequence[Path]) -> Callable[[Path], Frame] | None:
     """The function for a folder, or for the format that the name's ending shows. None for text and workbooks."""
-    if path.is_dir() or instruments.reader_of(path) not in (None, instruments.read_text):
+    if path.is_dir() or instruments.reader_of(path.name) not in (None, instruments.read_text):
         return partial(read_spectra, apart=apart)
     return FORMATS.get(path.suffix.lower())

@@ -48,7 +48,7 @@ def is_ambiguous(cell: str) -> bool:
 
 
 def parse_records(records: Array, decimal: str | None, is_stated: bool) -> Array:
-    """Every cell's value (rows, columns), or NaN if it is no finite number or an ambiguous one.
+    """Every cell's value (rows, columns): NaN if it is missing, and infinity if it is text or an ambiguous number.
 
     NumPy's parser reads the plain columns. The others, and all under MIXED marks, get a closer look.
     """
@@ -80,6 +80,8 @@ def plain_names(names: list[str], decimal: str | None) -> list[str]:
 
 def _readings(cell: str) -> dict[str, float]:
     """The cell's value under each decimal mark that gives it one."""
+    if cell[:1].isalpha():
+        return {}
     text = (cell if cell.isascii() else cell.translate(TYPOGRAPHY)).strip()
     digits = text.replace(" ", "").replace("'", "")
     return {
@@ -123,14 +125,16 @@ def _parse_column(cells: Array, decimal: str | None, is_stated: bool) -> Array:
     """
     readings = [_readings(cell) for cell in cells]
     proven = {mark for reading in readings if len(reading) == 1 for mark in reading}
-    values = np.full(len(cells), np.nan)
+    values = np.array([np.nan if cell.lower() in MISSING else np.inf for cell in cells])
     for row, (cell, reading) in enumerate(zip(cells, readings, strict=True)):
+        if not reading:
+            continue
         if is_stated:
-            values[row] = reading.get(decimal or ".", np.nan)
+            values[row] = reading.get(decimal or ".", values[row])
         elif len(distinct := set(reading.values())) == 1:
             values[row] = distinct.pop()
-        elif distinct and len(proven) == 1:
+        elif len(proven) == 1:
             values[row] = reading[min(proven)]
-        elif distinct and not proven and decimal != MIXED and (decimal or ".") in cell:
+        elif not proven and decimal != MIXED and (decimal or ".") in cell:
             values[row] = reading[decimal or "."]
-    return np.where(np.isinf(values), np.nan, values)
+    return values

@@ -16,7 +16,7 @@ from widefit.tables import exports
 from widefit.tables.dialect import Dialect
 from widefit.tables.formats import Frame, reader_for
 from widefit.tables.numbers import decimal_mark, parse_records, plain_names
-from widefit.tables.records import BREAK, Start, find_start, read_records, squared, transposed
+from widefit.tables.records import BREAK, Start, cells_of, find_start, read_records, squared, transposed
 from widefit.tables.sources import read_lines
 from widefit.tables.table import Table
 from widefit.tables.workbooks import is_workbook, read_sheets
@@ -25,6 +25,8 @@ from widefit.tables.workbooks import is_workbook, read_sheets
 UNNAMED = re.compile(r"(Unnamed: \d+)?")
 # By this name, as in R, an option can ask for a first column that has none.
 ROW_NAMES = "row.names"
+# The column of ids for a folder of spectra, if the user names none.
+FILE = "file"
 MERGES = {
     "mean": pd.DataFrame.mean,
     "sum": lambda part, axis: part.sum(axis=axis, min_count=1),
@@ -49,12 +51,19 @@ def read_table(
     table, names = _from_frame(path, reader(path), dialect) if reader else _from_text(path, named, dialect)
     table = _with_columns(_with_codes(table, dialect.missing), names, dialect.merge)
     # A turned table's corner cell is as a rule blank, or names the axis.
-    has_own_ids = table.unit == "column" or (bool(reader) and 0 in table.unnamed)
+    has_own_ids = table.unit in ("column", "spectrum") or (
+        table.unit == "row" and 0 in table.unnamed and not _counts(table)
+    )
     name = id if has_own_ids and id else ROW_NAMES if ROW_NAMES in named and 0 in table.unnamed else None
     if name and table.spelled(name) not in table.columns:
         columns = {name: 0} | {other: at for other, at in table.columns.items() if at > 0}
         return replace(table, columns=columns, unnamed=[at for at in table.unnamed if at > 0])
     return table
+
+
+def _counts(table: Table) -> bool:
+    """Whether the first column is the row numbers that a data frame has in place of names."""
+    return any(np.array_equal(table.values[:, 0], first + np.arange(len(table))) for first in (0, 1))
 
 
 def _from_text(path: Path, named: Sequence[str], dialect: Dialect) -> tuple[Table, dict[int, str]]:
@@ -114,12 +123,12 @@ def _without_index(numbers: list[int], records: list[str]) -> tuple[list[int], l
     counts, names = (record.split(BREAK)[1:] for record in records[:2])
     if not any(counts == [str(first + at) for at in range(len(counts))] for first in (0, 1)):
         return numbers, records
-    own, sample = parse_records(np.array(records[1:3], dtype=object), None, False)[:, 1:]
+    own, sample = _numbers(records[1:3])[:, 1:]
     steps = np.sign(np.diff(own[np.isfinite(own)]))
     # Masses or gene ids need not be in order, but no sample is all whole numbers beside one that is not.
     is_ids = (own == own.round()).all() and (sample != sample.round()).mean() > 0.5 and own.any()
     are_names = len(set(names)) == len(names) and (abs(steps.sum()) == len(steps) or is_ids)
-    return (numbers[1:], records[1:]) if are_names or np.isnan(own).all() else (numbers, records)
+    return (numbers[1:], records[1:]) if are_names or not np.isfinite(own).any() else (numbers, records)
 
 
 def _from_frame(path: Path, frame: Frame, dialect: Dialect) -> tuple[Table, dict[int, str]]:
@@ -130,21 +139,12 @@ def _from_frame(path: Path, frame: Frame, dialect: Dialect) -> tuple[Table, dict
         data = (data if has_names else data.set_index(data.columns[0])).select_dtypes("number").T
     if data.empty:
         raise ValueError(f"{path} has no rows of data.")
-    # Beyond 2**53 a whole number is an id, which a float would round.
-    is_number = np.array([kind.kind in "fiu" for kind in data.dtypes], bool)
-    numbers = (
-        data.loc[:, is_number].to_numpy(float, na_value=np.nan)
-        if not is_number.all()
-        else data.to_numpy(float, na_value=np.nan)
-    )
-    is_long = (np.fmax.reduce(numbers) > 2**53) & np.array([kind.kind != "f" for kind in data.dtypes[is_number]], bool)
-    if is_long.any():
-        numbers, is_number[np.flatnonzero(is_number)[is_long]] = numbers[:, ~is_long], False
+    is_number = _number_columns(data)
+    numbers = data.loc[:, is_number].to_numpy(float, na_value=np.nan)
     texts = [data.index.to_series(), *(data.iloc[:, at] for at in np.flatnonzero(~is_number))]
     cells = (["" if gap else " ".join(str(cell).split()) for cell, gap in zip(t, t.isna(), strict=True)] for t in texts)
     records = np.array([BREAK.join(row) for row in zip(*cells, strict=True)], dtype=object)
     values = np.hstack([parse_records(records, ".", False), numbers])
-    values[np.isinf(values)] = np.nan
     places = np.where(is_number, len(texts) - 1 + is_number.cumsum(), (~is_number).cumsum())
     names = {0: str(data.index.name or "")} | dict(zip(places.tolist(), map(str, data.columns), strict=True))
     names[0] = "" if names[0] in list(names.values())[1:] else names[0]
@@ -154,13 +154,27 @@ def _from_frame(path: Path, frame: Frame, dialect: Dialect) -> tuple[Table, dict
     return Table(path, {}, values, records, len(texts), np.arange(1, len(data) + 1), notes=frame.notes, **facts), names
 
 
+def _number_columns(data: pd.DataFrame) -> Array:
+    """Which columns hold numbers. Beyond 2**53 a whole number is an id, which a float would round."""
+    kinds = np.array([dtype.kind for dtype in data.dtypes])
+    is_number, is_whole = kinds == "f", np.isin(kinds, ["i", "u"])
+    is_number[is_whole] = ~(data.loc[:, is_whole].to_numpy(float, na_value=0) > 2**53).any(axis=0)
+    return np.asarray(is_number)
+
+
 def _with_codes(table: Table, codes: tuple[str, ...]) -> Table:
     if not codes:
         return table
-    numbers = parse_records(np.array([BREAK.join(codes)], dtype=object), None, False)[0]
-    values = np.where(np.isin(table.values, numbers), np.nan, table.values)
-    whole = [f"{number:.0f}" for number in numbers if number == number.round()]
-    return replace(table, values=values, codes=(*(code.strip().lower() for code in codes), *whole))
+    words = tuple(code.strip().lower() for code in codes)
+    is_code = np.isin(table.values, [number for number in _numbers([BREAK.join(codes)])[0] if np.isfinite(number)])
+    places = np.flatnonzero(np.isinf(table.values[:, : table.width]).any(axis=0))
+    for at, cells in zip(places, cells_of(table.records, places.tolist()).T, strict=True):
+        is_code[:, at] |= [cell.lower() in words for cell in cells]
+    return replace(table, values=np.where(is_code, np.nan, table.values), codes=words)
+
+
+def _numbers(records: list[str]) -> Array:
+    return parse_records(np.array(records, dtype=object), None, False)
 
 
 def _with_columns(table: Table, names: dict[int, str], merge: str | None) -> Table:
@@ -179,7 +193,7 @@ def _with_columns(table: Table, names: dict[int, str], merge: str | None) -> Tab
             "Rename the copies, or add --merge-repeated with mean, sum or max."
         )
     copies = replace(table, columns={f"{name} ({at + 1})": at for name, own in repeated.items() for at in own})
-    text: Array = np.isnan(copies.floats(list(copies.columns))) & ~copies.missing(list(copies.columns))
+    text = np.isinf(copies.cells(list(copies.columns)))
     copies.refuse_numbers(list(copies.columns), text, "Only numbers can be merged.", "")
     merged = [MERGES[merge](pd.DataFrame(table.values[:, own]), axis=1) for own in repeated.values()]
     columns |= {name: at for at, name in enumerate(repeated, start=table.values.shape[1])}

@@ -37,7 +37,7 @@ def joined(table: Table, reference: Table, responses: list[str]) -> Table:
     return replace(
         table,
         columns=columns | {name: at for at, name in enumerate(taken)},
-        values=np.hstack([reference.floats(taken), table.values]),
+        values=np.hstack([reference.cells(taken), table.values]),
         records=np.array([BREAK.join(row) for row in cells], dtype=object),
         width=table.width + count,
         annotations=table.annotations.union(taken),

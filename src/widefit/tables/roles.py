@@ -72,8 +72,7 @@ def unused_columns(table: Table, names: Sequence[str]) -> dict[str, str]:
 
 def text_columns(table: Table, names: Sequence[str]) -> list[str]:
     """Those columns that hold labels. Stray text among numbers, such as >1700 or <LOD, makes none."""
-    gapped = _those(names, np.isnan(table.floats(names)).any(axis=0))
-    own = _those(gapped, (np.isnan(table.floats(gapped)) & ~table.missing(gapped)).any(axis=0))
+    own = _those(names, np.isinf(table.cells(names)).any(axis=0))
     columns = zip(own, table.text(own).T, table.missing(own).T, table.floats(own).T, strict=True)
     return [name for name, cells, missing, numbers in columns if _is_text(cells[~missing], numbers[~missing])]
 

@@ -20,8 +20,8 @@ SUMMARY = re.compile(
 )
 # pandas' describe writes eight rows, and a spreadsheet seldom has more.
 MOST_SUMMARIES = 12
-# Only their labels are sought in a taller table, which nobody sums by hand, since sorting it would take seconds.
-TALLEST = 20_000
+# Only their labels are sought in a taller table, which nobody sums by hand, since sorting it would outlast a fit.
+TALLEST = 5000
 # A row is set beside the statistics of about this many columns, and a summary has those of at least two.
 SUMMED_COLUMNS = 8
 # A value that is rounded more coarsely than this share of its column's spread could match a statistic by chance.

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
@@ -38,7 +39,7 @@ class Table:
     path: Path
     columns: dict[str, int]
     values: Array
-    "Each cell as a number (rows, positions), or NaN."
+    "Each cell as a number (rows, positions): NaN if it is missing, and infinity if it is anything else."
     records: Array
     "The text (rows,) of the first `width` positions. The others are numbers only."
     width: int
@@ -120,22 +121,27 @@ class Table:
 
     def floats(self, names: Sequence[str]) -> Array:
         """These columns as numbers, (rows, len(names)), with NaN for every cell that is not a finite number."""
+        values = self.cells(names)
+        values[np.isinf(values)] = np.nan
+        return values
+
+    def cells(self, names: Sequence[str]) -> Array:
+        """These columns of `values`."""
         self.require(names)
         return self.values.take([self.columns[name] for name in names], axis=1)
 
     def missing(self, names: Sequence[str]) -> Array:
         """Which cells of these columns hold no value, (rows, len(names))."""
-        missing = np.isnan(self.floats(names))
-        places = np.flatnonzero(missing.any(axis=0)).tolist()
-        for at, cells in zip(places, self.text([names[at] for at in places]).T, strict=True):
-            words = {"", *self.codes} if names[at] in self.categorical else MISSING.union(self.codes)
-            rows = np.flatnonzero(missing[:, at])
-            missing[rows, at] = [cell.lower() in words or _is_code(cell, self.codes) for cell in cells[rows]]
+        missing, labels = np.isnan(self.cells(names)), MISSING.difference(["", *self.codes])
+        for at, name in enumerate(names):
+            if name in self.categorical:
+                missing[:, at] &= np.array([cell.lower() not in labels for cell in self.text([name])[:, 0]], bool)
         return missing
 
     def labels(self, name: str) -> Array:
         """One column as text, (rows,), with a value in every row. Aa beside AA may be a slip or not, so is refused."""
-        labels = self._filled(name)
+        # An accent may be a character of its own, as macOS writes it.
+        labels = np.array([unicodedata.normalize("NFC", label) for label in self._filled(name).tolist()])
         seen: dict[str, str] = {}
         for label in dict.fromkeys(labels.tolist()):
             if (other := seen.setdefault(spelling(label), label)) != label:
@@ -239,11 +245,6 @@ def write_table(path: Path, columns: Sequence[tuple[str, Iterable[object]]]) -> 
     names, values = zip(*columns, strict=True)
     with path.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows(map(_inert, row) for row in (names, *zip(*values, strict=True)))
-
-
-def _is_code(cell: str, codes: tuple[str, ...]) -> bool:
-    """Whether the cell is one of the codes written with more decimals, as -999.0 is."""
-    return bool(codes) and re.sub(r"[.,]0*$", "", cell.replace("\u2212", "-")) in codes
 
 
 def _inert(value: object) -> object:

@@ -1,0 +1,87 @@
+"""`widefit evaluate`: a saved model's errors on a test set that had no part in it."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import is_classifier
+
+from widefit.cli import results
+from widefit.cli.envelope import TableOptions
+from widefit.cli.fit import summary, write_pages
+from widefit.cli.messages import recorded, say
+from widefit.cli.new_samples import predictors_of, read_new_table
+from widefit.cli.options import Checking
+from widefit.cli.predict import load_model, with_codes
+from widefit.cli.samples import SampleStudy, known_rows, response_of, weights_of
+from widefit.cli.staging import staged
+from widefit.cli.study import Study
+from widefit.cli.wording import reworded
+from widefit.envelope.base import ComponentModel
+from widefit.tables import markers
+from widefit.tables.layout import Layout
+from widefit.validation import MODEL, evaluate
+
+FILES = (results.VALIDATION, results.REPORT, results.SUMMARY)
+# The measures that are printed, under the names that calibration reports give them.
+MEASURES = {
+    **{"rmse": "RMSEP", "bias": "bias", "slope": "slope", "sep": "SEP", "rpd": "RPD"},
+    **{"balanced_error": "balanced error", "sensitivity": "sensitivity", "specificity": "specificity"},
+}
+
+
+def evaluate_table(
+    model_path: Path, path: Path, given: Layout, form: TableOptions, checking: Checking, out: Path, overwrite: bool
+) -> None:
+    """Write a report on the test set. The parts named in `given` replace those that the model remembers."""
+    if (out / results.MODEL).exists():
+        raise ValueError(f"{out} holds a fit, whose report would be replaced. Choose another --out.")
+    model, layout = load_model(model_path, given)
+    if not layout.responses:
+        raise ValueError("This model does not know its responses' columns. Name them with --response.")
+    with staged(out, FILES, overwrite) as draft, reworded() as wording:
+        with recorded() as account:
+            study = _study(path, model, layout, given, form, with_codes(checking, layout))
+        results.check_inputs((out / name for name in FILES), [model_path, *study.inputs()])
+        wording.model, wording.rows = model, study.rows
+        found = evaluate(model, study.X, study.y, study.groups, sample_weight=study.weights)
+        say("Test", wording.of(found.verdict))
+        measures = found.scores.loc[[MODEL]] if found.by_response is None else found.by_response
+        for name, (_, row) in zip(study.layout.responses, measures.iterrows(), strict=True):
+            say(name, ", ".join(f"{label} {row[key]:.3g}" for key, label in MEASURES.items() if key in row))
+        write_pages(draft, study, found, {"account": account, "warnings": list(wording.warnings)})
+        results.write_summary(draft, summary(study, found) | {"warnings": wording.warnings})
+    say("Wrote", f"{', '.join(sorted(FILES))} in {out}")
+
+
+def _study(path: Path, model: Any, layout: Layout, given: Layout, form: TableOptions, checking: Checking) -> Study:
+    if not isinstance(model, ComponentModel):
+        raise ValueError("`widefit evaluate` takes a model for tables. For scans, call widefit.evaluate in Python.")
+    sources = [form.reference] if form.reference else []
+    dialect = checking.dialect(form.samples_in_columns, form.merge_repeated or layout.merge)
+    table, layout = read_new_table(path, model, layout, dialect, sources, [] if sources else layout.responses)
+    # What only served the fit need not be in the test set.
+    lacking: dict[str, Any] = {
+        part: None
+        for part, name in (("id", layout.id), ("group", layout.group), ("weight", layout.weight))
+        if name not in table.columns and not vars(given)[part]
+    }
+    parts = replace(layout, predictors=[], covariates=[], offset=None, ignored=given.ignored, **lacking)
+    classes = len(model.classes_) if is_classifier(model) else 0
+    rows, parts, left_out = known_rows(table, parts, form.reference, checking, classes)
+    y = response_of(rows, parts, checking, classes)
+    if classes:
+        rows.refuse(
+            parts.responses[0], ~pd.Series(y).isin(model.classes_).to_numpy(), "is none of the model's classes."
+        )
+    layout = replace(
+        layout, responses=parts.responses, id=parts.id, group=parts.group, weight=parts.weight, ignored=parts.ignored
+    )
+    marker = layout.group or layout.id
+    groups = markers.codes_of(rows, marker) if marker else np.arange(len(rows))
+    X = predictors_of(rows, model, layout)
+    return SampleStudy(
+        rows, layout, model, X, y, groups if groups.any() else None, left_out, sources, weights_of(rows, layout)
+    )

@@ -1,0 +1,145 @@
+"""`predict` and `evaluate` on tables that differ from the training one."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import widefit
+
+FIT = "fit envelope train.csv --response y --id tube --model simpls --n-components 3 --no-validate --out fit"
+PREDICT = "predict fit/model.npz new.csv --out predicted.csv --overwrite"
+AXIS = np.arange(1200, 1280, 2.0)
+
+
+@pytest.fixture(autouse=True)
+def no_report_on_the_fit(monkeypatch, request):
+    if "report" not in request.node.name:
+        monkeypatch.setattr("widefit.cli.fit.write_report", lambda path, *_, **__: path.touch())
+
+
+def measured(seed, axis=AXIS, rows=30):
+    """Three bands, the first of which gives y. One seed gives the same samples on any axis."""
+    rng = np.random.default_rng(seed)
+    amounts = rng.uniform(1, 2, (rows, 3))
+    X = amounts @ bands(axis)
+    table = pd.DataFrame(X, columns=[f"{position:g}" for position in axis])
+    return table.assign(y=10 * amounts[:, 0] + rng.normal(0, 0.1, rows), tube=[f"t{row}" for row in range(rows)])
+
+
+def bands(axis):
+    return np.exp(-(((axis - np.array([[1220], [1240], [1265]])) / 12) ** 2))
+
+
+def predictions(run, table, options=""):
+    table.to_csv("new.csv", index=False)
+    printed = run(f"{PREDICT} {options}")
+    return pd.read_csv("predicted.csv"), printed
+
+
+def test_a_bad_row_gets_a_reason_and_the_others_a_prediction(run, refused):
+    measured(0).assign(farm=["a", "b"] * 15).to_csv("train.csv", index=False)
+    run(f"{FIT} --predictor farm --missing -999")
+    new = measured(1).assign(farm="b").astype(object)
+    expected = predictions(run, new)[0]
+    assert "problem" not in expected
+    new.loc[2, "1210"], new.loc[5, "1250"], new.loc[6, "1200"] = "", "sat.", -999
+    new.loc[9, "farm"], new.loc[29, "tube"] = "c", "Mean"
+    found, printed = predictions(run, new)
+    bad = [2, 5, 6, 9, 29]
+    assert list(found["tube"]) == list(new["tube"])
+    assert found.loc[bad, ["y", "outside"]].isna().all(axis=None)
+    for row, cause in zip(bad, ["'1210'", "'sat.'", "'-999'", "'c' is a level", "summary"], strict=True):
+        assert cause in found["problem"][row]
+    assert_allclose(found["y"].drop(bad), expected["y"].drop(bad))
+    assert "5 of 30 rows have no prediction" in printed.err
+    new.loc[[5]].to_csv("new.csv")
+    assert "line 2, column '1250': the value 'sat.'" in refused(PREDICT)
+
+
+def test_columns_that_the_model_does_not_use_may_be_absent_or_blank(run, refused):
+    measured(0).to_csv("train.csv", index=False)
+    run(FIT.replace("simpls --n-components 3", "sparse-pls --n-components 1 --eta 0.9"))
+    coefficients = pd.read_csv("fit/coefficients.csv", index_col="term")["y"].iloc[1:]
+    unused, new = coefficients.index[coefficients == 0], measured(1)
+    found = predictions(run, new.drop(columns=unused[1:]).assign(**{unused[0]: np.nan}))[0]
+    assert_allclose(found["y"], widefit.load("fit/model.npz").predict(new))
+    new.drop(columns=(needed := coefficients.abs().idxmax())).to_csv("new.csv")
+    assert f"no column '{needed}'" in refused(PREDICT)
+
+
+def test_a_shifted_axis_is_interpolated_and_a_short_one_refused(run, refused):
+    measured(0).to_csv("train.csv", index=False)
+    run(FIT)
+    expected = predictions(run, measured(1))[0]["y"]
+    for axis in (AXIS + 0.03, np.arange(1279.0, 1199, -1.3)):
+        found, printed = predictions(run, measured(1, axis))
+        assert_allclose(found["y"], expected, atol=1e-3)
+        assert "interpolated" in printed.out
+    measured(1, AXIS[5:] + 0.03).to_csv("new.csv")
+    assert "its axis from 1210.03 to 1278.03 does not cover" in refused(PREDICT)
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_numbered_columns_are_matched_by_name(run, first):
+    table = measured(0).set_axis([*range(first, first + len(AXIS)), "y", "tube"], axis=1)
+    table.to_csv("train.csv", index=False)
+    run(FIT)
+    assert_allclose(predictions(run, table.iloc[:, ::-1])[0]["y"], table["y"], atol=0.4)
+
+
+def test_evaluate_gives_a_report_and_the_measures_of_a_calibration(run, refused):
+    measured(0).to_csv("train.csv", index=False)
+    run(FIT)
+    new = measured(1)
+    new.drop(columns="y").to_csv("new.csv", index=False)
+    new.assign(y=new["y"] + 0.5)[["y", "tube"]].iloc[::-1].to_csv("lab.csv", index=False)
+    command = "evaluate fit/model.npz new.csv --reference lab.csv --exclude t3 --out test"
+    printed = run(command).out
+    rest = new.drop(3)
+    errors = widefit.load("fit/model.npz").predict(rest) - (rest["y"] + 0.5)
+    scores = json.loads(Path("test/summary.json").read_text())["validation"]["by_response"]["y"]
+    assert_allclose(
+        [scores[name] for name in ("rmse", "bias", "sep")], [np.mean(errors**2) ** 0.5, errors.mean(), errors.std()]
+    )
+    assert f"RMSEP {scores['rmse']:.3g}, bias {scores['bias']:.3g}" in printed
+    assert list(pd.read_csv("test/validation.csv")["tube"]) == list(rest["tube"])
+    assert f"{scores['rmse']:.3g}" in Path("test/report.html").read_text(encoding="utf-8")
+    assert "holds a fit" in refused(command.replace("--out test", "--out fit --overwrite"))
+    assert "no column 'y'" in refused("evaluate fit/model.npz new.csv --out other")
+
+
+def test_evaluate_classes(run, refused):
+    for name, seed in (("train", 0), ("new", 1)):
+        table = measured(seed)
+        table.assign(y=np.where(table["y"] > 15, "rich", "lean")).to_csv(f"{name}.csv", index=False)
+    printed = run(FIT.replace("--model simpls --n-components 3", "--family binomial")).out
+    assert "a positive coefficient makes 'rich' more likely than 'lean'" in printed
+    assert "sensitivity" in run("evaluate fit/model.npz new.csv --out test").out
+    rows = pd.read_csv("test/validation.csv")
+    assert (rows["observed_y"] == rows["predicted_y"]).mean() > 0.85
+    table.assign(y=["fat", *["rich"] * 29]).to_csv("new.csv", index=False)
+    assert "line 2, column 'y': the value 'fat' is none of" in refused("evaluate fit/model.npz new.csv --out other")
+
+
+def test_a_folder_of_spectra_goes_through_fit_evaluate_and_predict(run):
+    for folder, seed in (("train", 0), ("new", 1)):
+        Path(folder).mkdir()
+        for row in range(30):
+            axis = AXIS + 0.03 * (row % 7 == 3)
+            np.savetxt(f"{folder}/t{row}.txt", np.c_[axis, measured(seed, axis).iloc[row, :-2]], header="nm A")
+        measured(seed)[["tube", "y"]].to_csv(f"{folder}.csv", index=False)
+    Path("train.csv").rename("train/lab.csv")
+    printed = run(FIT.replace("train.csv", "train --reference train/lab.csv")).out
+    assert "4 spectra are interpolated" in printed
+    run("evaluate fit/model.npz new --reference new.csv --out test")
+    run(PREDICT.replace("new.csv", "new"))
+    table, new = measured(0), measured(1).set_index("tube")
+    expected = pd.Series(widefit.SIMPLS(3).fit(table.iloc[:, :-2], table["y"]).predict(new), new.index).sort_index()
+    assert_allclose(pd.read_csv("predicted.csv", index_col="tube")["y"].sort_index(), expected, atol=1e-3)
+    assert_allclose(
+        pd.read_csv("test/validation.csv", index_col="tube")["predicted_y"].sort_index(), expected, atol=1e-3
+    )

@@ -1,0 +1,138 @@
+"""Files that hold numbers as numbers, and those of instruments."""
+
+import sys
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+from widefit.tables.dialect import Dialect
+from widefit.tables.reading import read_table
+
+# The libraries that write these files do not all know pandas' own type for text.
+CELLS, GENES, KINDS = (pd.Index(own.split(), dtype=object) for own in ("c1 c2 007", "Actb Gapdh Xist", "B T"))
+COUNTS = pd.DataFrame([[0, 7.5, np.nan], [3, 0, 1e-9], [1, 2, 4]], CELLS, GENES)
+KNOWN = pd.DataFrame({"kind": pd.Categorical(["B", "T", "B"], KINDS), "age": [61.0, 58, 70]}, CELLS)
+AXIS, VALUES = np.array([1000.0, 1002, 1004, 1006]), np.array([0.5, -0.25, 1.5, 2])
+JCAMP = (
+    "##TITLE=a\n##XUNITS=NANOMETERS\n##YUNITS=ABSORBANCE\n##YFACTOR=0.25\n##FIRSTX=1000\n##LASTX=1006\n##NPOINTS=4\n"
+)
+
+
+def write_parquet(path):
+    pytest.importorskip("pyarrow")
+    KNOWN.join(COUNTS).to_parquet(path)
+
+
+def write_h5ad(path):
+    anndata = pytest.importorskip("anndata")
+    anndata.AnnData(sparse.csr_matrix(COUNTS.to_numpy()), KNOWN.copy(), pd.DataFrame(index=GENES)).write_h5ad(path)
+
+
+def write_rds(path):
+    pytest.importorskip("rdata").write_rds(path, KNOWN.join(COUNTS).set_axis(CELLS))
+
+
+WRITERS = {"parquet": write_parquet, "h5ad": write_h5ad, "rds": write_rds}
+
+
+@pytest.mark.parametrize("ending", WRITERS)
+def test_frames_keep_their_numbers_labels_and_row_names(tmp_path, ending):
+    with warnings.catch_warnings(action="ignore"):
+        WRITERS[ending](path := tmp_path / f"study.{ending}")
+    table = read_table(path, id="cell")
+    assert_array_equal(table.floats(["age", *COUNTS]), KNOWN[["age"]].join(COUNTS))
+    assert table.text(["cell", "kind", "age"]).T.tolist() == [["c1", "c2", "007"], ["B", "T", "B"], ["61", "58", "70"]]
+    assert ("age" in table.annotations) == (ending == "h5ad")
+    with pytest.raises(ValueError, match="row 1, column 'Xist': the value '' is missing"):
+        table.numbers(["Xist"])
+
+
+def test_a_frame_with_samples_in_columns(tmp_path):
+    pytest.importorskip("pyarrow")
+    COUNTS.T.rename_axis("gene").reset_index().to_parquet(path := tmp_path / "turned.parquet")
+    table = read_table(path, dialect=Dialect(in_columns=True), id="cell")
+    assert list(table.labels("cell")) == list(COUNTS.index)
+    assert_array_equal(table.floats(list(COUNTS)), COUNTS)
+
+
+@pytest.mark.parametrize(
+    ("name", "library", "kind"),
+    [
+        ("a.parquet", "pyarrow", "Parquet"),
+        ("a.h5ad", "anndata", "AnnData"),
+        ("a.RDS", "rdata", "R data"),
+        ("a.spc", "spcfile", "SPC"),
+        ("a.0", "brukeropus", "OPUS"),
+        ("a.jdx", "jcamp", "JCAMP-DX"),
+    ],
+)
+def test_a_bad_file_or_a_missing_library_is_named(tmp_path, monkeypatch, name, library, kind):
+    with warnings.catch_warnings(action="ignore"):
+        pytest.importorskip(library)
+    (path := tmp_path / name).write_text("x,y\n1,2\n")
+    with pytest.raises(ValueError, match=f"{name} cannot be read as {kind}"):
+        read_table(path)
+    monkeypatch.setitem(sys.modules, library, None)
+    with pytest.raises(ValueError, match=r"pip install 'widefit\[formats\]'"):
+        read_table(path)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1000 0.5\n1002 -0.25\n1004 1.5\n1006 2\n",
+        "\ufeff1000,0.5\r\n1002,-.25\r\n1004,15E-1\r\n1006,2\r\n",
+        "Scans: 32\nnm;A\n1000,0;0,5\n1002,0;-0,25\n1004,0;1,5\n1006,0;2\n>>>End<<<\n",
+        "1006\t2\n1004\t1,5\n1002\t-0,25\n1000\t0,5\n",
+    ],
+)
+def test_two_column_text(tmp_path, text):
+    (tmp_path / "leaf 1.txt").write_text(text, encoding="utf-8")
+    (tmp_path / "photo.png").touch()
+    table = read_table(tmp_path, id="leaf")
+    assert list(table.labels("leaf")) == ["leaf 1"]
+    assert_array_equal(table.numbers([f"{position:g}" for position in AXIS]), [VALUES])
+    assert "photo.png" in table.skipped[0]
+
+
+def test_faults_in_a_folder_name_their_file(tmp_path):
+    pytest.importorskip("jcamp")
+    (tmp_path / "a.dx").write_text(f"{JCAMP}##XYDATA=(X++(Y..Y))\n1000 2 -1 6 8\n##END=\n")
+    assert_array_equal(read_table(tmp_path).numbers([f"{position:g} nm" for position in AXIS]), [VALUES])
+    for name, text, cause in [
+        ("b.dx", f"{JCAMP}##XYDATA=(X++(Y..Y))\n1000 2 -1 6\n##END=\n", "b.dx cannot be read as JCAMP-DX: Mismatch"),
+        ("b.dx", f"{JCAMP}##XYDATA=(X++(Y..Y))\n1000BJ\n1002EJJ\n##END=\n", "b.dx cannot be read as JCAMP-DX: Y-Check"),
+        ("b.dx", (tmp_path / "a.dx").read_text().replace("ABSORBANCE", "TRANSMITTANCE"), "b has values of transm"),
+        ("b.txt", "1000 1\n1002 oops\n1004 3\n", "b.txt cannot be read as two-column text"),
+        ("b.txt", "1000 1\n1002 2\n", "spectrum 2, column '1004 nm'.*does not cover"),
+    ]:
+        (tmp_path / name).write_text(text)
+        with pytest.raises(ValueError, match=cause):
+            read_table(tmp_path).numbers(["1004 nm"])
+        (tmp_path / name).unlink()
+
+
+def test_real_instrument_files_read_as_their_libraries_read_them(shared):
+    jcamp, spcfile, opus = map(pytest.importorskip, ["jcamp", "spcfile", "brukeropus"])
+    blocks = {"BF_lo_01_soil_cal.1": "a", "test_spectra.0": "r", "issue82_Opus_test.0": "a"}
+    for path in (shared / "instrument-files").iterdir():
+        if path.name == "m_ordz.spc":
+            with pytest.raises(ValueError, match=r"m_ordz\.spc cannot be read as SPC"):
+                read_table(path)
+        elif path.suffix != ".md":
+            if path.name in blocks:
+                block = getattr(opus.read_opus(str(path)), blocks[path.name])
+                axis, values = block.x, [block.y]
+            elif path.suffix.lower() == ".spc":
+                axis, values = spcfile.SPCFile(path).x, [own.y for own in spcfile.SPCFile(path)]
+            else:
+                axis, values = (found := jcamp.readfile(path))["x"], [found["y"]]
+            with warnings.catch_warnings(record=True, action="always") as warned:
+                table = read_table(path)
+            assert len(warned) == (path.name == "SPECFILE.DX")
+            assert_array_equal(table.numbers(list(table.columns)), values)
+            assert_allclose([float(name.split()[0]) for name in table.columns], axis, rtol=1e-9)
