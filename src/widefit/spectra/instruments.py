@@ -133,7 +133,7 @@ def read_files(paths: Sequence[Path]) -> tuple[pd.DataFrame, list[str]]:
     rows_by_axis, last = defaultdict(list), b""
     for row, spectrum in enumerate(spectra):
         # Comparing with the last axis is far quicker than hashing each one.
-        last = last if (own := spectrum.axis.tobytes()) == last else own
+        last = last if (key := spectrum.axis.tobytes()) == last else key
         rows_by_axis[last].append(row)
     commonest = max(rows_by_axis.values(), key=len)
     axis = spectra[commonest[0]].axis
