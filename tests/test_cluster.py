@@ -83,7 +83,7 @@ def test_a_dask_table_gives_the_fit_in_memory(client, no_gathering, kind, settin
 
 @pytest.mark.parametrize("store", ["memmap", "zarr"])
 def test_a_table_on_disk_gives_the_fit_in_memory(tmp_path, monkeypatch, no_gathering, store):
-    monkeypatch.setattr(tall, "CHUNK_CELLS", 4000)
+    monkeypatch.setattr("widefit.core.blocks.BLOCK_VALUES", 4000)
     X, Y = table(kind="collinear")
     if store == "zarr":
         stored = pytest.importorskip("zarr").array(X, store=str(tmp_path / "X.zarr"), chunks=(700, 8))

@@ -77,20 +77,20 @@ def test_the_first_of_tied_candidates_wins_and_patience_ends_the_search():
     assert first_best(range(6), scores.__getitem__) == 5
 
 
-def test_the_average_is_one_equation_with_the_members_weighted_by_their_errors():
+def test_the_average_has_its_members_weighted_by_their_errors():
     rng = np.random.default_rng(4)
     X = rng.normal(size=(64, 1))
     data = Data.of(X, X[:, 0] + rng.normal(size=64), family_named("gaussian"))
-    selection, slopes = Selection(Folds(data)), np.array([0.5, 1.2, 9.0])
+    selection, slopes = Selection(Folds(data)), np.array([0.5, 1.2, 19.0])
     members = selection.cross_validate(
         "fixed", lambda _: [({"slope": b}, Equation(np.zeros(1), np.array([[b]]), np.zeros((1, 0)))) for b in slopes]
     )
     losses = np.square(data.Y - X * slopes).mean(axis=0)
-    weights = losses[:2] ** -4 / (losses[:2] ** -4).sum()
+    weights = losses[:2] ** -2 / (losses[:2] ** -2).sum()
     average, shares = selection.average(members)
     selection.decide(shares, "")
     assert selection.table()["cv_loss"][:3].tolist() == pytest.approx(losses)
     assert selection.table()["weight"].tolist() == pytest.approx([*weights, 0, 0])
-    assert average.fit().coef.item() == pytest.approx(weights @ slopes[:2])
+    assert average.held_out == pytest.approx(X[selection.folds.rows] * (weights @ slopes[:2]))
     assert selection.clearly_better(average, members[2], 0.05)
     assert not selection.clearly_better(members[2], average, 0.0)

@@ -23,11 +23,13 @@ def test_wavelengths_reordered_respelled_or_extra(fitted, spelling):
     assert_allclose(model.predict(new), model.predict(X.to_numpy()))
 
 
-def test_a_missing_or_shifted_wavelength_is_named(fitted):
+def test_a_missing_wavelength_is_named_and_a_shifted_axis_interpolated(fitted):
     model, X, _ = fitted
-    for new in (X.drop(columns=1104), X.rename(columns={1104: 1104.5})):
-        with pytest.raises(ValueError, match="lacks the columns 1104,"):
-            model.predict(new)
+    with pytest.raises(ValueError, match="lacks the columns 1104,"):
+        model.predict(X.drop(columns=1104))
+    axis = X.columns.to_numpy(float)
+    at, near = (pd.DataFrame(np.outer([1, 2], ((own - 1100) / 100) ** 2), columns=own) for own in (axis, axis + 0.3))
+    assert_allclose(model.predict(near), model.predict(at), atol=1e-9)
 
 
 def test_respelling_must_be_unambiguous():
@@ -105,7 +107,7 @@ def test_triplicates_of_pure_noise_earn_no_credit():
         rng = np.random.default_rng(seed)
         X = rng.normal(size=(40, 30))[groups] + rng.normal(0, 0.01, (120, 30))
         tried = EnvelopePLSRegressor().fit(X, rng.normal(size=40)[groups], groups).selection_
-        explained.append(1 - tried["cv_loss"].min())
+        explained.append(1 - tried["cv_loss"].fillna(0) @ tried["weight"])
     assert np.mean(explained) < 0.1
 
 

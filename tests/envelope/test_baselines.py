@@ -88,7 +88,9 @@ def test_scores_are_those_of_separate_fits_in_each_fold(kind):
     model = kind(cv=GroupKFold(4), scale=True, n_jobs=2).fit(data.data, data.target, groups)
     table = model.selection_
     assert table.score[table.chosen].item() == pytest.approx(table.score.min())
-    for row in table.drop(columns="chosen").sample(4, random_state=0).to_dict("records"):
+    for row in (
+        table.drop(columns=["chosen", "route", "cv_loss", "weight"]).sample(4, random_state=0).to_dict("records")
+    ):
         score = row.pop("score")
         predicted = cross_val_predict(kind(**row, scale=True), data.data, data.target, groups=groups, cv=GroupKFold(4))
         assert score == pytest.approx(np.mean((predicted - data.target) ** 2))

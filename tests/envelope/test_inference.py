@@ -9,10 +9,12 @@ from scipy import linalg
 from sklearn.exceptions import ConvergenceWarning
 
 from widefit import SIMPLS, EnvelopePLSClassifier, EnvelopePLSRegressor
+from widefit.core.data import Data
+from widefit.core.families import family_named
 from widefit.core.inference import bootstrap, percentiles
 from widefit.core.parallel import Workers
 from widefit.datasets import make_envelope
-from widefit.envelope.inference import standard_errors
+from widefit.envelope.inference import intervals
 
 DATA = make_envelope(200, 8, 2, random_state=1)
 X, Y = DATA.data, DATA.target
@@ -33,9 +35,9 @@ def test_proposition_1_matches_its_reference(shared, name):
     assert fits
     for fit in fits:
         basis = np.linalg.eigh(fit["projection"])[1][:, -fit["d"] :].T
-        found = standard_errors(
-            X, Y, np.array(fit["beta"]).T, np.array(fit["intercept"]), basis, "gaussian", "identity"
-        )
+        found = intervals(
+            Data.of(X, Y, family_named("gaussian")), np.array(fit["beta"]).T, np.array(fit["intercept"]), basis, 0.95
+        ).std_error
         assert_allclose(found.T * np.sqrt(len(X)), fit["asySE_proposition1"], rtol=1e-4)
 
 

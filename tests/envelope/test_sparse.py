@@ -10,9 +10,11 @@ from sklearn.cross_decomposition import PLSRegression
 from sklearn.exceptions import ConvergenceWarning
 
 from widefit import EnvelopePLSRegressor
+from widefit.core.data import Data
+from widefit.core.families import family_named
 from widefit.datasets import load_tecator, make_envelope
 from widefit.envelope.objective.moments import Moments
-from widefit.envelope.solvers import path, sparse, starts
+from widefit.envelope.solvers import multistart, path, sparse
 
 DATA = make_envelope(200, 20, 3, random_state=1)
 X, Y = DATA.data, DATA.target
@@ -31,7 +33,7 @@ def test_stored_workloads_keep_exactly_the_true_predictors(shared, name, r, d, g
 @pytest.mark.parametrize("alpha", ["auto", 1e-8, 1e-4, 0.01, 1e3])
 @pytest.mark.parametrize("d", [1, 2, 4])
 def test_optimality(d, alpha):
-    assert truth.optimality_gap(EnvelopePLSRegressor(d, alpha).fit(X, Y), X, Y) < 1e-6
+    assert truth.optimality_gap(EnvelopePLSRegressor(d, alpha, route="paper").fit(X, Y), X, Y) < 1e-6
 
 
 @pytest.mark.parametrize("alpha", [1e-3, 0.1])
@@ -53,7 +55,7 @@ def test_spectra_converge(d):
 def test_newton_system_matches_finite_differences():
     rng = np.random.default_rng(0)
     G, penalty, kept = rng.standard_normal((2, 20)), rng.uniform(size=20), np.arange(20)
-    objective = Moments.from_data(X, Y).objective
+    objective = Moments.of(Data.of(X, Y, family_named("gaussian"))).objective
 
     def system(G):
         return sparse._newton_system(
@@ -86,8 +88,11 @@ def test_a_fit_cut_short_warns(monkeypatch):
 
 def test_many_components_on_spectra_are_stationary_in_few_steps():
     data = load_tecator()
-    objective = Moments.from_data(data.data.to_numpy(), data.target[["fat"]].to_numpy()).objective
-    chart = path.Chart.around(starts.search(objective, 21, effort=0).basis, 8.0)
-    for _, fit in islice(path.path(objective, chart), 4):
-        assert fit.converged
-        assert fit.n_iter < path.MAX_ITER / 2
+    objective = Moments.of(
+        Data.of(data.data.to_numpy(), data.target["fat"].to_numpy(), family_named("gaussian"))
+    ).objective
+    chart = path.Chart.around(multistart.search(objective, 21, effort=0).basis, 8.0)
+    for alpha, fit in islice(path.path(objective, chart), 4):
+        finished = path.solve(objective, chart, alpha, fit.basis)
+        assert finished.converged
+        assert fit.n_iter + finished.n_iter < path.MAX_ITER / 8

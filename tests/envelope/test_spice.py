@@ -6,11 +6,20 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import covariance
 from sklearn.exceptions import ConvergenceWarning
 
+from widefit.core.data import Data
+from widefit.core.families import family_named
 from widefit.datasets import make_envelope
-from widefit.envelope import linear
+from widefit.envelope import espls
 from widefit.envelope.objective import glasso, spice
 from widefit.envelope.objective.glasso import graphical_lasso
-from widefit.envelope.objective.spice import spice_covariance, spice_moments
+
+
+def spice_moments(X, Y):
+    return spice.spice_moments(Data.of(X, Y, family_named("gaussian")))
+
+
+def spice_covariance(X):
+    return spice.spice_covariance(Data.of(X, X[:, 0], family_named("gaussian")))
 
 
 def walks(n, p, seed=0):
@@ -73,15 +82,17 @@ def test_fits_follow_the_paper_s_formulas(collinear):
     M = matrix(*spice_covariance(centred - responses @ np.linalg.lstsq(responses, centred)[0]))
     moments = spice_moments(X, Y)
     for fit in (
-        linear.fit_dense(moments, 2),
-        linear.fit_oracle(moments, np.arange(40) < 5, 2),
-        linear.fit_sparse(moments, 2, None, "bic"),
+        espls.fit_dense(moments, 2),
+        espls.fit_oracle(moments, np.arange(40) < 5, 2),
+        espls.fit_sparse(moments, 2, None, "bic"),
     ):
         G = fit.components.T
         assert fit.converged
         value = np.linalg.slogdet(G.T @ M @ G)[1] + np.linalg.slogdet(G.T @ np.linalg.solve(S, G))[1]
         assert fit.objective == pytest.approx(value, abs=1e-5)
-        assert_allclose(fit.coef.T, G @ np.linalg.solve(G.T @ S @ G, G.T @ centred.T @ responses / 30), atol=1e-8)
+        assert_allclose(
+            fit.equation.coef.T, G @ np.linalg.solve(G.T @ S @ G, G.T @ centred.T @ responses / 30), atol=1e-8
+        )
 
 
 @pytest.mark.parametrize("r", [5, 37, 100])
@@ -89,8 +100,8 @@ def test_wide_design_is_recovered(r):
     errors, mistakes = [], []
     for seed in range(8):
         data = make_envelope(40, 60, r, noise=1, random_state=seed)
-        fit = linear.fit_sparse(spice_moments(data.data, data.target), 2, None, "bic")
-        errors.append(np.linalg.norm(fit.coef - data.coef) / np.linalg.norm(data.coef))
+        fit = espls.fit_sparse(spice_moments(data.data, data.target), 2, None, "bic")
+        errors.append(np.linalg.norm(fit.equation.coef - data.coef) / np.linalg.norm(data.coef))
         mistakes.append((fit.components.any(axis=0) != data.components.any(axis=0)).sum())
     assert np.mean(errors) < 0.4
     assert np.mean(mistakes) < 1
@@ -99,11 +110,11 @@ def test_wide_design_is_recovered(r):
 def test_constants_and_exact_fits():
     X = make_envelope(20, 30).data
     X[:, 1] = 0.1
-    fit = linear.fit_sparse(spice_moments(X, 2 * X[:, :1]), 1, None, "bic")
-    assert_allclose(fit.coef[0], 2 * (np.arange(30) == 0), atol=1e-4)
-    assert fit.coef[0, 1] == 0
-    assert not linear.fit_sparse(spice_moments(X, np.full((20, 2), 0.1)), 1).coef.any()
-    assert not linear.fit_sparse(spice_moments(np.ones((20, 3)), X), 1).coef.any()
+    fit = espls.fit_sparse(spice_moments(X, 2 * X[:, :1]), 1, None, "bic")
+    assert_allclose(fit.equation.coef[0], 2 * (np.arange(30) == 0), atol=1e-4)
+    assert fit.equation.coef[0, 1] == 0
+    assert not espls.fit_sparse(spice_moments(X, np.full((20, 2), 0.1)), 1).equation.coef.any()
+    assert not espls.fit_sparse(spice_moments(np.ones((20, 3)), X), 1).equation.coef.any()
 
 
 def test_an_unfinished_graphical_lasso_is_reported(monkeypatch):
@@ -114,6 +125,6 @@ def test_an_unfinished_graphical_lasso_is_reported(monkeypatch):
 
 
 def test_too_many_columns_are_refused():
-    data = make_envelope(10, spice.MOST_COLUMNS + 1, 2)
+    data = make_envelope(10, spice.MOST_SPICE_COLUMNS + 1, 2)
     with pytest.raises(ValueError, match=r"at most 2000 columns.*covariance='ridge'"):
         spice_moments(data.data, data.target)

@@ -70,7 +70,7 @@ def lasso_path(data: Data) -> Iterator[tuple[Settings, Equation]]:
     problem, most = LeastSquares(data), max(1, min(len(data) - 1, data.X.shape[1], MOST_KEPT))
     paths = [follow(problem.columns, y, most, LASSO_SHARES)[1] for y in np.ascontiguousarray(problem.Y.T)]
     for share, coef in zip(LASSO_SHARES, np.stack(paths, axis=1) * problem.units, strict=True):
-        yield {"alpha": share}, data.equation(coef, problem.responses[1].T)
+        yield {"alpha": share}, data.equation(coef, problem.data.adjusted_responses[1].T)
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ MOST_STEPS, MOST_SWEEPS, MOST_HALVINGS = 50, 200, 20
 def covariates_only(data: Data) -> Equation:
     """The unpenalised fit of the intercept and the covariates."""
     problem, coef = LeastSquares(replace(data, X=data.X[:, :0])), np.zeros((data.Y.shape[1], data.X.shape[1]))
-    fixed = problem.responses[1].T if data.family.is_linear else problem.likelihood.null.fixed
+    fixed = problem.data.adjusted_responses[1].T if data.family.is_linear else problem.likelihood.null.fixed
     return replace(problem.data.equation(coef[:, :0], fixed), coef=coef)
 
 

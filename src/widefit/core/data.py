@@ -112,20 +112,39 @@ class Data:
 
         The result's cross-products are covariances. A column that the basis fits is exactly zero.
         """
-        basis, origin = self.fixed[0], table[0]
-        left = table - origin
-        coef = (basis.T * self.shares) @ left
-        left -= basis @ coef if basis.shape[1] > 1 else coef
-        left *= np.sqrt(self.shares)[:, None]
-        if basis.shape[1] > 1:
-            left[:, np.linalg.norm(left, axis=0) <= DEPENDENT_COVARIATES * np.linalg.norm(coef, axis=0)] = 0
-        coef[0] += origin
-        return left, coef
+        mean, root = column_means(table, self.shares), np.sqrt(self.shares)[:, None]
+        left, others = table - mean, self.fixed[0][:, 1:] * root
+        left *= root
+        slopes = others.T @ left
+        if slopes.size:
+            left -= others @ slopes
+            left[:, np.linalg.norm(left, axis=0) <= DEPENDENT_COVARIATES * np.linalg.norm(slopes, axis=0)] = 0
+        return left, np.vstack([mean, slopes])
 
     @cached_property
     def adjusted(self) -> tuple[Array, Array]:
         """`adjust` of X, where that is a table."""
         return self.adjust(self.X)
+
+    @cached_property
+    def varying(self) -> Array:
+        """Which columns (p,) of a table vary, given the covariates."""
+        return in_use(self.adjusted[0])
+
+    @cached_property
+    def adjusted_responses(self) -> tuple[Array, Array]:
+        """`adjust` of Y less the offset, for a linear model."""
+        return self.adjust(self.Y - self.offset[:, None])
+
+    def with_columns(self, columns: Array) -> "Data":
+        """The same rows with some of the columns of a table."""
+        return replace(self, X=self.X[:, columns])
+
+    def with_responses(self, Y: Array) -> "Data":
+        """The same rows with other responses and no offset. The work done on X is kept."""
+        other = replace(self, Y=Y, offset=np.zeros(len(Y)))
+        vars(other).update({name: vars(self)[name] for name in ("fixed", "adjusted", "varying") if name in vars(self)})
+        return other
 
     @property
     def freedom(self) -> float:
@@ -146,6 +165,11 @@ class Equation:
     coef: Array
     covariate_coef: Array
 
+    @property
+    def n_kept(self) -> int:
+        """The number of columns of X in use."""
+        return int(self.coef.any(axis=0).sum())
+
     def at(self, X: Any, covariates: Array, offset: Array) -> Array:
         """The linear predictors (n, r)."""
         return X @ self.coef.T + covariates @ self.covariate_coef.T + self.intercept + offset[:, None]
@@ -159,6 +183,24 @@ class Equation:
         """The weighted sum of several."""
         parts = ([getattr(own, name) for own in equations] for name in ("intercept", "coef", "covariate_coef"))
         return cls(*(np.tensordot(weights, part, 1) for part in parts))
+
+
+def varies(table: Array) -> Array:
+    """Which columns are not constant. Exact, unlike a variance, which carries the rounding error of the mean."""
+    return (table != table[0]).any(axis=0)
+
+
+def in_use(rows: Array) -> Array:
+    """Which columns are not all zero."""
+    return np.asarray(rows.any(axis=0))
+
+
+def column_means(table: Array, shares: Array) -> Array:
+    """The columns' means under weights that sum to 1, exact for a constant column so that centring leaves zeros."""
+    mean, suspects = shares @ table, np.flatnonzero(table[0] == table[-1])
+    constant = suspects[~varies(table[:, suspects])]
+    mean[constant] = table[0, constant]
+    return mean
 
 
 def read_weights(sample_weight: Any, rows: int) -> Array:

@@ -16,6 +16,7 @@ import pandas as pd
 
 from widefit.core.checks import check_length, check_number
 from widefit.core.data import Data
+from widefit.core.parallel import quiet
 from widefit.core.types import Array
 
 # The row numbers to train on, and those to test on.
@@ -55,7 +56,8 @@ def make_folds(
     scikit-learn splitter or any iterable of (train, test) pairs, which are used once, as they are.
     """
     if hasattr(cv, "get_n_splits"):
-        cv = cv.split(np.zeros((rows, 1)), np.zeros(rows) if strata is None else strata, groups)
+        with quiet(UserWarning, "The groups parameter is ignored"):
+            cv = list(cv.split(np.zeros((rows, 1)), np.zeros(rows) if strata is None else strata, groups))
     if isinstance(cv, Iterable) and not isinstance(cv, str):
         return _given_folds(cv, rows)
     check_number("cv", cv, 2, whole=True)
@@ -71,8 +73,9 @@ def make_folds(
     places = np.argsort(np.argsort(keys, kind="stable"))
     rng, folds = np.random.default_rng(random_state), []
     for _ in range(repeats):
-        # Each run of `cv` neighbours in the strata is dealt out in a random order.
-        dealt = rng.permuted(np.tile(np.arange(cv), (-(-units // cv), 1)), axis=1).ravel()
+        dealt = np.tile(np.arange(cv), (-(-units // cv), 1))
+        # Ties among the strata are in a random order already. Without many, each run of neighbours is shuffled.
+        dealt = (rng.permuted(dealt, axis=1) if 2 * len(np.unique(levels)) > units else dealt).ravel()
         fold_of = np.empty(units, int)
         fold_of[np.lexsort((rng.permutation(units)[places], levels))] = dealt[:units]
         folds += [(np.flatnonzero(fold_of[codes] != k), np.flatnonzero(fold_of[codes] == k)) for k in range(cv)]
@@ -103,13 +106,18 @@ class Folds:
         """The rows to train on and to test on."""
         data, cv, n = self.data, self.cv, len(self.data)
         if self.are_given:
-            return make_folds(cv, n, data.groups, data.classes)
+            return make_folds(cv, n, data.groups if data.n_groups < n else None, data.classes)
         cv = min(cv, max(data.n_groups, 2)) if cv == DEFAULT_FOLDS else cv
         strata = data.Y[:, 0] if data.classes is None else data.classes
         key = data.X.sum(axis=1) if isinstance(data.X, np.ndarray) and data.X.ndim == 2 else None
         rounds = max(1, -(-self.fewest // n))
         pairs = make_folds(cv, n, data.groups, strata, rounds, self.random_state, key)
         return pairs[: 1 + np.searchsorted(np.cumsum([len(test) for _, test in pairs]), self.most)]
+
+    @cached_property
+    def fewest_groups(self) -> int:
+        """The number of groups in the smallest training set."""
+        return min(len(np.unique(self.data.groups[train])) for train, _ in self.pairs)
 
     @cached_property
     def rows(self) -> Array:

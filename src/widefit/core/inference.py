@@ -12,7 +12,7 @@ from scipy import special
 from sklearn.exceptions import ConvergenceWarning
 
 from widefit.core.checks import check_number
-from widefit.core.parallel import Workers
+from widefit.core.parallel import Workers, quiet
 from widefit.core.types import Array
 
 Estimate = TypeVar("Estimate")
@@ -153,8 +153,7 @@ def _strata(groups: Array, classes: Array | None) -> list[Array]:
 
 def _quietly(refit: Callable[[Array], tuple[Estimate, bool]], rows: Array) -> tuple[Estimate, bool]:
     """One refit. Its advice is meant for a user's own fit, and failures to converge are counted instead."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)
+    with quiet(UserWarning):
         try:
             return refit(rows)
         except ValueError as error:

@@ -61,6 +61,14 @@ class Likelihood:
         return Regression(self.contrasts.T @ theta, np.zeros((data.Y.shape[1], 0)), eta, loss, True)
 
     @cached_property
+    def working(self) -> Array:
+        """Adjusted responses (n, r) for least squares: those of a linear model, or else the scores of `null`."""
+        data = self.data
+        if data.family.is_linear:
+            return data.adjusted_responses[0]
+        return data.adjust(data.family.derivatives(data.Y, self.null.eta)[0])[0]
+
+    @cached_property
     def rounding(self) -> float:
         """The size of the terms in the loss, and so of its rounding error: that of large counts grows with them."""
         eta = self._mean @ self.contrasts + self.data.offset[:, None]

@@ -35,7 +35,11 @@ class Principal:
     def of(cls, X: Array) -> "Principal":
         """From the smaller of X X' and X'X."""
         is_wide = len(X) < X.shape[1]
-        products = X @ X.T if is_wide else X.T @ X
+        return cls.from_products(X @ X.T if is_wide else X.T @ X, is_wide)
+
+    @classmethod
+    def from_products(cls, products: Array, is_wide: bool = False) -> "Principal":
+        """From that matrix itself."""
         values, vectors = linalg.lapack.dsyevd(products)[:2] if products.size else (np.zeros(0), products)
         first = np.searchsorted(values, NEGLIGIBLE_VARIANCE * values.max(initial=0), "right")
         return cls(values[first:], vectors[:, first:], is_wide)

@@ -1,12 +1,13 @@
 """Ridge paths of a table under several metrics, for any family, and their scores in folds.
 
-A metric multiplies each column by a scale, which is 0 for a column that it leaves out.
+A metric filters the columns, as by a derivative, and multiplies each by a scale, which is 0 if it is left out. Both are
+linear, so every fit is one equation on the raw columns.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import linalg
@@ -15,7 +16,7 @@ from widefit.core.data import Data, Equation
 from widefit.core.folds import Fold
 from widefit.core.likelihood import Likelihood
 from widefit.core.ridge import NEGLIGIBLE_VARIANCE, Principal
-from widefit.core.selection import Candidate, Selection, Settings
+from widefit.core.selection import Candidate, Predictor, Selection, Settings
 from widefit.core.types import Array
 
 # Each ridge of a generalised linear model costs a fit, so it tries this many, spread over the eigenvalues.
@@ -44,12 +45,14 @@ class LeastSquares:
         return Likelihood(self.data)
 
     @cached_property
-    def responses(self) -> tuple[Array, Array]:
-        """`Data.adjust` of the responses."""
-        data = self.data
-        if data.family.is_linear:
-            return data.adjust(data.Y - data.offset[:, None])
-        return data.adjust(data.family.derivatives(data.Y, self.likelihood.null.eta)[0])
+    def _filtered(self) -> dict[int, Array]:
+        return {}
+
+    def through(self, filter: Any) -> Array:
+        """`X @ filter`, which is computed once, or X for None."""
+        if id(filter) not in self._filtered:
+            self._filtered[id(filter)] = self.X if filter is None else self.X @ filter
+        return self._filtered[id(filter)]
 
     @property
     def X(self) -> Array:
@@ -74,7 +77,7 @@ class LeastSquares:
 
     @cached_property
     def _short(self) -> tuple[Array, Array]:
-        X, Y = self.data.adjusted[0], self.responses[0]
+        X, Y = self.data.adjusted[0], self.likelihood.working
         if len(X) <= 2 * (X.shape[1] + Y.shape[1]):
             return X, Y
         cross = Y.T @ X
@@ -89,11 +92,12 @@ class LeastSquares:
 
 @dataclass(frozen=True)
 class Metric:
-    """The `scale` (p,) of the columns of a least-squares problem, and the `settings` that describe it."""
+    """The `scale` (q,) of a problem's columns after any sparse `filter` (p, q), and the `settings` that describe it."""
 
     problem: LeastSquares
     scale: Array
     settings: Settings
+    filter: Any = None
 
     @cached_property
     def kept(self) -> Array:
@@ -103,15 +107,24 @@ class Metric:
     @cached_property
     def principal(self) -> Principal:
         """The principal components of the scaled columns."""
-        return Principal.of(self.apply(self.problem.X))
+        return Principal.of(self.X)
+
+    @property
+    def X(self) -> Array:
+        """The problem's own scaled columns. They are made anew each time, so that many metrics take little memory."""
+        return self._scaled(self.problem.through(self.filter))
 
     def apply(self, X: Array) -> Array:
-        """The scaled columns in use, of any rows."""
+        """The scaled columns of other rows."""
+        return self._scaled(X if self.filter is None else X @ self.filter)
+
+    def _scaled(self, X: Array) -> Array:
         return X * self.scale if len(self.kept) == len(self.scale) else X[:, self.kept] * self.scale[self.kept]
 
 
 # A kind of ridge candidate: the metrics that it learns from some training rows.
 Metrics: TypeAlias = Callable[[LeastSquares], Iterable[Metric]]
+Fitter: TypeAlias = Callable[[LeastSquares], Predictor]
 
 
 @dataclass(frozen=True)
@@ -126,14 +139,14 @@ class RidgePath:
     def equation(self, at: int) -> Equation:
         """The fit at one of the ridges."""
         metric, coef = self.metric, np.zeros((self.coef.shape[1], len(self.metric.scale)))
-        found = metric.principal.on_columns(metric.apply(metric.problem.X), self.coef[at])
+        found = metric.principal.on_columns(metric.X, self.coef[at])
         coef[:, metric.kept] = found * metric.scale[metric.kept]
-        return metric.problem.data.equation(coef, self.fixed[at])
+        return metric.problem.data.equation(coef if metric.filter is None else coef @ metric.filter.T, self.fixed[at])
 
     def at(self, adjusted: Array, basis: Array, offset: Array) -> Array:
         """The linear predictors (m, rows, r) of new rows, given their fixed basis and what it leaves of their X."""
         metric, (m, r, k) = self.metric, self.coef.shape
-        scores = metric.principal.scores(metric.apply(metric.problem.X), metric.apply(adjusted))
+        scores = metric.principal.scores(metric.X, metric.apply(adjusted))
         stacked = Equation(np.zeros(m * r), self.coef.reshape(m * r, k), self.fixed.reshape(m * r, -1))
         return stacked.at(scores, basis, offset).reshape(-1, m, r).transpose(1, 0, 2)
 
@@ -146,44 +159,53 @@ def ridge_paths(metrics: Sequence[Metric]) -> list[RidgePath]:
 
 
 def add_ridge_candidates(
-    selection: Selection, data: Data, kinds: dict[str, Metrics], **settings: str
+    selection: Selection, data: Data, kinds: Mapping[str, Metrics], others: Mapping[str, Fitter] | None = None
 ) -> list[Candidate]:
-    """Record a candidate for each metric of each kind, at its best ridge. `data` has the rows of the folds' data."""
-    found = selection.workers.map(partial(_held_out, data, kinds), selection.folds.pairs, "Ridge regression")
-    whole, candidates = LeastSquares(data), []
+    """Record a candidate for each metric of each kind, at its best ridge. `data` has the rows of the folds' data.
+
+    The `others`, which come first, are no ridge fits but share the work on each fold's rows.
+    """
+    work, whole = partial(_held_out, data, kinds, others or {}), LeastSquares(data)
+    found, candidates = selection.workers.map(work, selection.folds.pairs, "Cross-validation"), []
+    for route, fitter in (others or {}).items():
+        held_out = np.vstack([own[route][0][1] for own in found])
+        candidates.append(selection.add(route, held_out=held_out, fit=cache(partial(fitter, whole))))
     for route, kind in kinds.items():
         metrics = cache(partial(lambda kind: list(kind(whole)), kind))
         for place, folds in enumerate(zip(*(own[route] for own in found), strict=False)):
             held_out = np.concatenate([eta for _, eta in folds], axis=1)
             best = int(selection.loss(held_out).argmin())
-            candidate = selection.add(route, settings | folds[0][0], held_out=held_out[best])
-            candidate.fit = partial(_final, candidate, metrics, place, best)
+            candidate = selection.add(route, dict(folds[0][0]), held_out=held_out[best])
+            candidate.fit = cache(partial(_final, candidate, metrics, place, best))
             candidates.append(candidate)
     return candidates
 
 
 def _final(candidate: Candidate, metrics: Callable[[], list[Metric]], place: int, at: int) -> Equation:
     """The fit to all rows, whose ridge and size go into the record."""
-    metric = metrics()[min(place, len(metrics()) - 1)]
-    (path,) = ridge_paths([metric])
-    candidate.settings |= metric.settings | {"ridge": path.ridges[at], "n_kept": len(metric.kept)}
-    return path.equation(at)
+    (path,) = ridge_paths([metrics()[place]])
+    equation = path.equation(at)
+    candidate.settings |= {"ridge": path.ridges[at], "n_kept": equation.n_kept}
+    return equation
 
 
-def _held_out(data: Data, kinds: dict[str, Metrics], fold: Fold) -> dict[str, list[tuple[Settings, Array]]]:
+def _held_out(
+    data: Data, kinds: Mapping[str, Metrics], others: Mapping[str, Fitter], fold: Fold
+) -> dict[str, list[tuple[Settings, Array]]]:
     train, test = data.take(fold[0]), data.take(fold[1])
     problem = LeastSquares(train)
     metrics = {route: list(kind(problem)) for route, kind in kinds.items()}
     basis = np.column_stack([np.ones(len(test)), test.covariates]) @ train.fixed[1]
     new = test.X - basis @ train.adjusted[1], basis, test.offset
     paths = iter(ridge_paths([metric for own in metrics.values() for metric in own]))
-    return {route: [(metric.settings, next(paths).at(*new)) for metric in own] for route, own in metrics.items()}
+    found = {route: [(metric.settings, next(paths).at(*new)) for metric in own] for route, own in metrics.items()}
+    return found | {route: [({}, fitter(problem).on(test))] for route, fitter in others.items()}
 
 
 def _linear_path(metric: Metric) -> RidgePath:
     problem, principal = metric.problem, metric.principal
-    cross, ridges = principal.cross(metric.apply(problem.X), problem.Y), principal.ridges
-    fixed = np.tile(problem.responses[1].T, (len(ridges), 1, 1))
+    cross, ridges = principal.cross(metric.X, problem.Y), principal.ridges
+    fixed = np.tile(problem.data.adjusted_responses[1].T, (len(ridges), 1, 1))
     return RidgePath(metric, ridges, fixed, cross.T / (principal.values + ridges[:, None, None]))
 
 

@@ -14,7 +14,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 import numpy as np
 import pandas as pd
 
-from widefit.core.data import Data, Equation
+from widefit.core.data import Data
 from widefit.core.folds import Fold, Folds
 from widefit.core.parallel import Workers
 from widefit.core.types import Array
@@ -88,7 +88,7 @@ class Selection:
     def cross_validate(self, route: str, path: Path) -> list[Candidate]:
         """Run a path in each fold, and record its candidates, as far as it goes in all of them."""
         data = self.folds.data
-        found = self.workers.map(partial(_held_out, path, data), self.folds.pairs, route.capitalize())
+        found = self.workers.map(partial(_held_out, path, data), self.folds.pairs, "Cross-validation")
         return [
             self.add(route, own[0][0], held_out=np.vstack([eta for _, eta in own]), fit=partial(_nth, path, data, at))
             for at, own in enumerate(zip(*found, strict=False))
@@ -110,15 +110,15 @@ class Selection:
     def average(self, members: Sequence[Candidate]) -> tuple[Candidate, dict[Candidate, float]]:
         """Record the average of the members' linear predictors, and give it with the shares of those that count.
 
-        A share is proportional to the held-out loss to the power -sqrt(n) / 2. The likelihood would have n for sqrt(n),
-        and then pick one winner by scores that are too noisy for it.
+        A share is proportional to the held-out loss to the power -sqrt(n) / 4, for n groups. The likelihood would
+        have -n / 2, and pick one winner by scores that are too noisy for it.
         """
         logs = np.log(np.maximum([member.cv_loss for member in members], np.finfo(float).tiny))
-        weights = np.exp(np.sqrt(len(self.folds.data)) / 2 * (logs.min() - logs))
+        weights = np.exp(np.sqrt(self.folds.data.n_groups) / 4 * (logs.min() - logs))
         weights[weights < LEAST_WEIGHT] = 0
         shares = {member: float(own) for member, own in zip(members, weights / weights.sum(), strict=True) if own}
         held_out = np.tensordot(list(shares.values()), np.array([member.held_out for member in shares]), 1)
-        return self.add("average", held_out=held_out, fit=partial(_mixture, shares)), shares
+        return self.add("average", held_out=held_out), shares
 
     def decide(self, shares: dict[Candidate, float], rule: str) -> None:
         """Record each candidate's share of the model, and why."""
@@ -161,7 +161,3 @@ def _nth(path: Path, data: Data, at: int) -> Predictor:
     """The path's fit at this place, or its last."""
     fits: Iterator[tuple[Settings, Predictor]] = islice(path(data), at + 1)
     return list(fits)[-1][1]
-
-
-def _mixture(shares: dict[Candidate, float]) -> Equation:
-    return Equation.mixture([member.fit() for member in shares if member.fit], list(shares.values()))

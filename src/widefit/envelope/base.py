@@ -1,37 +1,60 @@
-"""What every linear model with components can do once it is fitted."""
+"""What every linear model with components shares: the steps of its fit, and all that it can do afterwards."""
 
-from dataclasses import asdict
+import copy
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from numbers import Integral
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import TransformerMixin, clone
+from scipy import ndimage
+from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from widefit.core.checks import check_choice
-from widefit.core.folds import group_codes
+from widefit.core.checks import check_choice, check_number
+from widefit.core.data import Data, Equation, in_use
+from widefit.core.folds import DEFAULT_FOLDS, Folds, group_codes, make_folds
 from widefit.core.inference import Inference, Uncertainty, bootstrap, check_level, percentiles
 from widefit.core.parallel import Workers
-from widefit.core.saving import SavedModel
+from widefit.core.replicates import find_replicates
+from widefit.core.saving import are_finite
+from widefit.core.selection import Selection
 from widefit.core.types import Array
-from widefit.envelope import inputs
-from widefit.envelope.diagnostics import Calibration, importance
-from widefit.envelope.objective.moments import column_means
-from widefit.envelope.tall import SAMPLE_ROWS
-from widefit.spectra.axis import axis_of, bands
+from widefit.envelope import tall
+from widefit.envelope.diagnostics import Calibration, Drift, importance
+from widefit.envelope.nonlinear import Features
+from widefit.envelope.table_model import TableModel
+from widefit.spectra.axis import bands, in_order
 
 # Means that differ by less than this share of the values' size are the same data, perhaps after single precision.
 SAME_MEAN = 1e-6
+# This many held-out rows compare two fits to within a few percent, so a taller table runs fewer of its folds.
+MOST_HELD_OUT = 1000
+# For a model that uses every wavelength, importance is shared over this part of the spectrum before bands are drawn.
+BAND_WIDTH = 1 / 100
 
 
-class ComponentModel(TransformerMixin, SavedModel):
-    """A linear predictor that depends on X through a few scores.
+@dataclass(frozen=True)
+class Solution:
+    """A fit to `Data`: its `equation`, orthonormal `components` (d, p), record, and the model's other `attributes`."""
 
-    A subclass has the arguments `cv`, `n_jobs`, `random_state` and `verbose`. Its `fit(X, y, groups=None)` reads the
-    data with `inputs`, solves on the columns that `inputs.scaled` gives, and calls `_store`.
+    equation: Equation
+    components: Array
+    selection: Selection
+    attributes: dict[str, Any]
+    terms: tuple[Features, ...] = ()
+
+
+class ComponentModel(TransformerMixin, TableModel):
+    """A linear predictor that depends on the predictors through a few scores.
+
+    A subclass has the arguments `cv`, `n_jobs`, `random_state` and `verbose`, and gives `_solve`.
     """
+
+    coef_: Array
+    intercept_: Any
+    selection_: pd.DataFrame
 
     def transform(self, X: Any) -> Array:
         """The scores (n, d), centred on the training data."""
@@ -40,21 +63,36 @@ class ComponentModel(TransformerMixin, SavedModel):
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """The names of the scores."""
         check_is_fitted(self)
+        if input_features is not None:
+            if not np.array_equal(input_features, getattr(self, "feature_names_in_", input_features)):
+                raise ValueError("input_features is not equal to feature_names_in_. Leave it out.")
+            if len(input_features) != self.n_features_in_:
+                raise ValueError(f"input_features should have length equal to {self.n_features_in_}. Leave it out.")
         return np.array([f"component{j}" for j in range(self.n_components_)], dtype=object)
 
     def distances(self, X: Any) -> pd.DataFrame:
-        """How far each row lies from the training data.
+        """How far each row's predictors lie from the training data.
 
         `score_distance` is the Mahalanobis distance of its scores, and `residual_distance` the length of what the
         scores do not rebuild. `outside` marks a row where either passes its limit in `calibration_`, as up to about 1%
         of samples like the training ones do. Its prediction is an extrapolation.
         """
-        values = self._read(X)
-        found = Calibration(**self.calibration_).distances(values, self._scores(values), self.x_mean_, self.x_scale_)
+        found = Calibration(**self.calibration_).distances(*self._for_calibration(self._read(X)))
         return pd.DataFrame(found, index=X.index if isinstance(X, pd.DataFrame) else None)
 
+    def drift(self, X: Any) -> Drift:
+        """Whether a batch of new rows has moved, as a whole, from the training data."""
+        return Calibration(**self.calibration_).drift(*self._for_calibration(self._read(X)))
+
     def inference(
-        self, X: Any, y: Any, method: str = "auto", level: float = 0.95, groups: Any = None, n_boot: int = 200
+        self,
+        X: Any,
+        y: Any,
+        method: str = "auto",
+        level: float = 0.95,
+        groups: Any = None,
+        n_boot: int = 200,
+        sample_weight: Any = None,
     ) -> Inference:
         """Standard errors, intervals and p-values of `coef_`, given the training data and their `groups`.
 
@@ -69,120 +107,181 @@ class ComponentModel(TransformerMixin, SavedModel):
         """
         check_choice("method", method, ["auto", "asymptotic", "bootstrap"])
         check_level(level)
-        values = self._read(X)
-        y, Y, classes = self._read_target(y, len(values))
-        codes = group_codes(groups, len(values))
-        self._check_training_data(values, Y, codes)
+        data = self._training_data(X, y, groups, sample_weight)
         if method != "bootstrap":
-            replicates = codes.max() + 1 < len(codes)
-            obstacle = "rows of one group are not independent" if replicates else self._asymptotic_obstacle(values)
+            is_grouped = data.n_groups < len(data)
+            obstacle = "rows of one group are not independent" if is_grouped else self._asymptotic_obstacle(data)
             if obstacle is None:
-                return self._report(self._asymptotic(values, y, Y, level), "asymptotic", level, None)
+                return self._report(self._asymptotic(data, level), "asymptotic", level, None)
             if method == "asymptotic":
                 raise ValueError(f"method='asymptotic' does not hold here: {obstacle}. Use method='bootstrap'.")
-        refit = partial(_refit, self._replica(), values, y, codes)
-        draws = bootstrap(refit, codes, classes, n_boot, self.random_state, Workers(self.n_jobs, self.verbose))
+        workers, refit = Workers(self.n_jobs, self.verbose), partial(_refit, self._replica(), data)
+        draws = bootstrap(refit, data.groups, data.classes, n_boot, self.random_state, workers)
         return self._report(percentiles(draws, level), "bootstrap", level, draws.any(axis=1).mean(axis=0))
 
-    def _read_target(self, y: Any, rows: int) -> tuple[Array, Array, Array | None]:
-        """y as `fit` takes it, as numbers (n, r), and as class numbers (n,) if it has classes."""
-        y = inputs.read_responses(y, rows)
-        return y, y.reshape(rows, -1), None
+    def _solve(self, data: Data, cv: Any) -> Solution:
+        raise NotImplementedError
 
-    def _training_mean(self) -> Array:
-        """The mean (r,) of the training responses, through which a least-squares fit passes."""
-        return np.atleast_1d(self.x_mean_ @ self.coef_.T + self.intercept_)
+    def _tunes_itself(self) -> bool:
+        """Whether the fit may need folds, and so the replicates among the rows."""
+        raise NotImplementedError
 
-    def _asymptotic_obstacle(self, X: Array) -> str | None:
+    def _asymptotic_obstacle(self, data: Data) -> str | None:
         """Why `_asymptotic` does not hold for this fit, or None if it does."""
         return f"{type(self).__name__} has no such formula"
 
-    def _asymptotic(self, X: Array, y: Array, Y: Array, level: float) -> Uncertainty:
+    def _asymptotic(self, data: Data, level: float) -> Uncertainty:
         raise NotImplementedError
 
-    def _check_training_data(self, X: Array, Y: Array, groups: Array) -> None:
-        remedy = "Give inference the data on which the model was fitted."
-        if len(X) != self.n_samples_:
-            raise ValueError(f"X has {len(X)} rows, but the model was fitted on {self.n_samples_}. {remedy}")
-        for name, table, mean in (("X", X, self.x_mean_), ("y", Y, self._training_mean())):
+    def _fit(self, raw: Array, Y: Array, groups: Any, weights: Array, flat: bool) -> Self:
+        """Fit to the terms that `_learn_names` gave. `flat` drops the axis of a single response."""
+        codes = None if groups is None else group_codes(groups, len(raw))
+        cv, rows = self._folds_of(Y, groups, weights > 0), np.flatnonzero(weights)
+        if not weights.all():
+            raw, Y, weights, codes = raw[rows], Y[rows], weights[rows], codes if codes is None else codes[rows]
+        self._family().check(Y)
+        values = self._learn_values(raw, Y, weights)
+        self._learn_moments(values, weights)
+        if codes is None and self._tunes_itself():
+            codes = find_replicates(values, Y)
+        data = self._data(values, Y, group_codes(codes, len(Y)), weights)
+        self._store(self._solve(data, cv), data, flat)
+        self._calibrate(values, data.classes)
+        return self
+
+    def _folds_of(self, Y: Array, groups: Any, used: Array) -> Any:
+        """`cv` if it is a number, and else its folds, with the rows numbered among those that are `used`."""
+        if self.cv is None or np.isscalar(self.cv):
+            check_number("cv", self.cv, 2, whole=True)
+            return self.cv
+        classes, places = Data.of(None, Y, self._family()).classes, np.cumsum(used) - 1
+        folds = make_folds(self.cv, len(Y), groups, classes)
+        return [(places[a[used[a]]], places[b[used[b]]]) for a, b in folds if used[a].any() and used[b].any()]
+
+    def _selection(self, data: Data, cv: Any) -> Selection:
+        return Selection(Folds(data, cv, self.random_state, most=MOST_HELD_OUT), Workers(self.n_jobs, self.verbose))
+
+    def _store(self, solution: Solution, data: Data, flat: bool) -> None:
+        equation = solution.equation
+        for name, value in solution.attributes.items():
+            setattr(self, name, value)
+        self.n_samples_, self.n_groups_, self.y_mean_ = len(data), data.n_groups, data.shares @ data.Y
+        self.weighted_, self.nonlinear_terms_ = bool((data.weights != 1).any()), solution.terms
+        self.selection_rule_, coef = solution.selection.rule, self._on_terms(equation)
+        self.coef_, self.intercept_ = (coef[0], float(equation.intercept[0])) if flat else (coef, equation.intercept)
+        self.components_, self.n_components_ = self._among_terms(solution.components), len(solution.components)
+        self.support_ = in_use(self.components_)
+        self.support_[self._spared] = True
+        scores = data.adjusted[0] @ solution.components.T
+        self.importance_ = self._among_terms(importance(scores, solution.components, equation.coef))
+        self.bands_ = None if self.axis_ is None else bands(self.axis_, self._in_bands(self.axis_))
+
+    def _in_bands(self, axis: Array) -> Array:
+        """The kept wavelengths or, for a fit that selects none, those of more than average importance."""
+        order = in_order(axis)
+        if self.route_ not in ("average", "ridge") or not len(order := order[self.support_[order]]):
+            return self.support_
+        squares, chosen = np.square(self.importance_[order]), np.zeros(len(axis), bool)
+        chosen[order] = ndimage.gaussian_filter1d(squares, BAND_WIDTH * len(order)) >= squares.mean()
+        return chosen
+
+    def _on_terms(self, equation: Equation) -> Array:
+        """An equation's coefficients (r, p) on the terms, in their raw units."""
+        coef = self._among_terms(equation.coef) / self.x_scale_
+        coef[:, self.covariate_columns_] = equation.covariate_coef
+        if self.offset_column_ is not None:
+            coef[:, self.offset_column_] = 1
+        return coef
+
+    def _among_terms(self, values: Array) -> Array:
+        """Values of the predictors (..., any), with zeros for the other terms, (..., p)."""
+        wide = np.zeros((*values.shape[:-1], len(self.x_mean_)))
+        wide[..., self._predictors] = values
+        return wide
+
+    def _calibrate(self, values: Array, classes: Array | None) -> None:
+        """A sample of the rows, with two for each kept predictor, gives the outlier limits of a taller table."""
+        if len(values) > 2 * (enough := max(tall.SAMPLE_ROWS, 2 * self.support_.sum())):
+            sample = np.sort(np.random.default_rng(0).choice(len(values), enough, replace=False))
+            values, classes = values[sample], classes if classes is None else classes[sample]
+        X, scores, mean, scale = self._for_calibration(values)
+        components = self.components_[:, self._predictors]
+        self.calibration_ = asdict(Calibration.from_data(X, scores, components, mean, scale, classes))
+
+    def _for_calibration(self, values: Array) -> tuple[Array, Array, Array, Array]:
+        own = self._predictors
+        return values[:, own], self._scores(values), self.x_mean_[own], self.x_scale_[own]
+
+    def _training_data(self, X: Any, y: Any, groups: Any, sample_weight: Any) -> Data:
+        """Raises ValueError where it can tell that these are not the training data."""
+        data, remedy = (
+            self.data_of(X, y, groups, sample_weight),
+            "Give inference the data on which the model was fitted.",
+        )
+        if len(data) != self.n_samples_:
+            raise ValueError(f"X has {len(data)} rows, but the model was fitted on {self.n_samples_}. {remedy}")
+        if self.weighted_ != (data.weights != 1).any():
+            raise ValueError(f"The model was fitted with{'' if self.weighted_ else 'out'} sample_weight. {remedy}")
+        x_mean = (self.x_mean_ / self.x_scale_)[self._predictors]
+        for name, table, mean in (("X", data.X, x_mean), ("y", data.Y, self.y_mean_)):
             size = np.maximum(table.max(axis=0), -table.min(axis=0))
-            if table.shape[1] != len(mean) or (np.abs(table.mean(axis=0) - mean) > SAME_MEAN * size).any():
+            if table.shape[1] != len(mean) or (np.abs(data.shares @ table - mean) > SAME_MEAN * size).any():
                 raise ValueError(f"{name} does not have the means of the training data. {remedy}")
-        if groups.max() + 1 > self.n_groups_:
+        if groups is None and (found := find_replicates(np.hstack([data.X, data.covariates]), data.Y)) is not None:
+            data = replace(data, groups=found)
+        if data.n_groups > self.n_groups_:
             raise ValueError(f"The model was fitted on {self.n_groups_} groups of rows. Give inference those groups.")
+        return data
 
     def _replica(self) -> Any:
-        """An unfitted copy for arrays of preprocessed rows. A splitter's folds would part the copies of a row."""
-        replica = clone(self).set_params(preprocess=None, n_jobs=None, verbose=False)
-        return replica if isinstance(self.cv, Integral) else replica.set_params(cv=type(self)().cv)
+        """A copy that solves resamples. Given folds would part the copies of a row."""
+        cv = self.cv if isinstance(self.cv, Integral) else DEFAULT_FOLDS
+        return copy.copy(self).set_params(n_jobs=None, verbose=False, cv=cv)
 
     def _report(self, found: Uncertainty, method: str, level: float, frequency: Array | None) -> Inference:
         """The record of arrays (r, p). With several responses or classes, the table has a row for each pair."""
-        names = getattr(self, "feature_names_in_", np.arange(self.n_features_in_))[self.support_]
+        names = (np.arange(len(self.support_)) if self.terms_ is None else self.terms_)[self.support_]
         columns = {"estimate": np.atleast_2d(self.coef_), **found._asdict()}
         if frequency is not None:
             columns["selection_frequency"] = np.broadcast_to(frequency, found.std_error.shape)
         index = pd.Index(names, name="predictor")
         if (r := len(found.std_error)) > 1:
-            index = pd.MultiIndex.from_product([getattr(self, "classes_", range(r)), names])
-            index.names = ["class" if hasattr(self, "classes_") else "response", "predictor"]
+            kind, labels = ("class", self.classes_) if self._family().has_classes else ("response", range(r))
+            index = pd.MultiIndex.from_product([labels, names], names=[kind, "predictor"])
         table = pd.DataFrame({name: column[:, self.support_].ravel() for name, column in columns.items()}, index=index)
         shaped = {name: array.reshape(self.coef_.shape) for name, array in found._asdict().items()}
         return Inference(**shaped, table=table, method=method, level=level, selection_frequency=frequency)
 
-    def _store(
-        self,
-        X: Array,
-        names: Array | None,
-        x_scale: Array,
-        coef: Array,
-        intercept: Array,
-        components: Array,
-        flat: bool,
-    ) -> None:
-        """Keep a fit to `X / x_scale`: `coef` (r, p), `intercept` (r,) and orthonormal `components` (d, p).
-
-        X (n, p) is raw, and `names` are its columns'. `flat` drops the axis of a single response.
-        """
-        self.__dict__.pop("feature_names_in_", None)
-        if names is not None:
-            self.feature_names_in_ = names
-        self.n_samples_, self.n_features_in_ = X.shape
-        self.x_mean_, self.x_scale_ = column_means(X), x_scale
-        self.coef_ = (coef[0] if flat else coef) / x_scale
-        self.intercept_ = float(intercept[0]) if flat else intercept
-        self.components_, self.n_components_ = components, len(components)
-        self.support_ = np.asarray(components.any(axis=0))
-        self.axis_, self.axis_unit_ = axis_of(names)
-        self.bands_ = None if self.axis_ is None else bands(self.axis_, self.support_)
-        scores = self._scores(X)
-        self.importance_ = importance(scores, components, coef)
-        # A sample of the rows, with two for each kept predictor, gives the outlier limits of a taller table.
-        if len(X) > 2 * (enough := max(SAMPLE_ROWS, 2 * self.support_.sum())):
-            sample = np.sort(np.random.default_rng(0).choice(len(X), enough, replace=False))
-            X, scores = X[sample], scores[sample]
-        self.calibration_ = asdict(Calibration.from_data(X, scores, components, self.x_mean_, x_scale))
-
-    def _read(self, X: Any) -> Array:
-        check_is_fitted(self)
-        names = getattr(self, "feature_names_in_", None)
-        values = inputs.read_new_predictors(X, names, self.n_features_in_, type(self).__name__)
-        return self.preprocess.apply(values, self.axis_) if self.preprocess else values
-
     def _is_whole(self) -> bool:
-        shapes = self.coef_.shape[-1], self.components_.shape[1], len(self.x_mean_), len(self.x_scale_)
-        sound = np.isfinite(self.coef_).all() and np.shape(self.intercept_) == self.coef_.shape[:-1]
-        return bool(sound and set(shapes) == {self.n_features_in_} and Calibration(**self.calibration_))
+        shapes = {self.coef_.shape[-1], self.components_.shape[1], len(self.x_mean_), len(self.x_scale_)}
+        shapes.add(self.n_features_in_ if self.terms_ is None else len(self.terms_))
+        parts = self.components_, self.x_mean_, self.x_scale_, *vars(Calibration(**self.calibration_)).values()
+        terms = (part for term in self.nonlinear_terms_ for part in (term.coef, term.scale))
+        agree = len(shapes) == 1 and np.shape(self.intercept_) == self.coef_.shape[:-1]
+        return bool(agree and are_finite(*parts, *terms) and (self.x_scale_ > 0).all() and self._family())
+
+    def _upgrade(self, format: int) -> None:
+        super()._upgrade(format)
+        self.weighted_, self.nonlinear_terms_, self.selection_rule_ = False, (), ""
+        self.selection_["weight"] = self.selection_["chosen"] * 1.0
 
     def _linear_predictor(self, X: Any) -> Array:
-        return self._read(X) @ self.coef_.T + self.intercept_
+        """(n,) or (n, r), as `coef_` is shaped. A table outside memory is read in chunks."""
+        return np.concatenate(tall.map_rows(self._predictor_of_rows, X))
 
-    def _scores(self, X: Array) -> Array:
+    def _predictor_of_rows(self, X: Any) -> Array:
+        values = self._read(X)
+        coef, none = np.atleast_2d(self.coef_), np.zeros((len(values), 0))
+        added = [term.predictor(self._scaled_predictors(values)) for term in self.nonlinear_terms_]
+        equation = Equation(np.atleast_1d(self.intercept_), coef, np.zeros((len(coef), 0)))
+        return sum(added, equation.at(values, none, np.zeros(len(values)))).reshape(-1, *self.coef_.shape[:-1])
+
+    def _scores(self, values: Array) -> Array:
         weights = (self.components_ / self.x_scale_).T
-        return X @ weights - self.x_mean_ @ weights
+        return values @ weights - self.x_mean_ @ weights
 
 
-def _refit(model: Any, X: Array, y: Array, groups: Array, rows: Array) -> tuple[Array, bool]:
+def _refit(model: ComponentModel, data: Data, rows: Array) -> tuple[Array, bool]:
     """The coefficients (r, p) on a resample. Copies of a row share its group, and so its fold."""
-    fitted = clone(model).fit(X[rows], y[rows], groups=groups[rows])
-    return np.atleast_2d(fitted.coef_), getattr(fitted, "converged_", True)
+    solution = model._solve(data.take(rows), model.cv)
+    return model._on_terms(solution.equation), solution.attributes["converged_"]

@@ -26,7 +26,7 @@ class Criterion:
     """
 
     name: str
-    n: int
+    n: float
     p: int
     r: int
     searched: int = 0

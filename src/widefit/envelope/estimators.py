@@ -4,18 +4,16 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy import special
 from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
+from sklearn.utils import Tags
 
 from widefit.core.checks import check_choice, listing
-from widefit.core.families import FAMILIES, family_named
-from widefit.core.links import LINKS
+from widefit.core.data import read_weights
+from widefit.core.families import FAMILIES, REGRESSION_FAMILIES, Binomial, Multinomial
+from widefit.core.preprocessing import Preprocessor
 from widefit.core.types import Array
 from widefit.envelope import inputs, tall
 from widefit.envelope.model import EnvelopeModel
-from widefit.spectra.preprocessing import Spectra
-
-REGRESSION_LINKS = {"gaussian": "identity", "poisson": "log"}
 
 
 class EnvelopePLSRegressor(MultiOutputMixin, RegressorMixin, EnvelopeModel):
@@ -23,8 +21,8 @@ class EnvelopePLSRegressor(MultiOutputMixin, RegressorMixin, EnvelopeModel):
 
     Minimises log|G' S_X|Y G| + log|G' S_X^-1 G| - 2 log|G'G| + alpha sum_i w_i |g_i| over bases G (p, d) whose pivot
     rows are the identity, then regresses y on the scores X G. The weights w come from the dense fit. For counts, the
-    first term is log|G' S_X G| - (2/n) loglik. On wide or collinear data the defaults also try a ridge on S_X and a
-    screen of the columns, and `route_` says which won.
+    first term is log|G' S_X G| - (2/n) loglik. With default arguments, an average of that fit and several kinds of
+    ridge regression takes its place if it predicts held-out rows clearly better. `route_` says which was taken.
 
     Parameters
     ----------
@@ -33,7 +31,8 @@ class EnvelopePLSRegressor(MultiOutputMixin, RegressorMixin, EnvelopeModel):
     alpha : float or "auto"
         The penalty. 0 gives the dense predictor envelope.
     family, link
-        "gaussian" with the identity link, or "poisson" with the log link and one response.
+        "gaussian" with the identity link, or "poisson", "gamma" or "negative-binomial" with the log link and one
+        response.
     covariance : "auto", "sample", "ridge" or "spice"
         The estimator of the predictors' covariance. "spice" is the paper's for wide data.
     criterion : "auto", "cv", "bic", "aic" or "lrt"
@@ -44,24 +43,39 @@ class EnvelopePLSRegressor(MultiOutputMixin, RegressorMixin, EnvelopeModel):
         A number gives shuffled folds that keep groups whole.
     scale : bool
         Whether to fit on columns of unit variance. `coef_` is in the units of the raw X either way.
-    preprocess : Spectra, optional
-        SNV, a derivative or a range of wavelengths. `coef_` then applies to the preprocessed spectra.
+    preprocess : Spectra or Abundances, optional
+        `coef_` then applies to `preprocess_.apply(X)`.
     support : column numbers, names or a mask, optional
         Known active predictors. This gives the oracle model, which has no penalty.
+    covariates : column numbers or names, optional
+        Columns to adjust for, such as age or batch. They are never penalised, screened or preprocessed.
+    offset : a column's number or name, optional
+        A column whose coefficient is 1, such as the log of an exposure.
+    route : "auto" or "paper"
+        "paper" asks for the published estimator: with the sample covariance, or SPICE's for a wide table.
+    max_features : int, optional
+        The best model on at most this many predictors, besides the covariates.
+    nonlinear : bool
+        Whether the average may hold kernel fits, and fits to SNV spectra. The model then keeps training rows, and
+        `coef_` is only its linear part.
     n_jobs, random_state, verbose
         The number of workers, the seed of folds and resamples, and whether to show a progress bar.
 
     Attributes
     ----------
     coef_, intercept_ : (p,) and a float, or (r, p) and (r,) for a 2-D y
+    terms_ : (p,), the names of their entries: those of X, with `name=level` for a text column; None for an array
     support_ : (p,) bool
     axis_, axis_unit_, bands_ : where the headers are wavelengths, those (p,), their unit, and a table of the kept runs
     components_ : (d, p), orthonormal rows that act on `(X - x_mean_) / x_scale_`
     importance_ : (p,), variable importance in projection; its mean square is 1
-    route_ : "paper" (the sample covariance of all columns), "spice", "stepwise", "screened" or "ridge"
+    route_ : "paper" (the sample covariance of all columns), "spice", "stepwise", "screened", "ridge"
+        or "average"
     penalty_weights_ : (p,), the weights w: 0 at the pivots, and everywhere if `alpha_` is 0
     objective_ : the objective without its penalty
-    selection_ : DataFrame, a row for each candidate tried
+    selection_ : DataFrame, a row for each candidate tried, with its `weight` in the model
+    selection_rule_ : what decided among them, in words
+    dispersion_ : the gamma's phi, or the negative binomial's a in Var = mu + a mu^2
     n_components_, alpha_, exponent_, covariance_, ridge_, converged_, n_iter_
     """
 
@@ -77,8 +91,13 @@ class EnvelopePLSRegressor(MultiOutputMixin, RegressorMixin, EnvelopeModel):
         exponent: float | str = "auto",
         cv: Any = 5,
         scale: bool = False,
-        preprocess: Spectra | None = None,
+        preprocess: Preprocessor | None = None,
         support: Any = None,
+        covariates: Any = None,
+        offset: int | str | None = None,
+        route: str = "auto",
+        max_features: int | None = None,
+        nonlinear: bool = False,
         n_jobs: int | None = None,
         random_state: int | None = 0,
         verbose: bool = False,
@@ -94,33 +113,45 @@ class EnvelopePLSRegressor(MultiOutputMixin, RegressorMixin, EnvelopeModel):
         self.scale = scale
         self.preprocess = preprocess
         self.support = support
+        self.covariates = covariates
+        self.offset = offset
+        self.route = route
+        self.max_features = max_features
+        self.nonlinear = nonlinear
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
         """Fit to X (n, p) and y, (n,) or (n, r). `groups` marks replicates of one sample, which stay in one fold.
 
-        X may be a Dask or Zarr array or a memory map. If it is tall, it is reduced to its moments chunk by chunk.
+        A `sample_weight` of 2 counts a row twice, and 0 removes it. X may be a Dask or Zarr array or a memory map. If
+        it is tall, it is reduced to its moments chunk by chunk.
         """
-        check_choice("family", self.family, list(REGRESSION_LINKS))
-        link = REGRESSION_LINKS[self.family]
-        check_choice("link", self.link, [None, link])
-        if self.family == "gaussian" and tall.is_chunked(X):
-            y, Y, _ = self._read_target(y, X.shape[0])
-            if tall.is_tall(X, Y.shape[1]) and self._fit_tall(X, Y, groups, flat=y.ndim == 1):
+        check_choice("family", self.family, REGRESSION_FAMILIES)
+        self.family_, self.link_, self.dispersion_ = self.family, FAMILIES[self.family].links[0], 0.0
+        check_choice("link", self.link, [None, self.link_])
+        is_linear = self._family().is_linear
+        if is_linear and sample_weight is None and tall.is_chunked(X):
+            y = inputs.read_responses(y, X.shape[0])
+            if tall.is_tall(X, y[0].size) and self._fit_tall(X, y.reshape(len(y), -1), groups, y.ndim == 1):
                 return self
-        names, X = inputs.read_training(X, self.preprocess)
-        y, Y, _ = self._read_target(y, len(X))
-        family_named(self.family).check(Y)
-        if self.family == "poisson" and Y.shape[1] > 1:
-            raise ValueError(f"y has {Y.shape[1]} columns, but family='poisson' takes one. Fit a model to each.")
-        return self._fit(X, names, Y, None, groups, self.family, link, flat=y.ndim == 1)
+        raw = self._learn_names(X)
+        y = inputs.read_responses(y, len(raw))
+        if not is_linear and y[0].size > 1:
+            raise ValueError(f"y has {y[0].size} columns, but family={self.family!r} takes one. Fit a model to each.")
+        return self._fit(raw, y.reshape(len(y), -1), groups, read_weights(sample_weight, len(y)), y.ndim == 1)
 
     def predict(self, X: Any) -> Array:
-        """The responses' means. A DataFrame's columns are matched by name, and others are ignored."""
+        """The responses' means. A data frame's columns are matched by name, and others are ignored."""
         predictor = self._linear_predictor(X)
-        return LINKS[self.link_].mean(predictor)
+        return self._family().mean(predictor)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = self.family == "gaussian"
+        tags.target_tags.positive_only = not tags.target_tags.multi_output
+        return tags
 
 
 class EnvelopePLSClassifier(ClassifierMixin, EnvelopeModel):
@@ -143,8 +174,13 @@ class EnvelopePLSClassifier(ClassifierMixin, EnvelopeModel):
         exponent: float | str = "auto",
         cv: Any = 5,
         scale: bool = False,
-        preprocess: Spectra | None = None,
+        preprocess: Preprocessor | None = None,
         support: Any = None,
+        covariates: Any = None,
+        offset: int | str | None = None,
+        route: str = "auto",
+        max_features: int | None = None,
+        nonlinear: bool = False,
         n_jobs: int | None = None,
         random_state: int | None = 0,
         verbose: bool = False,
@@ -159,51 +195,58 @@ class EnvelopePLSClassifier(ClassifierMixin, EnvelopeModel):
         self.scale = scale
         self.preprocess = preprocess
         self.support = support
+        self.covariates = covariates
+        self.offset = offset
+        self.route = route
+        self.max_features = max_features
+        self.nonlinear = nonlinear
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Fit to X (n, p) and labels y (n,). `groups` marks replicates of one sample, which stay in one fold."""
-        check_choice("link", self.link, FAMILIES["binomial"].links)
-        names, X = inputs.read_training(X, self.preprocess)
-        classes, codes = np.unique(inputs.read_labels(y, len(X)), return_inverse=True)
-        binary = len(classes) == 2
-        if not binary and self.link != "logit":
-            raise ValueError(f"link={self.link!r} needs two classes, but y holds {listing(classes)}. Use link='logit'.")
-        family = "binomial" if binary else "multinomial"
-        self._fit(X, names, _indicators(codes, len(classes)), codes, groups, family, self.link, flat=binary)
-        self.classes_ = classes
-        return self
+    def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
+        """Fit to X (n, p) and labels y (n,). The other arguments are those of `EnvelopePLSRegressor.fit`."""
+        check_choice("link", self.link, Binomial.links)
+        raw = self._learn_names(X)
+        labels, weights = inputs.read_labels(y, len(raw)), read_weights(sample_weight, len(raw))
+        if len(classes := np.unique(labels[weights > 0])) < 2:
+            raise ValueError(f"y holds only one class, {classes[0]}. Give rows of at least two classes.")
+        if (many := len(classes) > 2) and (self.link != "logit" or self.offset is not None):
+            argument = f"link={self.link!r}" if self.offset is None else "offset"
+            raise ValueError(f"{argument} needs two classes, but y holds {listing(classes)}. Leave it out.")
+        self.classes_, self.link_, self.dispersion_ = classes, self.link, 0.0
+        self.family_ = (Multinomial if many else Binomial).name
+        Y = self._read_target(np.where(weights > 0, labels, classes[0]), len(raw))
+        return self._fit(raw, Y, groups, weights, flat=not many)
 
     def decision_function(self, X: Any) -> Array:
-        """The linear predictor: (n,) for two classes, else (n, K)."""
-        return self._linear_predictor(X)
+        """The linear predictors (n, K). For two classes it is (n,), less its value at even odds."""
+        predictor = self._linear_predictor(X)
+        return predictor if predictor.ndim == 2 else predictor - self._family().predictor(np.array(0.5))
 
     def predict_proba(self, X: Any) -> Array:
         """The probabilities (n, K) of `classes_`."""
         predictor = self._linear_predictor(X)
-        if predictor.ndim == 2:
-            return special.softmax(predictor, axis=1)
-        second = LINKS[self.link_].mean(predictor)
-        return np.column_stack([1 - second, second])
+        mu = self._family().mean(predictor)
+        return mu if mu.ndim == 2 else np.column_stack([1 - mu, mu])
 
     def predict(self, X: Any) -> Array:
         """The most probable class of each row."""
-        best = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[best]
+        scores = self.decision_function(X)
+        return self.classes_[scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).astype(int)]
 
-    def _read_target(self, y: Any, rows: int) -> tuple[Array, Array, Array]:
-        labels = inputs.read_labels(y, rows)
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = self.link == "logit"
+        return tags
+
+    def _read_target(self, y: Any, rows: int) -> Array:
+        """A column for each class, (n, K), or for the second of two, (n, 1)."""
+        labels, count = inputs.read_labels(y, rows), len(self.classes_)
         codes = pd.Index(self.classes_).get_indexer(labels)
         if (codes < 0).any():
             raise ValueError(
                 f"y holds {listing(np.unique(labels[codes < 0]))}, not among the model's classes. "
                 "Give the labels on which it was fitted."
             )
-        return labels, _indicators(codes, len(self.classes_)), codes
-
-
-def _indicators(codes: Array, count: int) -> Array:
-    """A column for each class, (n, K), or for the second of two, (n, 1)."""
-    return np.eye(count)[codes, int(count == 2) :]
+        return np.eye(count)[codes, int(count == 2) :]

@@ -8,14 +8,14 @@ An estimate errs by `gamma @ (error of eta) + gamma0 @ K @ eta`, where the tilt 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg, special
+from scipy import linalg
 
-from widefit.core.families import family_named
+from widefit.core.data import Data, varies
+from widefit.core.inference import Uncertainty, wald
 from widefit.core.types import Array
-from widefit.envelope.objective.moments import varies
 
 # Standardised columns are collinear if a combination is this short: the inverse of S_X then has no digit left.
-COLLINEAR = 1e-8
+DEPENDENT_COLUMNS = 1e-8
 # Added to ratios of variances, so that tied eigenvalues and responses without noise leave T invertible.
 JITTER = 1e-10
 
@@ -54,27 +54,24 @@ def is_collinear(X: Array) -> bool:
     """Whether the columns of X that vary have no inverse covariance."""
     X = X[:, varies(X)]
     spread = np.linalg.svd((X - X.mean(axis=0)) / X.std(axis=0), compute_uv=False)
-    return bool(spread.min() < COLLINEAR * spread.max())
+    return bool(spread.min() < DEPENDENT_COLUMNS * spread.max())
 
 
-def standard_errors(
-    X: Array, Y: Array, coef: Array, intercept: Array, components: Array, family: str, link: str
-) -> Array:
-    """The standard errors (r, p) of `coef` (r, p), for X (n, p) and Y (n, r), one-hot for "multinomial".
-
-    The columns that are zero in `components` (d, p) are taken as known to be inactive, and get 0.
-    """
-    kept, predictor = components.any(axis=0), X @ coef.T + intercept
-    centred = X - X.mean(axis=0)
+def intervals(data: Data, coef: Array, intercept: Array, components: Array, level: float) -> Uncertainty:
+    """Wald intervals for `coef` (r, p). Columns that are zero in `components` (d, p) count as known to be inactive."""
+    kept, predictor = components.any(axis=0), data.X @ coef.T + intercept
+    n, centred = len(data), data.X - data.X.mean(axis=0)
     active = centred[:, kept]
-    axes = Axes.from_data(active, centred[:, ~kept & varies(X)], components[:, kept])
+    axes = Axes.from_data(active, centred[:, ~kept & varies(data.X)], components[:, kept])
     eta = (coef[:, kept] @ axes.gamma).T
     variances = np.zeros(coef.shape)
-    if family == "gaussian":
-        variances[:, kept] = _linear_variances(axes, eta, Y, Y - predictor)
-    else:
-        variances[:, kept] = _glm_variances(axes, eta, active, _weights(predictor, family, link))
-    return np.sqrt(variances / len(X))
+    if not data.family.is_linear:
+        variances[:, kept] = _glm_variances(axes, eta, active, _weights(data, predictor))
+        return wald(coef, np.sqrt(variances / n), level)
+    variances[:, kept] = _linear_variances(axes, eta, data.Y, data.Y - predictor)
+    # The variance was estimated with the divisor n, and Student's intervals need the degrees of freedom.
+    df = n - len(components) - 1
+    return wald(coef, np.sqrt(variances / df), level, df)._replace(std_error=np.sqrt(variances / n))
 
 
 def _principal(X: Array, basis: Array) -> tuple[Array, Array]:
@@ -124,10 +121,9 @@ def _information(design: Array, weights: Array) -> Array:
     return np.block([[design.T * weights[:, a, b] @ design for b in pairs] for a in pairs]) / len(design)
 
 
-def _weights(predictor: Array, family: str, link: str) -> Array:
-    if family == "multinomial":
-        shares = special.softmax(predictor, axis=1)
-        return shares[:, :, None] * (np.eye(shares.shape[1]) - shares[:, None, :])
-    distribution = family_named(family, link)
-    function = distribution.link
-    return (function.slope(predictor) ** 2 / distribution.variance(function.mean(predictor)))[:, :, None]
+def _weights(data: Data, predictor: Array) -> Array:
+    """Each row's expected information (n, r, r) on the linear predictor."""
+    family, contrasts = data.family, data.family.contrasts(predictor.shape[1])
+    if predictor.shape[1] > 1:
+        return contrasts.T @ family.information(data.Y, predictor)[1] @ contrasts
+    return family.precision * np.square(family.pearson(data.Y, predictor)[1])[:, :, None]

@@ -1,5 +1,7 @@
 """Tables as the envelope estimators receive them, checked and turned into arrays."""
 
+from collections.abc import Mapping
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -7,19 +9,18 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils.validation import column_or_1d
 
-from widefit.core.checks import check_choice, check_finite, check_length, listing
-from widefit.core.frames import as_text, column_names, is_numbering, match_columns
+from widefit.core.checks import check_finite, check_length, listing
+from widefit.core.frames import as_frame, as_text, coded, is_numbering, match_columns
 from widefit.core.types import Array
 from widefit.envelope import tall
-from widefit.envelope.objective.moments import varies
-from widefit.spectra.axis import axis_of
-from widefit.spectra.preprocessing import Spectra
+from widefit.spectra.axis import axis_of, interpolate
 
 
-def read_predictors(X: Any) -> Array:
-    """X as finite numbers (n, p)."""
+def read_predictors(X: Any, levels: Mapping[str, list[str]]) -> Array:
+    """X as numbers (n, p), with indicators in place of the columns that have `levels`."""
     tall.check_gathering(X)
-    values = _numbers("X", X)
+    frame = as_frame(X)
+    values = _numbers("X", X) if frame is None else coded(frame, levels).to_numpy()
     if values.ndim != 2 or not len(values):
         raise ValueError(
             f"X has shape {values.shape}. Give a table with a row for each sample and a column for each predictor. "
@@ -27,50 +28,36 @@ def read_predictors(X: Any) -> Array:
         )
     if not values.size:
         raise ValueError(f"X has 0 feature(s) (shape={values.shape}) while a minimum of 1 is required. Add columns.")
-    check_finite("X", values)
     return values
 
 
-def read_training(X: Any, preprocess: Any) -> tuple[Array | None, Array]:
-    """The names of the columns, and X (n, p) after any preprocessing."""
-    if not (preprocess is None or isinstance(preprocess, Spectra)):
-        raise ValueError(f"preprocess={preprocess!r} is not known. Use None or a widefit.Spectra.")
-    names, values = column_names(X), read_predictors(X)
-    return names, preprocess.apply(values, axis_of(names)[0]) if preprocess else values
+def fitted_columns(X: Any, names: Array | None, axis: Array | None, model: str) -> Any:
+    """The columns on which a model was fitted: by name where both tables have names, and else X as it is.
 
-
-def read_chunk(preprocess: Any, X: Any) -> Array:
-    """Some rows of a table outside memory, after any preprocessing."""
-    return read_training(X, preprocess)[1]
-
-
-def read_new_predictors(X: Any, names: Array | None, width: int, model: str) -> Array:
-    """The `width` columns on which a model was fitted: by name where both tables have names, else by position."""
-    if names is not None and isinstance(X, pd.DataFrame):
-        offered = as_text(X.columns).tolist()
-        places = np.array(match_columns(names, offered))
-        if (places >= 0).all():
-            X = X if np.array_equal(places, np.arange(len(offered))) else X.iloc[:, places]
-        elif not (is_numbering(names) or is_numbering(offered)):
-            raise ValueError(
-                f"X lacks the columns {listing(names[places < 0])}, on which {model} was fitted. Add them."
-            )
-    values = read_predictors(X)
-    if values.shape[1] != width:
-        raise ValueError(
-            f"X has {values.shape[1]} features, but {model} is expecting {width} features as input. "
-            "Give the columns on which it was fitted."
+    Wavelengths that X lacks are interpolated, if its own axis covers them. `axis` is that of the `names`.
+    """
+    if names is None or (frame := as_frame(X)) is None:
+        return X
+    offered = as_text(frame.columns).tolist()
+    places = np.array(match_columns(names, offered))
+    if (places >= 0).all():
+        return (frame if np.array_equal(places, np.arange(len(offered))) else frame.iloc[:, places]).set_axis(
+            names, axis=1
         )
-    return values
-
-
-def scaled(X: Array, scale: Any) -> tuple[Array, Array]:
-    """The columns to fit on, and what each was divided by (p,): its standard deviation if `scale`, and else 1."""
-    check_choice("scale", scale, [False, True])
-    if not scale:
-        return X, np.ones(X.shape[1])
-    x_scale = np.where(varies(X), X.std(axis=0), 1.0)
-    return X / x_scale, x_scale
+    if is_numbering(names) or is_numbering(offered):
+        return frame.set_axis(names, axis=1) if len(offered) == len(names) else frame
+    lacking = places < 0
+    if axis is not None and np.isfinite(axis[lacking]).all():
+        numbers = frame.select_dtypes("number")
+        if (own := axis_of(as_text(numbers.columns), numbers.to_numpy(float))[0]) is not None:
+            filled = interpolate(numbers.to_numpy(float), own, axis)
+            if not (uncovered := lacking & np.isnan(filled).all(axis=0)).any():
+                columns = frame.iloc[:, places[~lacking]].set_axis(names[~lacking], axis=1)
+                return pd.concat([columns, pd.DataFrame(filled[:, lacking], frame.index, names[lacking])], axis=1)[
+                    names
+                ]
+            lacking = uncovered
+    raise ValueError(f"X lacks the columns {listing(names[lacking])}, on which {model} was fitted. Add them.")
 
 
 def read_responses(y: Any, rows: int) -> Array:
@@ -85,7 +72,7 @@ def read_responses(y: Any, rows: int) -> Array:
 
 
 def read_labels(y: Any, rows: int) -> Array:
-    """y as class labels (n,), text or whole numbers, of at least two classes."""
+    """y as class labels (n,), text or whole numbers."""
     _require(y)
     labels = column_or_1d(y, warn=True)
     check_length("y", len(labels), rows)
@@ -101,31 +88,27 @@ def read_labels(y: Any, rows: int) -> Array:
             f"Unknown label type: y holds the continuous values {listing(classes)}. "
             "Label the classes with text or whole numbers, or use a regressor."
         )
-    if len(classes) < 2:
-        raise ValueError(f"y holds only one class, {classes[0]}. Give rows of at least two classes.")
     return labels
 
 
-def read_support(support: Any, names: Array | None, width: int) -> Array:
-    """A mask (p,) from a mask, column numbers or column names."""
-    given = np.asarray(support)
-    if given.dtype == bool and given.shape == (width,) and given.any():
-        return given
-    if given.dtype != bool and given.ndim == 1 and given.size:
-        if given.dtype.kind in "iu":
-            places = given
-        else:
-            places = np.array(match_columns(as_text(given), [] if names is None else names.tolist()))
-        if (unknown := (places < 0) | (places >= width)).any():
-            raise ValueError(
-                f"support holds {listing(given[unknown])}, which X does not have. "
-                f"Use column numbers from 0 to {width - 1}, or the names of a DataFrame's columns, as text."
-            )
-        return np.isin(np.arange(width), places)
-    raise ValueError(
-        f"support=[{listing(given.ravel())}] is not possible. "
-        f"Mark at least one predictor, by a list of column numbers or names, or by {width} booleans."
-    )
+def read_columns(argument: str, given: Any, names: Array | None, width: int) -> Array:
+    """A mask (p,) from an argument that holds a mask, column numbers or column names."""
+    listed = np.array(given, object, ndmin=1)
+    if listed.ndim > 1 or (is_mask := np.asarray(given).dtype == bool) != (is_mask and len(listed) == width):
+        raise ValueError(
+            f"{argument}=[{listing(listed.ravel())}] is not possible. "
+            f"Give a list of column numbers or names, or {width} booleans."
+        )
+    if is_mask:
+        return listed.astype(bool)
+    found = match_columns(as_text(listed), [] if names is None else names.tolist())
+    places = np.array([own if isinstance(own, Integral) else at for own, at in zip(listed, found, strict=True)], int)
+    if (unknown := (places < 0) | (places >= width)).any():
+        raise ValueError(
+            f"{argument} holds {listing(listed[unknown])}, which X does not have. "
+            f"Use column numbers from 0 to {width - 1}, or the names of a DataFrame's columns, as text."
+        )
+    return np.isin(np.arange(width), places)
 
 
 def _require(y: Any) -> None:

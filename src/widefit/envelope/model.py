@@ -1,125 +1,148 @@
-"""What the envelope's regressor and classifier share: check the arguments, call the selection, store its answer."""
+"""What the envelope's regressor and classifier share: check the arguments, call the policy, store its answer."""
 
 import warnings
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from widefit.core.checks import check_choice, check_number, is_auto
+from widefit.core.data import Data
 from widefit.core.folds import group_codes
-from widefit.core.inference import Uncertainty, wald
+from widefit.core.inference import Uncertainty
+from widefit.core.selection import Selection
 from widefit.core.types import Array
 from widefit.envelope import inference, inputs, tall
-from widefit.envelope.base import ComponentModel
-from widefit.envelope.diagnostics import importance
-from widefit.envelope.objective.moments import varies
+from widefit.envelope.arguments import Arguments
+from widefit.envelope.base import ComponentModel, Solution
+from widefit.spectra.axis import is_spectrum
 
 if TYPE_CHECKING:
-    from widefit.envelope.routes import Request
-    from widefit.envelope.selection import Choice
+    from widefit.envelope.policy import Choice
+
+SETTINGS = ("stage", "n_components", "n_kept", "alpha", "exponent", "ridge", "objective")
+# A family's own parameter and the fit are renewed in turn, until the first changes by less than this share: closely
+# where the fit is a formula, and roughly where held-out rows chose it.
+SETTLED, ROUGHLY_SETTLED, MOST_ROUNDS = 1e-9, 0.25, 40
+# A derivative's window of five points would span too much of a shorter spectrum.
+FEWEST_POINTS = 20
 
 
 class EnvelopeModel(ComponentModel):
     """An envelope model of any family. The arguments are described in `EnvelopePLSRegressor`."""
 
-    def _fit(
-        self,
-        X: Array,
-        names: Array | None,
-        Y: Array,
-        classes: Array | None,
-        groups: Any,
-        family: str,
-        link: str,
-        flat: bool,
-    ) -> Self:
-        # Imported here, so that predicting does not wait for numba.
-        from widefit.envelope.objective.likelihood import Likelihood
-        from widefit.envelope.objective.responses import Gaussian
-        from widefit.envelope.selection import choose
+    @property
+    def could_be_nonlinear(self) -> bool:
+        """Whether `nonlinear` is off, and the other arguments would allow it."""
+        return not (self.nonlinear or self.max_features or self._arguments().tune_the_envelope)
 
-        request = self._request(names, X.shape[1], groups, classes)
-        n_groups = int(group_codes(groups, len(X)).max()) + 1
-        columns, x_scale = inputs.scaled(X, self.scale)
-        choice = choose(columns, Gaussian(Y) if family == "gaussian" else Likelihood(Y, family, link), request)
-        fit = choice.fit
-        self._store(X, names, x_scale * choice.x_scale, fit.coef, fit.intercept, fit.components, flat)
-        self._store_choice(choice, family, link, Y, n_groups)
-        self._warn()
-        return self
+    def _solve(self, data: Data, cv: Any) -> Solution:
+        # Imported here, so that predicting does not wait for numba.
+        from widefit.envelope.policy import Policy
+
+        if len(data) < 2:
+            raise ValueError("X has 1 sample, from which nothing can be learned. Give more rows.")
+        if not is_auto(self.n_components) and self.n_components >= data.count:
+            raise ValueError(
+                f"n_components={self.n_components} is more than {len(data)} samples allow. "
+                f"Use at most {len(data) - 1}, or 'auto'."
+            )
+        arguments = replace(self._arguments(), support=self._support(), positions=self._positions(data))
+        data, spread = _standardised(data)
+        for _ in range(MOST_ROUNDS):
+            selection = self._selection(data, cv)
+            choice, earlier = Policy(selection, arguments).choose(), data.family
+            rows = np.arange(len(data)) if choice.held_out is None else selection.folds.rows
+            eta = choice.fit.on(data) if choice.held_out is None else choice.held_out
+            family = earlier.estimated(data.Y[rows], eta, np.broadcast_to(data.weights[rows, None], eta.shape))
+            enough = ROUGHLY_SETTLED if choice.held_out is not None else SETTLED
+            if abs(family.dispersion - earlier.dispersion) <= enough * family.dispersion:
+                break
+            data = replace(data, family=family)
+        return _solution(choice, selection, spread, family.dispersion)
 
     def _fit_tall(self, X: Any, Y: Array, groups: Any, flat: bool) -> bool:
         """Fit continuous responses from the moments of a table outside memory. False if its rows are needed."""
-        from widefit.envelope.objective.responses import Gaussian
-        from widefit.envelope.selection import choose_by_moments
+        from widefit.envelope.policy import Policy
 
-        p = X.shape[1]
-        request = self._request(None, p, groups, None)
-        if request.needs_rows:
+        if self._arguments().need_rows:
             return False
-        n_groups = int(group_codes(groups, len(Y)).max()) + 1
-        summary = tall.summarise(X, Y, partial(inputs.read_chunk, self.preprocess))
-        rows, x_mean, sample = summary.stand_in(), summary.mean[:p], summary.sample[:, :p]
-        columns, x_scale = inputs.scaled(rows[:, :p], self.scale)
-        choice = choose_by_moments(columns, Gaussian(rows[:, p:], stands_for=summary.n), request)
+        n_groups, first = int(group_codes(groups, len(Y)).max()) + 1, self._learn_names(np.asarray(X[: tall.SAMPLE_ROWS]))
+        self._learn_values(first, Y[: len(first)], np.ones(len(first)))
+        summary, p = tall.summarise(X, Y, partial(_read_chunk, self)), first.shape[1]
+        rows, sample = summary.stand_in(), summary.sample[:, :p]
+        weights = np.full(len(rows), summary.n / len(rows))
+        self._learn_moments(rows[:, :p], weights)
+        data, spread = _standardised(self._data(rows[:, :p], rows[:, p:], np.arange(len(rows)), weights))
+        selection = self._selection(data, self.cv)
+        choice = Policy(selection, replace(self._arguments(), support=self._support())).without_folds(is_only_way=True)
         if choice is None:
             return False
-        coef, components = choice.fit.coef, choice.fit.components
-        intercept = summary.mean[p:] - coef @ (x_mean / x_scale)
-        # The sample gives the limits for outliers, about the mean of all rows. The rest comes from the moments.
-        self._store(sample - sample.mean(axis=0) + x_mean, None, x_scale, coef, intercept, components, flat)
-        self.n_samples_, self.x_mean_ = summary.n, x_mean
-        self.importance_ = importance(columns @ components.T, components, coef)
-        self._store_choice(choice, "gaussian", "identity", Y, n_groups)
-        self._warn()
+        self._store(_solution(choice, selection, spread, 0.0), data, flat)
+        self.n_samples_, self.n_groups_, self.y_mean_, self.weighted_ = summary.n, n_groups, summary.mean[p:], False
+        # The sample gives the limits for outliers, about the mean of all rows.
+        self._calibrate(sample - sample.mean(axis=0) + self.x_mean_, None)
         return True
 
-    def _request(self, names: Array | None, p: int, groups: Any, classes: Array | None) -> "Request":
-        from widefit.envelope.routes import Request
+    def _tunes_itself(self) -> bool:
+        return any(map(is_auto, (self.n_components, self.alpha))) or self.covariance != "sample"
 
-        support = None if self.support is None else inputs.read_support(self.support, names, p)
-        self._check_arguments(p, support)
-        return Request(
+    def _arguments(self) -> Arguments:
+        """The checked arguments. `support` holds a placeholder until the columns are known."""
+        check_number("n_components", self.n_components, 0, whole=True, auto=True)
+        check_number("alpha", self.alpha, 0, auto=True)
+        check_number("exponent", self.exponent, 0, auto=True)
+        check_choice("covariance", self.covariance, ["auto", "sample", "ridge", "spice"])
+        check_choice("criterion", self.criterion, ["auto", "cv", "bic", "aic", "lrt"])
+        check_choice("route", self.route, ["auto", "paper"])
+        check_choice("nonlinear", self.nonlinear, [False, True])
+        if self.max_features is not None:
+            check_number("max_features", self.max_features, 1, whole=True)
+        return Arguments(
             d=None if is_auto(self.n_components) else int(self.n_components),
             alpha=None if is_auto(self.alpha) else float(self.alpha),
             covariance=self.covariance,
             criterion=self.criterion,
             exponent=None if is_auto(self.exponent) else float(self.exponent),
-            support=support,
-            cv=self.cv,
-            groups=groups,
-            classes=classes,
-            random_state=self.random_state,
-            n_jobs=self.n_jobs,
-            verbose=self.verbose,
+            support=None if self.support is None else np.zeros(0, bool),
+            route=self.route,
+            max_features=self.max_features,
+            nonlinear=bool(self.nonlinear),
         )
 
-    def _store_choice(self, choice: "Choice", family: str, link: str, Y: Array, n_groups: int) -> None:
-        fit = choice.fit
-        self.family_, self.link_, self.y_mean_, self.n_groups_ = family, link, Y.mean(axis=0), n_groups
-        self.route_, self.covariance_, self.ridge_ = choice.route, choice.covariance, choice.ridge
-        self.alpha_, self.exponent_, self.penalty_weights_ = fit.alpha, fit.exponent, fit.weights
-        self.objective_, self.selection_ = fit.objective, choice.table
-        self.converged_, self.n_iter_, self.separated_ = fit.converged, fit.n_iter, fit.separated
-
-    def _linear_predictor(self, X: Any) -> Array:
-        return np.concatenate(tall.map_rows(partial(ComponentModel._linear_predictor, self), X))
-
-    def _check_arguments(self, p: int, support: Array | None) -> None:
-        largest = p if support is None else int(support.sum())
+    def _support(self) -> Array | None:
+        """The known active predictors, as a mask. It also checks the dimension against the columns."""
+        mask = self._named_terms("support")[self._predictors]
+        if self.support is not None and not mask.any():
+            raise ValueError(f"support={self.support!r} is not possible. Mark at least one predictor.")
+        largest = len(mask) if self.support is None else int(mask.sum())
         check_number("n_components", self.n_components, 0, largest, whole=True, auto=True)
-        check_number("alpha", self.alpha, 0, auto=True)
-        check_number("exponent", self.exponent, 0, auto=True)
-        check_choice("covariance", self.covariance, ["auto", "sample", "ridge", "spice"])
-        check_choice("criterion", self.criterion, ["auto", "cv", "bic", "aic", "lrt"])
-        if support is not None and self.alpha not in ("auto", 0):
-            raise ValueError(f"alpha={self.alpha!r} cannot select among a known support. Leave out one of the two.")
+        return None if self.support is None else mask
 
-    def _warn(self) -> None:
+    def _positions(self, data: Data) -> Array | None:
+        """Where the predictors lie along a spectrum, if they form one: on the axis, or else one after another."""
+        if self._arguments().tune_the_envelope:
+            return None
+        varying = data.varying
+        axis = np.arange(len(varying)) if self.axis_ is None else self.axis_[self._predictors]
+        positions = np.where(varying, axis, np.nan)
+        if np.isfinite(positions).sum() < FEWEST_POINTS:
+            return None
+        return (
+            positions
+            if self.axis_ is not None or is_spectrum(data.X if varying.all() else data.X[:, varying])
+            else None
+        )
+
+    def _store(self, solution: Solution, data: Data, flat: bool) -> None:
+        super()._store(solution, data, flat)
+        self.penalty_weights_ = self._among_terms(solution.attributes["penalty_weights_"])
+        if not is_auto(self.exponent):
+            self.exponent_ = float(self.exponent)
         if self.separated_:
-            parted = "zero counts from the others" if self.family_ == "poisson" else "classes"
+            parted = "classes" if data.family.has_classes else "zero counts from the others"
             warnings.warn(
                 f"The scores separate the {parted} in the training data, which therefore do not fix the size of the "
                 "coefficients. They were kept finite. Check the predictions on new samples.",
@@ -134,53 +157,75 @@ class EnvelopeModel(ComponentModel):
                 stacklevel=4,
             )
 
-    def _training_mean(self) -> Array:
-        return self.y_mean_
-
-    def _replica(self) -> Any:
-        replica = super()._replica()
-        if self.support is not None:
-            names = getattr(self, "feature_names_in_", None)
-            replica.support = inputs.read_support(self.support, names, self.n_features_in_)
-        return replica
-
-    def _asymptotic_obstacle(self, X: Array) -> str | None:
+    def _asymptotic_obstacle(self, data: Data) -> str | None:
         if not self.n_components_:
             return "the model has no components"
         if self.route_ != "paper":
             return f"the fit took the {self.route_} route, and the formula is for the sample covariance of all columns"
         if self.separated_:
             return "the training data are separated"
-        if len(X) <= self.n_components_ + 1 or inference.is_collinear(X):
+        if len(self._spared) or self.weighted_:
+            return "the formula allows for no covariates, offset or weights"
+        if len(data) <= self.n_components_ + 1 or inference.is_collinear(data.X):
             return "the columns of X are linearly dependent, or as many as the rows"
         return None
 
-    def _asymptotic(self, X: Array, y: Array, Y: Array, level: float) -> Uncertainty:
+    def _asymptotic(self, data: Data, level: float) -> Uncertainty:
         """The penalty shrinks small effects and drops smaller ones, so intervals round `coef_` would miss them."""
-        if self.support is not None or (self.alpha_ == 0 and (self.support_ == varies(X)).all()):
-            return self._wald(X, Y, level)
-        coef, kept = np.atleast_2d(self.coef_), self.support_
-        found = self._unpenalised(X, y, None)._wald(X, Y, level)
-        if not kept.all():
-            oracle = self._unpenalised(X, y, kept)._wald(X, Y, level)
-            found = Uncertainty(*np.where(kept, oracle, found))
-        low, high = np.minimum(found.ci_low, coef), np.maximum(found.ci_high, coef)
-        return Uncertainty(found.std_error, low, high, np.where(kept, found.p_value, 1.0))
+        coef, kept = np.atleast_2d(self.coef_) * self.x_scale_, self.support_
+        if self.support is not None or (self.alpha_ == 0 and (kept == data.varying).all()):
+            found = inference.intervals(data, coef, np.atleast_1d(self.intercept_), self.components_, level)
+        else:
+            found = self._unpenalised(data, None, level)
+            if not kept.all():
+                found = Uncertainty(*np.where(kept, self._unpenalised(data, kept, level), found))
+            low, high = np.minimum(found.ci_low, coef), np.maximum(found.ci_high, coef)
+            found = Uncertainty(found.std_error, low, high, np.where(kept, found.p_value, 1.0))
+        return Uncertainty(*np.divide(found, self.x_scale_))._replace(p_value=found.p_value)
 
-    def _unpenalised(self, X: Array, y: Array, support: Array | None) -> "EnvelopeModel":
+    def _unpenalised(self, data: Data, support: Array | None, level: float) -> Uncertainty:
         settings = {"n_components": self.n_components_, "alpha": 0, "covariance": "sample", "criterion": "bic"}
-        with warnings.catch_warnings():
-            # Separation among all the columns shows as wide intervals, and is no fault of the user's own fit.
-            warnings.filterwarnings("ignore", "The scores separate")
-            return self._replica().set_params(**settings, support=support).fit(X, y)
-
-    def _wald(self, X: Array, Y: Array, level: float) -> Uncertainty:
-        coef, scale = np.atleast_2d(self.coef_), self.x_scale_
-        errors = inference.standard_errors(
-            X / scale, Y, coef * scale, np.atleast_1d(self.intercept_), self.components_, self.family_, self.link_
+        fit = (
+            self._replica()
+            .set_params(**settings, support=support, max_features=None, nonlinear=False)
+            ._solve(data, self.cv)
         )
-        if self.family_ != "gaussian":
-            return wald(coef, errors / scale, level)
-        # The variance was estimated with the divisor n, and Student's intervals need the degrees of freedom.
-        df = len(X) - self.n_components_ - 1
-        return wald(coef, errors / scale * np.sqrt(len(X) / df), level, df)._replace(std_error=errors / scale)
+        return inference.intervals(data, fit.equation.coef, fit.equation.intercept, fit.components, level)
+
+
+def _standardised(data: Data) -> tuple[Data, Array]:
+    """Continuous responses, less the offset, over their spread (r,), so that each counts alike in held-out errors."""
+    if not data.family.is_linear:
+        return data, np.ones(data.Y.shape[1])
+    spread = np.linalg.norm(data.adjusted_responses[0], axis=0)
+    spread[spread == 0] = 1
+    return data.with_responses((data.Y - data.offset[:, None]) / spread), spread
+
+
+def _solution(choice: "Choice", selection: Selection, spread: Array, dispersion: float) -> Solution:
+    """The choice in the units of the responses, which were divided by `spread`."""
+    fit, units = choice.fit, spread[:, None]
+    own = fit.equation
+    equation = replace(
+        own, intercept=own.intercept * spread, coef=own.coef * units, covariate_coef=own.covariate_coef * units
+    )
+    attributes = {
+        "route_": choice.route,
+        "covariance_": choice.covariance,
+        "ridge_": choice.ridge,
+        "alpha_": fit.alpha,
+        "exponent_": fit.exponent,
+        "penalty_weights_": fit.weights,
+        "objective_": fit.objective,
+        "selection_": selection.table(SETTINGS),
+        "converged_": fit.converged,
+        "n_iter_": fit.n_iter,
+        "separated_": fit.separated,
+        "dispersion_": dispersion,
+    }
+    terms = tuple(replace(term, coef=term.coef * units) for term in choice.terms)
+    return Solution(equation, fit.components, selection, attributes, terms)
+
+
+def _read_chunk(model: EnvelopeModel, X: Any) -> Array:
+    return model._preprocessed(inputs.read_predictors(np.asarray(X), {}))

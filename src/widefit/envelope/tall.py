@@ -4,14 +4,14 @@ Each chunk gives its mean and the triangular root of its centred sums of product
 mean cancels nothing, and collinear columns keep the digits that the sums themselves would lose.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial, reduce
-from itertools import pairwise
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
+from widefit.core.blocks import map_blocks
 from widefit.core.parallel import is_dask
 from widefit.core.types import Array
 
@@ -21,16 +21,12 @@ Result = TypeVar("Result")
 SAMPLE_ROWS = 2000
 # With fewer rows for each column, the root and the sample together would be about as large as the table.
 ROWS_PER_COLUMN = 4
-# A memory map or a Zarr array is read about this many cells at a time.
-CHUNK_CELLS = 2**20
-# A Dask task merges this many summaries.
-FAN_IN = 8
 # Where a method needs all rows at once, a Dask or Zarr array is loaded up to this many bytes in double precision.
 LARGEST_GATHERED = 2**30
 
 
 @dataclass(frozen=True)
-class Summary:
+class TableSummary:
     """For n rows of [X, Y]: the `mean` (c,), a `root` (at most c, c) of the centred products, and a `sample`."""
 
     n: int
@@ -39,8 +35,8 @@ class Summary:
     sample: Array
 
     def stand_in(self) -> Array:
-        """Centred rows (2c, c) with the same covariance. A constant column is exactly zero."""
-        return np.vstack([self.root, -self.root]) * np.sqrt(len(self.root) / self.n)
+        """Rows (2c, c) with the same mean and covariance. A constant column stays exactly constant."""
+        return self.mean + np.vstack([self.root, -self.root]) * np.sqrt(len(self.root) / self.n)
 
 
 def is_chunked(X: Any) -> bool:
@@ -66,82 +62,54 @@ def check_gathering(X: Any) -> None:
         )
 
 
-def summarise(X: Any, Y: Array, read: Callable[[Any], Array]) -> Summary:
+def summarise(X: Any, Y: Array, read: Callable[[Any], Array]) -> TableSummary:
     """One pass over X (n, p), beside Y (n, r). `read` checks and preprocesses some rows of X."""
     # Measured from the first row, a constant column is zero and a large mean is gone before any sum.
-    origin = np.append(_on_rows(read, 0, X[:1]), Y[0])
+    origin = np.append(read(X[:1]), Y[0])
     sampled = np.zeros(len(Y), bool)
     sampled[np.random.default_rng(0).choice(len(Y), _sample_size(len(origin)), replace=False)] = True
-    parts = _over_chunks(partial(_summary, read, origin), X, Y, sampled)
-    if is_dask(X):
-        from dask import delayed
-
-        level = list(parts)
-        while len(level) > 1:
-            level = [delayed(_merged)(*level[at : at + FAN_IN]) for at in range(0, len(level), FAN_IN)]
-        whole = level[0].compute()
-    else:
-        whole = reduce(_merged, parts)
-    return Summary(whole.n, whole.mean + origin, whole.root, whole.sample + origin)
+    rows = np.arange(len(Y))
+    whole = map_blocks(partial(_summary, read, origin), X, rows, rows, Y, sampled, merge=_merged)[1]
+    return TableSummary(whole.n, whole.mean + origin, whole.root, whole.sample + origin)
 
 
 def map_rows(work: Callable[[Any], Result], X: Any) -> list[Result]:
     """What `work` gives for each chunk of rows, in order. A table in memory is one chunk."""
     if not is_chunked(X):
         return [work(X)]
-    parts = list(_over_chunks(work, X))
-    if not is_dask(X):
-        return parts
-    from dask import compute
-
-    return list(compute(*parts))
+    rows = np.arange(X.shape[0])
+    return map_blocks(partial(_on_chunk, work), X, rows, rows)[0]
 
 
 def _sample_size(columns: int) -> int:
     return max(SAMPLE_ROWS, ROWS_PER_COLUMN * columns)
 
 
-def _over_chunks(work: Callable[..., Any], X: Any, *beside: Array) -> Iterator[Any]:
-    """`work` on each chunk of X and the same rows of the arrays `beside` it. For a Dask array these are tasks."""
-    run: Any = partial(_on_rows, work)
-    if is_dask(X):
-        from dask import delayed
-
-        run, chunks, edges = delayed(run), X.rechunk({1: -1}).to_delayed().ravel(), np.cumsum([0, *X.chunks[0]])
-    else:
-        # Whole stored chunks, so that none is decompressed twice.
-        stored = int(np.max(getattr(X, "chunks", (1,))[0]))
-        step = -(-max(CHUNK_CELLS // X.shape[1], 1) // stored) * stored
-        edges = np.append(np.arange(0, X.shape[0], step), X.shape[0])
-        chunks = (X[start:stop] for start, stop in pairwise(edges))
-    for chunk, (start, stop) in zip(chunks, pairwise(edges), strict=True):
-        if stop > start:
-            yield run(int(start), chunk, *(array[start:stop] for array in beside))
-
-
-def _on_rows(work: Callable[..., Result], start: int, chunk: Any, *beside: Array) -> Result:
+def _on_chunk(work: Callable[[Any], Result], chunk: Any, _: Any, rows: Array) -> tuple[Result, int]:
     try:
-        return work(chunk, *beside)
+        return work(chunk), 0
     except ValueError as error:
-        if not start:
+        if not rows[0]:
             raise
-        raise ValueError(f"In the chunk of X that starts at row {start}: {error}") from error
+        raise ValueError(f"In the chunk of X that starts at row {rows[0]}: {error}") from error
 
 
-def _summary(read: Callable[[Any], Array], origin: Array, X: Any, Y: Array, sampled: Array) -> Summary:
-    table = np.hstack([read(X), Y])
+def _summary(
+    read: Callable[[Any], Array], origin: Array, X: Any, _: Any, rows: Array, Y: Array, sampled: Array
+) -> tuple[None, TableSummary]:
+    table = np.hstack([_on_chunk(read, X, None, rows)[0], Y])
     table -= origin
     mean, sample = table.mean(axis=0), table[sampled]
     table -= mean
-    return Summary(len(table), mean, _root(table), sample)
+    return None, TableSummary(len(table), mean, _root(table), sample)
 
 
-def _merged(*parts: Summary) -> Summary:
+def _merged(*parts: TableSummary) -> TableSummary:
     """The sums of products within the parts, plus those between their means."""
     counts, means = np.array([part.n for part in parts]), np.array([part.mean for part in parts])
     mean = counts @ means / counts.sum()
     rows = np.vstack([*(part.root for part in parts), np.sqrt(counts)[:, None] * (means - mean)])
-    return Summary(int(counts.sum()), mean, _root(rows), np.vstack([part.sample for part in parts]))
+    return TableSummary(int(counts.sum()), mean, _root(rows), np.vstack([part.sample for part in parts]))
 
 
 def _root(rows: Array) -> Array:

@@ -1,117 +1,106 @@
-"""The dimension, then the exponent and the penalty, by cross-validation. Ties go to the simpler model."""
+"""The envelope's dimension, then the exponent and the penalty, by cross-validation. Ties go to the simpler model."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from widefit.core.types import Array
-from widefit.envelope import linear
-from widefit.envelope.linear import Candidate, Fit
-from widefit.envelope.models import Model, can_be_sparse, dense_basis, estimate, largest_dimension
+from widefit.core.data import Data
+from widefit.core.selection import Selection, first_best
+from widefit.envelope import espls
+from widefit.envelope.espls import Fit, Trial
 from widefit.envelope.solvers import path
-from widefit.envelope.solvers.starts import Envelope
+from widefit.envelope.solvers.multistart import Envelope
+from widefit.envelope.solvers.search import Model, can_be_sparse, dense_basis, largest_dimension
 
-# Held-out losses that differ by less than this share are tied: the paths are not solved more closely.
-TIE = 1e-6
+# Held-out losses whose logarithms differ by less than this are tied: the paths are not solved more closely.
+TIED_LOSSES = 1e-6
 # A path ends after this many supports in a row have failed to improve on its best.
 PATH_PATIENCE = 6
 
 
-@dataclass(frozen=True)
-class Folds:
-    """Each fold's model, and `losses(i, coef, intercept)`: the mean loss on the rows that model i has not seen."""
+class Validated(NamedTuple):
+    """A fit to all rows, the same in each fold, and its record, whose score is their held-out loss."""
 
-    models: Sequence[Model]
-    losses: Callable[[int, Array, Array], float]
-
-    def score(self, fits: Sequence[Envelope]) -> float:
-        """The mean held-out loss of one fit for each fold."""
-        estimates = (estimate(model, fit.basis) for model, fit in zip(self.models, fits, strict=True))
-        return float(np.mean([self.losses(i, coef, intercept) for i, (coef, intercept, _) in enumerate(estimates)]))
+    whole: Envelope
+    in_folds: list[Envelope]
+    trial: Trial
 
 
-def cross_validated(
-    models: Sequence[Model],
-    losses: Callable[[int, Array, Array], float],
-    whole: Model,
-    d: int | None = None,
-    alpha: float | None = None,
-    exponent: float | None = linear.EXPONENT,
-) -> Fit:
-    """The fit to `whole`, with whichever of `d`, `alpha` and `exponent` is None chosen by the held-out losses.
+@dataclass
+class CrossValidation:
+    """The model of all rows, and how to `build` that of each of the selection's folds."""
 
-    `losses(i, coef (r, p), intercept (r,))` is the mean loss on the rows that `models[i]` has not seen.
-    """
-    folds = Folds(models, losses)
-    tried: list[Candidate] = []
-    dense, fits, score = _choose_dimension(folds, whole, d, tried)
-    if alpha == 0 or not can_be_sparse(whole, dense):
-        return linear.finish(whole, dense, tried)
-    options = [(linear.path_candidate(0.0, 0.0, dense, score), dense)] if alpha is None else []
-    for power in linear.exponents(exponent):
-        options.extend(_along_path(folds, fits, whole, dense, alpha, power))
-    tried.extend(candidate for candidate, _ in options)
-    least = min(candidate.score for candidate, _ in options)
-    tied = (option for option in options if not _beats(least, option[0].score))
-    best, start = min(tied, key=lambda option: (option[0].n_kept, option[0].score))
-    return linear.finish_sparse(whole, dense, best, start, tried)
+    selection: Selection
+    whole: Model
+    build: Callable[[Data], Model]
+    tried: list[Trial] = field(default_factory=list)
+
+    def fit(self, d: int | None, alpha: float | None, exponent: float | None) -> Fit:
+        """The fit to all rows, with whichever of the arguments is None chosen by the held-out losses."""
+        dense = first_best(self._dimensions(d), _log_loss, espls.PATIENCE, TIED_LOSSES)
+        if d is None:
+            dense = dense._replace(whole=dense_basis(self.whole, len(dense.whole.basis), dense.whole.basis))
+        if alpha == 0 or not can_be_sparse(self.whole, dense.whole):
+            return espls.finish(self.whole, dense.whole, self.tried)
+        options = [dense._replace(trial=dense.trial._replace(stage="path"))] if alpha is None else []
+        for power in espls.exponents(exponent):
+            options.extend(self._along_path(dense, alpha, power))
+        self.tried.extend(option.trial for option in options)
+        options.sort(key=lambda option: (option.trial.n_kept, option.trial.score))
+        best = first_best(options, _log_loss, tie=TIED_LOSSES)
+        return espls.finish_sparse(self.whole, dense.whole, best.trial, best.whole, self.tried)
+
+    @cached_property
+    def _models(self) -> list[Model]:
+        return [self.build(self.selection.folds.data.take(train)) for train, _ in self.selection.folds.pairs]
+
+    @cached_property
+    def _tests(self) -> list[Data]:
+        return [self.selection.folds.data.take(test) for _, test in self.selection.folds.pairs]
+
+    def _loss(self, fits: Sequence[Envelope]) -> float:
+        folds = zip(self._models, fits, self._tests, strict=True)
+        return float(self.selection.loss(np.vstack([own.estimate(fit.basis)[0].on(test) for own, fit, test in folds])))
+
+    def _dimensions(self, d: int | None) -> Iterator[Validated]:
+        """Dense fits of dimension d, or of 0, 1, ..., each grown from the one before."""
+        largest, models = largest_dimension(self.whole), [self.whole, *self._models]
+        effort, starts = espls.SCAN_EFFORT if d is None else 1.0, [None] * len(models)
+        for size in range(largest + 1) if d is None else [min(d, largest)]:
+            own, *fits = (dense_basis(model, size, start, effort) for model, start in zip(models, starts, strict=True))
+            starts = [fit.basis for fit in (own, *fits)]  # type: ignore[misc]
+            self.tried.append(espls.path_trial(0.0, 0.0, own, self._loss(fits))._replace(stage="dense"))
+            yield Validated(own, fits, self.tried[-1])
+
+    def _along_path(self, dense: Validated, alpha: float | None, exponent: float) -> Iterator[Validated]:
+        """The fits to all rows at `alpha` or along their path, scored by the folds' fits at the same penalties."""
+        objective, chart = self.whole.full_objective, path.Chart.around(dense.whole.basis, exponent)
+        steps = path.path(objective, chart) if alpha is None else [(alpha, path.solve_afresh(objective, chart, alpha))]
+        fits = dense.in_folds
+        charts = {
+            i: path.Chart.around(fit.basis, exponent)
+            for i, fit in enumerate(fits)
+            if can_be_sparse(self._models[i], fit)
+        }
+        fits = [replace(fit, basis=charts[i].pivots_alone) if i in charts else fit for i, fit in enumerate(fits)]
+        least, failed = np.inf, set()
+        for penalty, fit in steps:
+            for i, own in charts.items():
+                fold = self._models[i].full_objective
+                if alpha is None:
+                    fits[i] = path.solve(fold, own, penalty, fits[i].basis, path.PATH_TOLERANCE)
+                else:
+                    fits[i] = path.solve_afresh(fold, own, alpha)
+            yield (option := Validated(fit, list(fits), espls.path_trial(penalty, exponent, fit, self._loss(fits))))
+            failed.add(option.trial.n_kept)
+            if _log_loss(option) < least - TIED_LOSSES:
+                least, failed = _log_loss(option), set()
+            if len(failed) >= PATH_PATIENCE or (failed and option.trial.n_kept == fit.basis.shape[1]):
+                return
 
 
-def _beats(score: float, other: float) -> bool:
-    return score + TIE * abs(score) < other
-
-
-def _choose_dimension(
-    folds: Folds, whole: Model, d: int | None, tried: list[Candidate]
-) -> tuple[Envelope, list[Envelope], float]:
-    """The dense fit to all rows, those to the folds, and their score. Appends to `tried`."""
-    largest = largest_dimension(whole)
-    sizes = range(largest + 1) if d is None else [min(d, largest)]
-    effort = linear.SCAN_EFFORT if d is None else 1.0
-    scanned: dict[int, tuple[Envelope, list[Envelope], float]] = {}
-    best = sizes[0]
-    for size in sizes:
-        if size - best > linear.PATIENCE:
-            break
-        smaller = [fit.basis for fit in (scanned[size - 1][0], *scanned[size - 1][1])] if scanned else None
-        own, *fits = (
-            dense_basis(model, size, smaller[i] if smaller else None, effort)
-            for i, model in enumerate((whole, *folds.models))
-        )
-        scanned[size] = own, fits, (score := folds.score(fits))
-        tried.append(Candidate("dense", size, 0.0, own.basis.shape[1] if size else 0, own.value, score))
-        if _beats(score, scanned[best][2]):
-            best = size
-    own, fits, score = scanned[best]
-    if d is None:
-        own = dense_basis(whole, best, own.basis)
-        tried[best] = tried[best]._replace(objective=own.value)
-    return own, fits, score
-
-
-def _along_path(
-    folds: Folds, fits: list[Envelope], whole: Model, dense: Envelope, alpha: float | None, exponent: float
-) -> Iterator[tuple[Candidate, Envelope]]:
-    """The fits to all rows at `alpha` or along their path, scored by the folds' fits at the same penalties."""
-    objective, chart = whole.full_objective, path.Chart.around(dense.basis, exponent)
-    steps = path.path(objective, chart) if alpha is None else [(alpha, path.solve_afresh(objective, chart, alpha))]
-    charts = {
-        i: path.Chart.around(fit.basis, exponent) for i, fit in enumerate(fits) if can_be_sparse(folds.models[i], fit)
-    }
-    fits = [replace(fit, basis=charts[i].pivots_alone) if i in charts else fit for i, fit in enumerate(fits)]
-    least, failed = np.inf, set()
-    for penalty, fit in steps:
-        for i, own in charts.items():
-            fold = folds.models[i].full_objective
-            if alpha is None:
-                fits[i] = path.solve(fold, own, penalty, fits[i].basis, path.PATH_TOLERANCE)
-            else:
-                fits[i] = path.solve_afresh(fold, own, alpha)
-        candidate = linear.path_candidate(penalty, exponent, fit, folds.score(fits))
-        yield candidate, fit
-        failed.add(candidate.n_kept)
-        if _beats(candidate.score, least):
-            least, failed = candidate.score, set()
-        if len(failed) >= PATH_PATIENCE or (failed and candidate.n_kept == fit.basis.shape[1]):
-            return
+def _log_loss(option: Validated) -> float:
+    return float(np.log(option.trial.score + np.finfo(float).tiny))

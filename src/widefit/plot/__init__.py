@@ -7,4 +7,14 @@ from widefit.plot.outliers import distances
 from widefit.plot.tables import coefficients
 from widefit.plot.tuning import has_selection, selection
 
-__all__ = ["coefficient_map", "coefficients", "distances", "has_selection", "loadings", "predictions", "roc", "scores", "selection"]
+__all__ = [
+    "coefficient_map",
+    "coefficients",
+    "distances",
+    "has_selection",
+    "loadings",
+    "predictions",
+    "roc",
+    "scores",
+    "selection",
+]

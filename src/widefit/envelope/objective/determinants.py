@@ -1,12 +1,14 @@
 """The envelope objective f(G) = log|G M G'| + log|G N G'| - 2 log|G G'|, and the moments behind it.
 
-In the paper's linear model M is S_X|Y and N is the inverse of S_X. Covariances use divisor n.
+This is objective (37) of the supplement without its penalty. In the linear model M is S_X|Y,
+and N is the inverse of S_X. Covariances use divisor n.
 """
 
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import linalg
 
 from widefit.core.types import Array
 
@@ -16,16 +18,26 @@ GRAM_CONDITION = 1e-9
 LARGEST_FIT = 1 - 1e-10
 
 
-def principal_axes(X: Array) -> tuple[Array, Array]:
-    """The non-zero eigenvalues (k,) of X'X / n, largest first, and their eigenvectors (k, p), for centred X (n, p)."""
+def principal_axes(X: Array, rows: float) -> tuple[Array, Array]:
+    """The non-zero eigenvalues (k,) of X'X, largest first, and their eigenvectors (k, p).
+
+    X is centred, and stands for this many `rows`, whose rounding errors it carries.
+    """
     n, p = X.shape
     values, vectors = np.linalg.eigh(X.T @ X if n > p else X @ X.T)
     values, vectors = values[::-1][: n - 1], vectors.T[::-1][: n - 1]
     if not values.size or values[-1] > GRAM_CONDITION * values[0]:
-        return values / n, np.ascontiguousarray(vectors) if n > p else vectors / np.sqrt(values)[:, None] @ X
+        return values, np.ascontiguousarray(vectors) if n > p else vectors / np.sqrt(values)[:, None] @ X
     _, singular, vectors = np.linalg.svd(np.linalg.qr(X, mode="r") if n > p else X, full_matrices=False)
-    rank = min(n - 1, np.count_nonzero(singular > singular[0] * max(n, p) * np.finfo(float).eps))
-    return singular[:rank] ** 2 / n, vectors[:rank]
+    rank = min(n - 1, np.count_nonzero(singular > singular[0] * max(rows, p) * np.finfo(float).eps))
+    return singular[:rank] ** 2, vectors[:rank]
+
+
+def orthonormal_rows(basis: Array) -> Array:
+    """Orthonormal rows with the span of `basis` (d, k), d <= k. Small bases cost a fifth of what numpy's QR does."""
+    if not basis.size:
+        return basis
+    return np.asarray(linalg.lapack.dorgqr(*linalg.lapack.dgeqrf(basis.T)[:2])[0].T)
 
 
 @dataclass(frozen=True)

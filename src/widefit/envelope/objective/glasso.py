@@ -20,7 +20,7 @@ INNER_SHARE = 0.01
 MAX_PASSES = 2000
 
 
-class Estimate(NamedTuple):
+class GraphicalLasso(NamedTuple):
     """The fitted `correlation` W (q, q), the most sweeps that a block took, and whether all blocks converged."""
 
     correlation: Array
@@ -28,7 +28,7 @@ class Estimate(NamedTuple):
     converged: bool
 
 
-def graphical_lasso(R: Array, penalty: float) -> Estimate:
+def graphical_lasso(R: Array, penalty: float) -> GraphicalLasso:
     """The estimate for a correlation matrix R (q, q), which may be singular, and a positive penalty."""
     W, n_iter, converged = np.eye(len(R)), 0, True
     labels = connected_components(np.abs(R) > penalty, directed=False)[1]
@@ -36,7 +36,7 @@ def graphical_lasso(R: Array, penalty: float) -> Estimate:
         block = np.ix_(labels == label, labels == label)
         W[block], sweeps, done = _descend(R[block], penalty, MAX_SWEEPS)
         n_iter, converged = max(n_iter, sweeps), converged and done
-    return Estimate(W, n_iter, converged)
+    return GraphicalLasso(W, n_iter, converged)
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""The model of E-SGPLS, which the fits in `linear` accept in place of `Moments`."""
+"""The model of E-SGPLS, which the fits accept in place of `Moments`."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -6,8 +6,9 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg
 
+from widefit.core.data import Data, Equation
+from widefit.core.likelihood import Likelihood
 from widefit.core.types import Array
-from widefit.envelope.objective.likelihood import Likelihood
 from widefit.envelope.objective.moments import Moments
 from widefit.envelope.objective.profile import Profile
 
@@ -23,25 +24,13 @@ class GLM:
     objective: Profile
 
     @classmethod
-    def from_data(
-        cls, X: Array, likelihood: Likelihood, ridge: float = 0.0, covariance: tuple[Array, Array] | None = None
-    ) -> "GLM":
-        """`covariance` holds eigenvalues (k,) and eigenvectors (k, q) that replace those of the varying columns."""
-        moments = Moments.from_data(X, likelihood.Y)
-        if covariance is not None:
-            turn = moments.axes @ covariance[1].T
-            moments = replace(
-                moments,
-                values=covariance[0],
-                axes=covariance[1],
-                cross=moments.cross @ turn,
-                signal=moments.signal @ turn,
-            )
-        moments = replace(moments, values=moments.values + ridge)
-        scores = np.asfortranarray((X - moments.x_mean)[:, moments.varying] @ moments.axes.T)
-        objective = Profile(likelihood, scores, moments.values, moments.axes, ridge)
+    def of(cls, data: Data, ridge: float = 0.0, covariance: tuple[Array, Array] | None = None) -> "GLM":
+        """The arguments are those of `Moments.of`."""
+        moments = Moments.of(data, ridge, covariance=covariance)
+        scores = data.adjusted[0][:, moments.varying] @ moments.axes.T / np.sqrt(data.shares)[:, None]
+        objective = Profile(Likelihood(data), np.asfortranarray(scores), moments.values, moments.axes, ridge)
         if not ridge and len(moments.signal) and len(moments.values) and objective.full.fit.separated:
-            objective = replace(objective, shrinkage=1 / (len(X) * PRIOR_SPREAD**2))
+            objective = replace(objective, shrinkage=1 / (data.count * PRIOR_SPREAD**2))
         return cls(moments, objective)
 
     @property
@@ -63,11 +52,10 @@ class GLM:
             axes=np.vstack([own.axes, linalg.null_space(own.axes).T]),
         )
 
-    def estimate(self, basis: Array) -> tuple[Array, Array, Array]:
-        """The coefficients (r, p), intercepts (r,) and components (d, p) at a basis (d, q), whose zeros they keep."""
+    def estimate(self, basis: Array) -> tuple[Equation, Array]:
+        """The regression on the scores of a basis (d, q), whose zeros it keeps, and its components (d, p)."""
         own, components = self.objective, self.moments.regress(basis)[1]
         on_axes = components[:, self.moments.varying] @ own.axes.T
         spread = np.sqrt(np.square(on_axes) @ own.values)
         fit = own.likelihood.fit(own.scores @ on_axes.T / spread, own.ridge / spread**2 + own.shrinkage)
-        coef = fit.coef / spread @ components
-        return coef, fit.intercept - coef @ self.moments.x_mean, components
+        return self.moments.data.equation(fit.coef / spread @ components, fit.fixed), components

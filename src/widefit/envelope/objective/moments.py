@@ -1,29 +1,29 @@
 """All that the linear model needs from the rows of X and Y. Covariances use divisor n."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy import linalg
 
+from widefit.core.data import Data, Equation
+from widefit.core.likelihood import Likelihood
 from widefit.core.types import Array
 from widefit.envelope.objective.determinants import Objective, principal_axes
 
 # A combination of standardised responses that is this much shorter than the longest is rounding error.
-DEPENDENT = 1e-9
+DEPENDENT_RESPONSES = 1e-9
 
 
 @dataclass(frozen=True)
 class Moments:
-    """The means, and the covariances of the q columns of X that vary: those marked in `varying` (p,).
+    """The covariances of the q columns of X that vary, given the covariates: those marked in `varying` (p,).
 
     S_X has the non-zero eigenvalues `values` (k,) and eigenvectors `axes` (k, q). The axes' covariance is `cross`
     (r, k) with the responses, and `signal` (at most the rank of Y, k) with the whitened responses.
     """
 
-    n: int
-    x_mean: Array
-    y_mean: Array
+    data: Data
     varying: Array
     values: Array
     axes: Array
@@ -31,25 +31,33 @@ class Moments:
     signal: Array
 
     @classmethod
-    def from_data(cls, X: Array, Y: Array, ridge: float = 0.0, most: int | None = None) -> "Moments":
-        """The moments of X (n, p) and Y (n, r), with `ridge` added to each eigenvalue.
+    def of(
+        cls, data: Data, ridge: float = 0.0, most: int | None = None, covariance: tuple[Array, Array] | None = None
+    ) -> "Moments":
+        """With `ridge` added to each eigenvalue. `covariance` gives other eigenvalues and axes than the sample's.
 
         The signal comes from the `most` leading principal components of Y; all of Y is still regressed on the scores.
         """
-        n = len(X)
-        x_mean, y_mean, varying = X.mean(axis=0), Y.mean(axis=0), varies(X)
-        X = X - x_mean if varying.all() else X[:, varying] - x_mean[varying]
-        white = whitened(Y)
-        values, axes = principal_axes(X)
-        signal = white.T @ X @ axes.T / np.sqrt(n)
-        cross = ((Y - y_mean) * varies(Y)).T @ white @ signal / np.sqrt(n)
-        return cls(n, x_mean, y_mean, varying, values + ridge, axes, cross, signal[:most])
+        X, Y, varying = data.adjusted[0], Likelihood(data).working, data.varying
+        X, white = X if varying.all() else X[:, varying], whitened(Y)
+        values, axes = covariance or principal_axes(X, data.count)
+        signal = white.T @ X @ axes.T
+        return cls(data, varying, values + ridge, axes, Y.T @ white @ signal, signal[:most])
 
-    def of_rows(self, n: int) -> "Moments":
-        """The same covariances as those of n rows, in which more of the smallest eigenvalues are rounding error."""
-        kept = self.values > self.values.max(initial=0) * (n * np.finfo(float).eps) ** 2
-        values, axes, cross, signal = self.values[kept], self.axes[kept], self.cross[:, kept], self.signal[:, kept]
-        return replace(self, n=n, values=values, axes=axes, cross=cross, signal=signal)
+    @property
+    def n(self) -> float:
+        """The number of rows, less one for each covariate."""
+        return self.data.freedom + 1
+
+    @property
+    def moments(self) -> "Moments":
+        """Itself. With `separated`, `estimate` and the objectives, this is what it shares with a `GLM`."""
+        return self
+
+    @property
+    def separated(self) -> bool:
+        """Least squares always has a finite solution."""
+        return False
 
     @cached_property
     def objective(self) -> Objective:
@@ -69,6 +77,11 @@ class Moments:
         values = np.pad(self.values, (0, q - k), mode="edge")
         return Objective.from_moments(values, axes, np.pad(self.signal, ((0, 0), (0, q - k))))
 
+    def estimate(self, basis: Array) -> tuple[Equation, Array]:
+        """The regression on the scores of a basis (d, q), and its components (d, p)."""
+        coef, components = self.regress(basis)
+        return self.data.equation(coef, self.data.adjusted_responses[1].T), components
+
     def regress(self, basis: Array) -> tuple[Array, Array]:
         """Least squares on the scores of a basis (d, q): the coefficients (r, p), and components (d, p).
 
@@ -77,7 +90,7 @@ class Moments:
         """
         components = np.zeros((len(basis), len(self.varying)))
         if not len(basis):
-            return np.zeros((len(self.y_mean), len(self.varying))), components
+            return np.zeros((len(self.cross), len(self.varying))), components
         kept, root = basis.any(axis=0), np.sqrt(self.values)
         orthonormal = np.linalg.qr(basis[:, kept].T)[0].T
         scores = orthonormal @ self.axes[:, kept].T * root
@@ -89,21 +102,11 @@ class Moments:
         return eta.T @ components, components
 
 
-def varies(table: Array) -> Array:
-    """Which columns are not constant. Exact, unlike a variance, which carries the rounding error of the mean."""
-    return (table != table[0]).any(axis=0)
-
-
 def whitened(Y: Array) -> Array:
-    """The principal components (n, rank) of the standardised columns of Y, largest first, each of length 1."""
-    centred = (Y - Y.mean(axis=0))[:, varies(Y)]
-    white, spread, _ = np.linalg.svd(centred / np.linalg.norm(centred, axis=0), full_matrices=False)
-    return white[:, spread > DEPENDENT * spread.max(initial=0)]
-
-
-def column_means(table: Array) -> Array:
-    """The columns' means, exact for a constant column so that centring leaves zeros."""
-    mean, suspects = np.ones(len(table)) @ table / len(table), np.flatnonzero(table[0] == table[-1])
-    constant = suspects[~varies(table[:, suspects])]
-    mean[constant] = table[0, constant]
-    return mean
+    """The principal components (n, rank) of the standardised columns of centred Y, largest first, each of length 1."""
+    lengths = np.linalg.norm(Y, axis=0)
+    standard = Y[:, lengths > 0] / lengths[lengths > 0]
+    if standard.shape[1] < 2:
+        return standard
+    white, spread, _ = np.linalg.svd(standard, full_matrices=False)
+    return white[:, spread > DEPENDENT_RESPONSES * spread[0]]

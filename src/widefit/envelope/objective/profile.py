@@ -1,6 +1,7 @@
 """The envelope objective of a generalised linear model, with the intercept and the coefficients profiled out.
 
-F(G) = min (deviance / n + penalty on beta) + log|G S G'| + log|G N G'| - 2 log|G G'|, for beta in the span of G.
+F(G) = min (deviance / n + penalty on beta) + log|G S G'| + log|G N G'| - 2 log|G G'|, for beta in the span of G,
+which is objective (16) of the supplement without its row penalty.
 Each step minimises a Gaussian objective that has the gradient of F at the current basis, so the linear model's solvers
 do the work. Its signal is the covariance of X with the working response of a scoring step.
 """
@@ -11,10 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from widefit.core.likelihood import FLOOR, Likelihood, Regression
 from widefit.core.types import Array
-from widefit.envelope.objective.determinants import Objective, principal_axes
-from widefit.envelope.objective.likelihood import FLOOR, Likelihood, Regression
-from widefit.envelope.solvers.starts import orthonormal_rows
+from widefit.envelope.objective.determinants import Objective, orthonormal_rows, principal_axes
 
 # The working response leaves at most this much to gain. The Gaussian objective has a minimum only below 1.
 LARGEST_GAIN = 0.8
@@ -60,7 +60,7 @@ class Profile:
         """The regression on all the axes. It runs on principal scores, of which there are fewer than rows."""
         penalised = bool(self.ridge or self.shrinkage)
         units = np.sqrt(self._penalty if penalised else self.values)
-        variances, directions = principal_axes(self.scores / units)
+        variances, directions = principal_axes(self.scores / units / np.sqrt(len(self.scores)), len(self.scores))
         basis = directions / units / np.sqrt(variances)[:, None]
         fit = self.likelihood.fit(self.scores @ basis.T, penalised / variances)
         volume = 0.0 if self.precision is None else np.log(self.values).sum() + np.linalg.slogdet(self.precision)[1]

@@ -8,13 +8,14 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import MultiTaskLasso
 
+from widefit.core.data import Data
 from widefit.core.types import Array
 from widefit.envelope.objective.determinants import LARGEST_FIT, Objective
 from widefit.envelope.objective.glasso import graphical_lasso
-from widefit.envelope.objective.moments import Moments, varies, whitened
+from widefit.envelope.objective.moments import Moments, whitened
 
 # SPICE holds several q by q matrices, and its time grows with the cube of q.
-MOST_COLUMNS = 2000
+MOST_SPICE_COLUMNS = 2000
 # The penalty is this times sqrt(log(q) / n), the rate at which SPICE is consistent. In simulations of design D.3,
 # larger ones hid the envelope's small variances in S_X|Y, and smaller ones cost far more time for a small gain.
 RATE = 1 / 3
@@ -43,37 +44,38 @@ class SpiceMoments(Moments):
         return Objective.from_matrices(self.conditional, whitening.T @ whitening, signal)
 
 
-def spice_covariance(X: Array) -> tuple[Array, Array]:
-    """The estimate's falling eigenvalues (q,) and eigenvectors (q, q), in rows, for centred columns that all vary."""
-    if X.shape[1] > MOST_COLUMNS:
+def spice_covariance(data: Data) -> tuple[Array, Array]:
+    """The estimate's falling eigenvalues (q,) and eigenvectors (q, q), in rows, for the columns that vary."""
+    X = _varying(data)
+    if X.shape[1] > MOST_SPICE_COLUMNS:
         raise ValueError(
-            f"covariance='spice' takes at most {MOST_COLUMNS} columns that vary, but X has {X.shape[1]}. "
+            f"covariance='spice' takes at most {MOST_SPICE_COLUMNS} columns that vary, but X has {X.shape[1]}. "
             "Use covariance='ridge', which has no such limit."
         )
-    values, vectors = np.linalg.eigh(_estimate(X, X.std(axis=0)))
+    values, vectors = np.linalg.eigh(_estimate(X, np.linalg.norm(X, axis=0), data.count))
     values = np.maximum(values, values.max(initial=0) * np.finfo(float).eps)
     return values[::-1].copy(), vectors.T[::-1].copy()
 
 
-def spice_moments(X: Array, Y: Array) -> SpiceMoments:
-    """The moments of X (n, p) and Y (n, r), with both covariances of X estimated by SPICE.
+def spice_moments(data: Data) -> SpiceMoments:
+    """The moments, with both covariances of X estimated by SPICE.
 
-    Once Y has rank n - 1 it fits any X exactly, and appendix D.3 takes S_X|Y from a multi-response lasso of X on Y.
+    Once Y has rank n - 1 it fits any X exactly, and appendix D.3 takes S_X|Y in (38) from a lasso of X on Y.
     We depart twice. The lasso is used from rank n / 2, beyond which too little is left of X to estimate S_X|Y. And the
     responses that it keeps are refitted by least squares, as its shrinkage leaves the envelope in the residuals.
     """
-    n, x_mean, y_mean, varying = len(X), X.mean(axis=0), Y.mean(axis=0), varies(X)
-    X, Y = X[:, varying] - x_mean[varying], (Y - y_mean) * varies(Y)
-    values, axes = spice_covariance(X)
+    X, Y, (values, axes) = _varying(data), data.adjusted_responses[0], spice_covariance(data)
     white = whitened(Y)
-    if white.shape[1] > n / 2 and varying.any():
+    if white.shape[1] > len(X) / 2 and X.size:
         white = whitened(Y[:, _lasso_responses(X, Y)])
-    residuals = X - white @ (white.T @ X)
-    spread = np.maximum(residuals.std(axis=0), np.sqrt(1 - LARGEST_FIT) * X.std(axis=0))
-    scores = X @ axes.T
-    cross, signal = Y.T @ scores / n, white.T @ scores / np.sqrt(n)
-    conditional = _estimate(residuals, spread)
-    return SpiceMoments(n, x_mean, y_mean, varying, values, axes, cross, signal, conditional=conditional)
+    residuals, scores = X - white @ (white.T @ X), X @ axes.T
+    spread = np.maximum(np.linalg.norm(residuals, axis=0), np.sqrt(1 - LARGEST_FIT) * np.linalg.norm(X, axis=0))
+    varying, conditional = data.varying, _estimate(residuals, spread, data.count)
+    return SpiceMoments(data, varying, values, axes, Y.T @ scores, white.T @ scores, conditional=conditional)
+
+
+def _varying(data: Data) -> Array:
+    return data.adjusted[0][:, data.varying]
 
 
 def _lasso_responses(X: Array, Y: Array) -> Array:
@@ -90,11 +92,10 @@ def _lasso_responses(X: Array, Y: Array) -> Array:
     return columns[np.argsort(-lengths)[: min(most, np.count_nonzero(lengths))]]
 
 
-def _estimate(X: Array, spread: Array) -> Array:
-    """The SPICE covariance (q, q) of centred X (n, q), whose columns have the standard deviations `spread`."""
-    n, q = X.shape
-    standard = X / spread
-    found = graphical_lasso(standard.T @ standard / n, RATE * np.sqrt(np.log(max(q, 2)) / n))
+def _estimate(X: Array, spread: Array, n: float) -> Array:
+    """The SPICE covariance (q, q) of n adjusted rows X, whose columns have the standard deviations `spread`."""
+    standard, q = X / spread, X.shape[1]
+    found = graphical_lasso(standard.T @ standard, RATE * np.sqrt(np.log(max(q, 2)) / n))
     if not found.converged:
         warnings.warn(
             f"The graphical lasso did not converge in {found.n_iter} sweeps, so the SPICE covariance and the fit are "

@@ -10,7 +10,7 @@ from widefit.core.types import Array
 from widefit.envelope.objective.determinants import Objective
 from widefit.envelope.objective.profile import Profile
 from widefit.envelope.solvers import scoring, sparse
-from widefit.envelope.solvers.starts import Envelope
+from widefit.envelope.solvers.multistart import Envelope
 
 # The largest violation of the optimality conditions: loose along the path, tight for the fit that is returned.
 PATH_TOLERANCE = 1e-5
@@ -67,8 +67,8 @@ def solve_afresh(objective: Objective | Profile, chart: Chart, alpha: float) -> 
     for penalty, fit in path(objective, chart):
         if penalty <= alpha or fit.basis.any(axis=0).all():
             break
-    rivals = [solve(objective, chart, alpha, start) for start in (fit.basis, chart.dense)]
-    return min(rivals, key=lambda rival: rival.value + alpha * chart.penalty(rival.basis))
+    minima = [solve(objective, chart, alpha, start) for start in (fit.basis, chart.dense)]
+    return min(minima, key=lambda found: found.value + alpha * chart.penalty(found.basis))
 
 
 def relaxed(objective: Objective | Profile, basis: Array, is_pivot: Array) -> float:

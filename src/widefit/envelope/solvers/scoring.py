@@ -8,11 +8,11 @@ import numpy as np
 
 from widefit.core.types import Array
 from widefit.envelope.objective.profile import Point, Profile
-from widefit.envelope.solvers import sparse, starts
-from widefit.envelope.solvers.starts import Envelope
+from widefit.envelope.solvers import multistart, sparse
+from widefit.envelope.solvers.multistart import Envelope
 
-# A descent ends when a step turns the span by less than this, in squared sines: loose in a race, tight at the end.
-RACE_TOLERANCE = 1e-5
+# A descent ends when a step turns the span by less than this, in squared sines: loose for a start, tight at the end.
+LOOSE_TOLERANCE = 1e-5
 TOLERANCE = 1e-17
 # Steps that change F by no more than its relative rounding error end a descent too, after this many in a row.
 ROUNDING = 1e-13
@@ -55,7 +55,7 @@ class Descent:
                 return Envelope(
                     state.basis, state.point.value, iteration, found.converged and state.point.fit.converged
                 )
-            rounding = ROUNDING * (1 + abs(state.total) + self.profile.likelihood.Y.mean())
+            rounding = ROUNDING * (1 + abs(state.total) + self.profile.likelihood.rounding)
             history = [*(history[-MEMORY:] if same_support else []), (found.basis, found.basis - state.basis)]
             trial = self._state(_extrapolate(history), state)
             if len(history) > 1 and not trial.total <= state.total + rounding:
@@ -96,27 +96,27 @@ def _extrapolate(history: list[tuple[Array, Array]]) -> Array:
 
 
 def search(profile: Profile, d: int, smaller: Array | None = None, effort: float = 1.0) -> Envelope:
-    """As `starts.search`. The starts race on Gaussian objectives: around the full regression, then around the best."""
+    """As `multistart.search`. The starts descend on Gaussian objectives: at the full regression, then the best."""
     if d == 0:
-        return Envelope(np.zeros((0, profile.axes.shape[1])), profile.likelihood.fit(profile.scores[:, :0]).loss)
+        return Envelope(np.zeros((0, profile.axes.shape[1])), profile.likelihood.null.loss)
     if d >= len(profile.values):
         return Envelope(profile.axes, profile.full_value, 0, profile.full.fit.converged)
     around = profile.surrogate(profile.signal(profile.full)[0])
     grown = None if smaller is None else smaller @ profile.axes.T
     # The Gaussian objective is lenient on a large deviance, so a start that holds the full regression runs as well.
     slopes = np.linalg.svd(profile.likelihood.contrasts @ profile.full.fit.coef, full_matrices=False)[2][:d]
-    rivals = [starts.search(around, d, grown, effort).basis, starts.grow(around, slopes, d)]
+    bases = [multistart.search(around, d, grown, effort).basis, multistart.grow(around, slopes, d)]
     if grown is not None:
-        rivals.append(starts.grow(around, grown, d))
+        bases.append(multistart.grow(around, grown, d))
     if effort < 1:
-        best = min(rivals, key=lambda basis: profile.at(basis, profile.full).value)
+        best = min(bases, key=lambda basis: profile.at(basis, profile.full).value)
     else:
-        raced = min((_descend(profile, basis, RACE_TOLERANCE) for basis in rivals), key=lambda fit: fit.value)
-        point = profile.at(raced.basis, profile.full)
-        best = starts.search(profile.surrogate(profile.signal(point)[0]), d, raced.basis, 0.0).basis
-        if not _descend(profile, best, RACE_TOLERANCE).value < raced.value:
-            best = raced.basis
-    found = _descend(profile, best, TOLERANCE if effort >= 1 else RACE_TOLERANCE)
+        lowest = min((_descend(profile, basis, LOOSE_TOLERANCE) for basis in bases), key=lambda fit: fit.value)
+        point = profile.at(lowest.basis, profile.full)
+        best = multistart.search(profile.surrogate(profile.signal(point)[0]), d, lowest.basis, 0.0).basis
+        if not _descend(profile, best, LOOSE_TOLERANCE).value < lowest.value:
+            best = lowest.basis
+    found = _descend(profile, best, TOLERANCE if effort >= 1 else LOOSE_TOLERANCE)
     return replace(found, basis=found.basis @ profile.axes)
 
 
@@ -132,7 +132,7 @@ def _descend(profile: Profile, start: Array, tolerance: float) -> Envelope:
     white = np.linalg.qr((start * root).T)[0].T
 
     def step(basis: Array, signal: Array) -> Envelope:
-        found = starts.descend(profile.surrogate(signal), basis / root)
+        found = multistart.descend(profile.surrogate(signal), basis / root)
         moved = found.basis * root
         return replace(found, basis=np.linalg.solve(moved @ white.T, moved))
 
@@ -154,6 +154,6 @@ def minimize(
         return Envelope(basis, value, n_iter, converged)
 
     # A loose fit ends once its steps are short. A tight one goes on until the Gaussian solver has nothing to do.
-    shortest = RACE_TOLERANCE / 10 if tolerance >= RACE_TOLERANCE else TOLERANCE**1.5
+    shortest = LOOSE_TOLERANCE / 10 if tolerance >= LOOSE_TOLERANCE else TOLERANCE**1.5
     found = Descent(profile, step, lambda basis: basis @ profile.axes.T, penalty).run(start, shortest)
     return found.basis, found.value, gradient, found.n_iter, found.converged

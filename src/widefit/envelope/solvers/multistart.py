@@ -1,4 +1,4 @@
-"""The best of the objective's many local minima that a race among several starts finds.
+"""The best of the objective's many local minima that descents from several starts find.
 
 Starts are built in the eigenbasis, so they depend neither on the order of the columns nor on the units.
 """
@@ -12,11 +12,11 @@ from scipy import linalg
 from widefit.core.algebra import add, cholesky, gram, mix, solve
 from widefit.core.compiled import kernel
 from widefit.core.types import Array
-from widefit.envelope.objective.determinants import Objective
+from widefit.envelope.objective.determinants import Objective, orthonormal_rows
 from widefit.envelope.solvers import dense
 
-# A race ends when a step gains less than this: enough to tell the minima apart.
-RACE_TOLERANCE = 1e-5
+# A first descent ends when a step gains less than this: enough to tell the minima apart.
+LOOSE_TOLERANCE = 1e-5
 TOLERANCE = 1e-14
 MAX_ITER = 500
 # Random starts are added until they have cost about this many multiplications for each product with the Hessian.
@@ -52,13 +52,13 @@ def search(objective: Objective, d: int, smaller: Array | None = None, effort: f
     starts = list(_planned_starts(objective, d))
     if smaller is not None:
         starts.append(_complete(objective, smaller @ objective.axes.T, d))
-    best = min((_descend(objective, start, RACE_TOLERANCE) for start in starts), key=_value)
+    best = min((_descend(objective, start, LOOSE_TOLERANCE) for start in starts), key=_value)
     cost = k * d * (d + len(objective.signal))
     for attempt in range(min(MOST_STARTS, int(effort * START_BUDGET / cost))):
         # Keep all but one direction of the best basis, all but two, and so on, and draw the others afresh.
         kept = best.basis[rng.permutation(d)[: d - 1 - attempt % d]]
-        rival = _descend(objective, _complete(objective, kept, d, rng), RACE_TOLERANCE)
-        best = min(best, rival, key=_value)
+        other = _descend(objective, _complete(objective, kept, d, rng), LOOSE_TOLERANCE)
+        best = min(best, other, key=_value)
     return _in_predictors(objective, _descend(objective, best.basis, TOLERANCE))
 
 
@@ -138,10 +138,3 @@ def _fill(spanned: Array, signal: Array, luck: Array) -> None:
         spanned[j, axis] = 1 / length
         for a in range(j):
             add(spanned[j], -spanned[a, axis] / length, spanned[a])
-
-
-def orthonormal_rows(basis: Array) -> Array:
-    """Orthonormal rows with the span of `basis` (d, k), d <= k. Small bases cost a fifth of what numpy's QR does."""
-    if not basis.size:
-        return basis
-    return np.asarray(linalg.lapack.dorgqr(*linalg.lapack.dgeqrf(basis.T)[:2])[0].T)

@@ -5,29 +5,28 @@ covers all p.
 """
 
 from dataclasses import dataclass, replace
-from operator import attrgetter
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from widefit.core.data import Data, Equation
+from widefit.core.selection import first_best
 from widefit.core.types import Array
 from widefit.envelope.criteria import Criterion
-from widefit.envelope.models import (
+from widefit.envelope.objective.determinants import Objective
+from widefit.envelope.objective.moments import Moments
+from widefit.envelope.objective.profile import Profile
+from widefit.envelope.solvers import path
+from widefit.envelope.solvers.multistart import Envelope
+from widefit.envelope.solvers.search import (
     Model,
     can_be_sparse,
     dense_basis,
     descend,
-    estimate,
     largest_dimension,
-    moments_of,
     search,
 )
-from widefit.envelope.objective.determinants import Objective
-from widefit.envelope.objective.glm import GLM
-from widefit.envelope.objective.moments import Moments
-from widefit.envelope.objective.profile import Profile
-from widefit.envelope.solvers import path
-from widefit.envelope.solvers.starts import Envelope
 
 # The adaptive weights are the lengths of the dense fit's columns to minus this power.
 EXPONENT = 2.0
@@ -39,7 +38,7 @@ SCAN_EFFORT = 0.1
 TIE_BREAK = 1e-3
 
 
-class Candidate(NamedTuple):
+class Trial(NamedTuple):
     """A fit that was tried. Scores compare only within a stage, "dense", "oracle" or "path", and one path."""
 
     stage: str
@@ -53,22 +52,21 @@ class Candidate(NamedTuple):
 
 @dataclass(frozen=True)
 class Fit:
-    """`coef` (r, p), `intercept` (r,), orthonormal `components` (d, p), and f there, without the penalty.
+    """The `equation`, orthonormal `components` (d, p), and f there, without the penalty.
 
     Predictor i is penalised by `alpha * weights[i]`. Weights are 0 at the pivots and in an unpenalised fit, and
     infinite for the constant columns of a penalised one. `separated` says that the likelihood has no maximum, so that
     the coefficients were shrunk to keep them finite.
     """
 
-    coef: Array
-    intercept: Array
+    equation: Equation
     components: Array
     objective: float
     alpha: float
     weights: Array
     n_iter: int
     converged: bool
-    candidates: tuple[Candidate, ...]
+    trials: tuple[Trial, ...] = ()
     exponent: float = EXPONENT
     separated: bool = False
 
@@ -77,17 +75,28 @@ class Fit:
         """The number of predictors in the model."""
         return int(np.count_nonzero(self.components.any(axis=0)))
 
+    def on(self, data: Data) -> Array:
+        """The linear predictors (n, r)."""
+        return self.equation.on(data)
+
 
 def fit_dense(model: Model, d: int | None = None, criterion: str = "auto") -> Fit:
     """The predictor envelope. A dimension above the rank of X is lowered to it, which gives the full regression."""
-    tried: list[Candidate] = []
+    tried: list[Trial] = []
     return finish(model, _unpenalised(model, None, d, _criterion(model, criterion), tried), tried)
+
+
+def small_envelope(model: Model, most: int) -> Fit | None:
+    """`fit_dense` under the default criterion, or None if that wants more than `most` dimensions."""
+    rule, tried = _criterion(model, "auto"), list[Trial]()
+    found = _unpenalised(model, None, None, rule, tried, most)
+    return None if len(found.basis) > most else finish(model, found, tried)
 
 
 def fit_oracle(model: Model, support: Array, d: int | None = None, criterion: str = "auto") -> Fit:
     """The envelope among the predictors marked in `support` (p,), which still uses the others' covariance."""
-    tried: list[Candidate] = []
-    found = _unpenalised(model, support[moments_of(model).varying], d, _criterion(model, criterion), tried)
+    tried: list[Trial] = []
+    found = _unpenalised(model, support[model.moments.varying], d, _criterion(model, criterion), tried)
     return finish(model, found, tried)
 
 
@@ -98,25 +107,28 @@ def fit_sparse(
     criterion: str = "auto",
     exponent: float | None = EXPONENT,
     searched: int = 0,
+    dense: Fit | None = None,
 ) -> Fit:
     """E-SPLS, or E-SGPLS. `searched` counts the columns from which the model's were picked, if they were.
+
+    `dense` spares repeating `fit_dense`.
 
     The sparse fits' own scores reward any block of X that is independent of the rest, so they never choose d. It is
     chosen densely, then again by the oracle fits on the support found, which are free of the other columns' noise.
     """
-    judge = _criterion(model, criterion, searched)
-    tried: list[Candidate] = []
-    dense = _unpenalised(model, None, d, judge, tried)
+    rule = _criterion(model, criterion, searched)
+    dense = dense or fit_dense(model, d, criterion)
+    tried, basis = list(dense.trials), dense.components[:, model.moments.varying]
+    start = Envelope(basis, dense.objective, dense.n_iter, dense.converged)
     if d is not None and alpha is None and criterion == "auto":
-        dense = _without_noise(model, dense, judge)
-    fit = _penalised(model, dense, alpha, judge, exponent, tried)
+        start = _without_noise(model, start, rule)
+    fit = _penalised(model, start, alpha, rule, exponent, tried)
     if d is None and fit.alpha > 0:
-        support = np.asarray(fit.components[:, moments_of(model).varying].any(axis=0))
-        again = len(_unpenalised(model, support, None, judge, tried).basis)
-        if again not in (0, len(dense.basis)):
-            dense = _unpenalised(model, None, again, judge, tried)
-            fit = _penalised(model, dense, alpha, judge, exponent, tried)
-    return replace(fit, candidates=tuple(tried))
+        support = np.asarray(fit.components[:, model.moments.varying].any(axis=0))
+        again = len(_unpenalised(model, support, None, rule, tried).basis)
+        if again not in (0, len(basis)):
+            fit = _penalised(model, _unpenalised(model, None, again, rule, tried), alpha, rule, exponent, tried)
+    return replace(fit, trials=tuple(tried))
 
 
 def sparse_like(model: Model, like: Fit, criterion: str) -> Fit:
@@ -127,62 +139,62 @@ def sparse_like(model: Model, like: Fit, criterion: str) -> Fit:
 
 def dense_at(model: Model, d: int, smaller: Fit | None = None, effort: float = 1.0) -> Fit:
     """One dense fit, with a start grown from a `smaller` one, and the share `effort` of the random starts."""
-    basis = None if smaller is None else smaller.components[:d, moments_of(model).varying]
+    basis = None if smaller is None else smaller.components[:d, model.moments.varying]
     return finish(model, dense_basis(model, d, basis, effort), [])
 
 
 def _criterion(model: Model, name: str, searched: int = 0) -> Criterion:
-    moments = moments_of(model)
+    moments = model.moments
     return Criterion(name, moments.n, moments.axes.shape[1], len(moments.signal), searched)
 
 
 def _unpenalised(
-    model: Model, support: Array | None, d: int | None, judge: Criterion, tried: list[Candidate]
+    model: Model, support: Array | None, d: int | None, rule: Criterion, tried: list[Trial], most: float = np.inf
 ) -> Envelope:
-    """The dense fit, or the oracle fit on `support` (q,). Appends to `tried`."""
-    stage, columns = ("dense", np.arange(judge.p)) if support is None else ("oracle", np.flatnonzero(support))
+    """The dense fit, or the oracle fit on `support` (q,), of at most `most` + 1 dimensions. Appends to `tried`."""
+    stage, columns = ("dense", np.arange(rule.p)) if support is None else ("oracle", np.flatnonzero(support))
     largest = min(len(columns), largest_dimension(model))
     if largest == 0:
         found = dense_basis(model, 0)
-        tried.append(Candidate(stage, 0, 0.0, 0, found.value, _dimension_score(found, judge)))
+        tried.append(Trial(stage, 0, 0.0, 0, found.value, _dimension_score(found, rule)))
         return found
-    objective = model.objective if len(columns) == judge.p else model.full_objective.restricted(columns)
+    objective = model.objective if len(columns) == rule.p else model.full_objective.restricted(columns)
     if d is None:
         # The other columns add chance to the oracle's f, more with each dimension. So the kept ones choose d alone.
-        alone = objective if len(columns) == judge.p else model.full_objective.alone(columns)
-        scanned = _scan(alone, largest, replace(judge, p=len(columns)))
-        chosen = scanned[-1] if judge.name == "lrt" else min(scanned, key=lambda fit: _dimension_score(fit, judge))
+        alone = objective if len(columns) == rule.p else model.full_objective.alone(columns)
+        scanned = _scan(alone, largest, replace(rule, p=len(columns)), most)
+        chosen = scanned[-1] if rule.name == "lrt" else first_best(scanned, partial(_dimension_score, rule=rule))
         d = len(chosen.basis)
-        found = search(objective, d, chosen.basis)
+        found = chosen if d > most else search(objective, d, chosen.basis)
         scanned[d] = found if alone is objective else chosen
     else:
         found = search(objective, min(d, largest))
         scanned = [found]
     for fit in scanned:
         kept = len(columns) if len(fit.basis) else 0
-        tried.append(Candidate(stage, len(fit.basis), 0.0, kept, fit.value, _dimension_score(fit, judge)))
-    basis = np.zeros((len(found.basis), judge.p))
+        tried.append(Trial(stage, len(fit.basis), 0.0, kept, fit.value, _dimension_score(fit, rule)))
+    basis = np.zeros((len(found.basis), rule.p))
     basis[:, columns] = found.basis
     return replace(found, basis=basis)
 
 
-def _dimension_score(fit: Envelope, judge: Criterion) -> float:
-    return judge.dimension_score(fit.value, len(fit.basis))
+def _dimension_score(fit: Envelope, rule: Criterion) -> float:
+    return rule.dimension_score(fit.value, len(fit.basis))
 
 
-def _scan(objective: Objective | Profile, largest: int, judge: Criterion) -> list[Envelope]:
+def _scan(objective: Objective | Profile, largest: int, rule: Criterion, most: float) -> list[Envelope]:
     """Fits of dimension 0, 1, ..., until the test accepts one or no more are likely to win."""
     fits = [search(objective, 0)]
-    for d in range(1, largest + 1):
-        scores = [_dimension_score(fit, judge) for fit in fits]
-        beaten = judge.dimension_score(objective.full_value, d) >= min(scores) or d - np.argmin(scores) > PATIENCE
-        if (beaten and judge.name != "lrt") or judge.accepts(fits[-1].value - objective.full_value, d - 1, largest):
+    for d in range(1, int(min(largest, most + 1)) + 1):
+        scores = [_dimension_score(fit, rule) for fit in fits]
+        beaten = rule.dimension_score(objective.full_value, d) >= min(scores) or d - np.argmin(scores) > PATIENCE
+        if (beaten and rule.name != "lrt") or rule.accepts(fits[-1].value - objective.full_value, d - 1, largest):
             break
         fits.append(search(objective, d, fits[-1].basis, SCAN_EFFORT))
     return fits
 
 
-def _without_noise(model: Model, dense: Envelope, judge: Criterion) -> Envelope:
+def _without_noise(model: Model, dense: Envelope, rule: Criterion) -> Envelope:
     """The dense fit from which to take pivots and weights, when d may be more than the responses need.
 
     A spare dimension goes to whichever eigenvector fits the noise best, and would force its pivot into the support.
@@ -190,15 +202,15 @@ def _without_noise(model: Model, dense: Envelope, judge: Criterion) -> Envelope:
     closest to that one, provided that it fits as well.
     """
     d, objective, largest = len(dense.basis), model.objective, largest_dimension(model)
-    if not judge.r < d < largest:
+    if not rule.r < d < largest:
         return dense
     smaller = None
-    for size in range(judge.r, d):
+    for size in range(rule.r, d):
         smaller = search(objective, size, None if smaller is None else smaller.basis, SCAN_EFFORT)
-        if replace(judge, name="lrt").accepts(smaller.value - objective.full_value, size, largest):
-            closeness = _closeness(moments_of(model), smaller.basis)
+        if replace(rule, name="lrt").accepts(smaller.value - objective.full_value, size, largest):
+            closeness = _closeness(model.moments, smaller.basis)
             found = descend(objective, objective.axes[np.argsort(-closeness)[:d]])
-            return found if judge.n * (found.value - smaller.value) <= 1 else dense
+            return found if rule.n * (found.value - smaller.value) <= 1 else dense
     return dense
 
 
@@ -211,25 +223,25 @@ def _closeness(moments: Moments, basis: Array) -> Array:
 
 
 def _penalised(
-    model: Model, dense: Envelope, alpha: float | None, judge: Criterion, exponent: float | None, tried: list[Candidate]
+    model: Model, dense: Envelope, alpha: float | None, rule: Criterion, exponent: float | None, tried: list[Trial]
 ) -> Fit:
     """The sparse fit at the dimension of `dense`: the best of the paths and of their far end. Appends to `tried`."""
     if alpha == 0 or not can_be_sparse(model, dense):
         return finish(model, dense, tried)
 
-    objective, moments, d = model.full_objective, moments_of(model), len(dense.basis)
+    objective, moments, d = model.full_objective, model.moments, len(dense.basis)
     is_pivot = path.Chart.around(dense.basis, 1).weights == 0
-    costs = judge.costs(d, moments.values @ np.square(moments.axes), is_pivot)
-    refitted = {np.ones(judge.p, bool).tobytes(): dense.value}
+    costs = rule.costs(d, moments.values @ np.square(moments.axes), is_pivot)
+    refitted = {np.ones(rule.p, bool).tobytes(): dense.value}
 
-    def scored(penalty: float, power: float, fit: Envelope) -> tuple[Candidate, Envelope]:
+    def scored(penalty: float, power: float, fit: Envelope) -> tuple[Trial, Envelope]:
         kept, value = fit.basis.any(axis=0), fit.value
-        if judge.name == "auto":
-            # A support is judged without the penalty's bias, which only breaks ties among the fits that share it.
+        if rule.name == "auto":
+            # A support is ruled without the penalty's bias, which only breaks ties among the fits that share it.
             if kept.tobytes() not in refitted:
                 refitted[kept.tobytes()] = path.relaxed(objective, fit.basis, is_pivot)
             value = refitted[kept.tobytes()] + TIE_BREAK * (value - refitted[kept.tobytes()])
-        tried.append(path_candidate(penalty, power, fit, judge.support_score(value, costs[kept])))
+        tried.append(path_trial(penalty, power, fit, rule.support_score(value, costs[kept])))
         return tried[-1], fit
 
     options = [scored(0.0, 0.0, dense)] if alpha is None else []
@@ -242,19 +254,23 @@ def _penalised(
         for penalty, fit in path.path(objective, chart):
             options.append(scored(penalty, power, fit))
             # A support this large would lose even if it fitted as well as all the predictors do.
-            bound = judge.support_score(dense.value, costs[fit.basis.any(axis=0)])
-            best, own = min((candidate for candidate, _ in options), key=attrgetter("score")), tried[-1]
+            bound = rule.support_score(dense.value, costs[fit.basis.any(axis=0)])
+            best, own = first_best(options, _score_of)[0], tried[-1]
             if bound >= best.score or (own.n_kept > best.n_kept + 1 and _adds_little(own, best, costs)):
                 break
         # Once two exponents agree on the support, the smaller ones would only shrink it more.
-        support = min(options[first:], key=lambda option: option[0].score)[1].basis.any(axis=0)
+        support = first_best(options[first:], _score_of)[1].basis.any(axis=0)
         if agreed is not None and np.array_equal(support, agreed):
             break
         agreed = support
-    return finish_sparse(model, dense, *min(options, key=lambda option: option[0].score), tried)
+    return finish_sparse(model, dense, *first_best(options, _score_of), tried)
 
 
-def _adds_little(larger: Candidate, best: Candidate, costs: Array) -> bool:
+def _score_of(option: tuple[Trial, Envelope]) -> float:
+    return option[0].score
+
+
+def _adds_little(larger: Trial, best: Trial, costs: Array) -> bool:
     """Whether the predictors beyond the best support have earned less than half their cost, as noise does."""
     return larger.score - best.score > (larger.n_kept - best.n_kept) * float(np.median(costs)) / 2 > 0
 
@@ -264,26 +280,24 @@ def exponents(exponent: float | None) -> tuple[float, ...]:
     return EXPONENTS if exponent is None else (exponent,)
 
 
-def path_candidate(alpha: float, exponent: float, fit: Envelope, score: float) -> Candidate:
+def path_trial(alpha: float, exponent: float, fit: Envelope, score: float) -> Trial:
     """The record of a fit on a path."""
-    return Candidate("path", len(fit.basis), alpha, int(fit.basis.any(axis=0).sum()), fit.value, score, exponent)
+    return Trial("path", len(fit.basis), alpha, int(fit.basis.any(axis=0).sum()), fit.value, score, exponent)
 
 
-def finish_sparse(model: Model, dense: Envelope, best: Candidate, start: Envelope, tried: list[Candidate]) -> Fit:
-    """The chosen candidate, solved closely from its fit on the path."""
+def finish_sparse(model: Model, dense: Envelope, best: Trial, start: Envelope, tried: list[Trial]) -> Fit:
+    """The chosen trial, solved closely from its fit on the path."""
     if best.alpha == 0:
         return finish(model, dense, tried)
-    chart, varying = path.Chart.around(dense.basis, best.exponent), moments_of(model).varying
+    chart, varying = path.Chart.around(dense.basis, best.exponent), model.moments.varying
     found = path.solve(model.full_objective, chart, best.alpha, start.basis)
     weights = np.full(len(varying), np.inf)
     weights[varying] = chart.weights
     return replace(finish(model, found, tried), alpha=best.alpha, weights=weights, exponent=best.exponent)
 
 
-def finish(model: Model, found: Envelope, tried: list[Candidate]) -> Fit:
+def finish(model: Model, found: Envelope, tried: list[Trial]) -> Fit:
     """The regression on a basis, as an unpenalised fit."""
-    coef, intercept, components = estimate(model, found.basis)
-    fit = Fit(
-        coef, intercept, components, found.value, 0.0, np.zeros(coef.shape[1]), found.n_iter, found.converged, (*tried,)
-    )
-    return replace(fit, separated=isinstance(model, GLM) and model.separated)
+    equation, components = model.estimate(found.basis)
+    fit = Fit(equation, components, found.value, 0.0, np.zeros(components.shape[1]), found.n_iter, found.converged)
+    return replace(fit, trials=(*tried,), separated=model.separated)

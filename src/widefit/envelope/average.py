@@ -1,0 +1,87 @@
+"""The members of the default's average, and the one equation, with any nonlinear terms, that they add up to."""
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+
+from widefit.core.data import Data, Equation
+from widefit.core.ridge_paths import Fitter, Metrics, add_ridge_candidates
+from widefit.core.selection import Candidate, Selection
+from widefit.core.types import Array
+from widefit.envelope import candidates
+from widefit.envelope.espls import Fit
+from widefit.envelope.nonlinear import Features, kernels, snv_features
+
+
+@dataclass
+class Members:
+    """The candidates on a selection's data. `_features` holds the map and the basis of each nonlinear one."""
+
+    selection: Selection
+    positions: Array | None
+    _features: dict[Candidate, tuple[Features, Array | None]] = field(default_factory=dict)
+
+    def linear(self, others: dict[str, Fitter], max_features: int | None = None) -> list[Candidate]:
+        """The `others`, and then each kind of ridge fit, or else those on at most `max_features` columns."""
+        return add_ridge_candidates(self.selection, self._data, self._kinds(max_features), others)
+
+    def nonlinear(self) -> list[Candidate]:
+        """For a spectrum, the linear kinds on its SNV, and kernels on that and its derivatives. Else on the columns."""
+        data, found = self._data, []
+        spread = np.linalg.norm(data.adjusted[0], axis=0)
+        units = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
+        inputs = {"standardised": Features(None, units)}
+        if self.positions is not None:
+            inputs = {"SNV": (snv := snv_features(data, self.positions))}
+            found += self._on(snv, None, {f"SNV {name}": kind for name, kind in self._kinds(None).items()})
+            for own in (candidates.Derivative(self.positions, order) for order in candidates.WINDOWS):
+                inputs[f"SNV derivative {own.order}"] = snv_features(data, self.positions, own.order, own.window)
+            inputs = {name: _balanced(data, features, self.positions, units) for name, features in inputs.items()}
+        for name, features in inputs.items():
+            for rate, kernel, basis in kernels(data, features):
+                found += self._on(kernel, basis, {"kernel": candidates.raw_ridge})
+                found[-1].settings |= {"columns": name, "rate": rate}
+        return found
+
+    def combined(self, shares: dict[Candidate, float]) -> tuple[Equation, tuple[Features, ...]]:
+        """The members' weighted sum: an equation, and a term for each nonlinear map in use."""
+        equations, terms = [], dict[Features, Array]()
+        for member, share in shares.items():
+            assert member.fit
+            equation = fit.equation if isinstance(fit := member.fit(), Fit) else fit
+            if member in self._features:
+                features, basis = self._features[member]
+                coef = equation.coef if basis is None else equation.coef @ basis.T
+                terms[features] = terms.get(features, 0) + share * coef
+                equation = replace(equation, coef=np.zeros((len(coef), self._data.X.shape[1])))
+            equations.append(equation)
+        fitted = tuple(replace(features, coef=coef) for features, coef in terms.items())
+        return Equation.mixture(equations, list(shares.values())), fitted
+
+    @property
+    def _data(self) -> Data:
+        return self.selection.folds.data
+
+    def _kinds(self, max_features: int | None) -> dict[str, Metrics]:
+        rows, p = self.selection.folds.fewest_groups, self._data.X.shape[1]
+        if max_features is None:
+            return candidates.default_kinds(rows, p, self.positions)
+        sizes = sorted({*candidates.screen_sizes(max_features), max_features})
+        lasso = [size for size in sizes if size <= rows - 2]
+        return {
+            "screened": partial(candidates.screened_ridge, sizes=lasso, most=max_features),
+            "re-weighted ridge": partial(candidates.short_lists, sizes=sizes),
+        }
+
+    def _on(self, features: Features, basis: Array | None, kinds: dict[str, Metrics]) -> list[Candidate]:
+        X = features.of(self._data.X)
+        found = add_ridge_candidates(self.selection, replace(self._data, X=X if basis is None else X @ basis), kinds)
+        self._features |= dict.fromkeys(found, (features, basis))
+        return found
+
+
+def _balanced(data: Data, features: Features, positions: Array, units: Array) -> Features:
+    """For a kernel, each column beside the spectrum counts as much as the whole spectrum."""
+    total = np.sqrt(features.of(data.X)[:, np.isfinite(positions)].var(axis=0).sum())
+    return replace(features, scale=np.where(np.isnan(positions), total * units, 1.0))

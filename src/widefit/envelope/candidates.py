@@ -1,0 +1,134 @@
+"""The kinds of ridge candidate that the default averages. Each learns its metrics from some training rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from scipy import ndimage, sparse
+
+from widefit.core.ridge import likeliest_ridge, reweighting
+from widefit.core.ridge_paths import LeastSquares, Metric, Metrics
+from widefit.core.types import Array
+from widefit.envelope.screens import lasso_screens
+from widefit.spectra.axis import in_order
+from widefit.spectra.preprocessing import derivative_filter
+
+# Neighbouring sizes of a lasso screen predict alike, and beyond the last it is no better than re-weighting.
+SCREEN_SIZES = (2, 5, 13, 34, 89)
+# Each step of re-weighting costs a decomposition, and later ones follow the noise.
+REWEIGHTING_STEPS = 3
+# Each derivative's window, as a share of the spectrum: narrower than a band, and wider for the noisier derivative.
+WINDOWS = {1: 1 / 64, 2: 1 / 28}
+# Re-weighting treats wavelengths alike within this share of the spectrum, since a band is wider than a point.
+SMOOTHING = 1 / 100
+# A longer spectrum resolves narrower lines, so those shares are of at most this many points.
+MOST_POINTS = 1500
+
+
+@dataclass(frozen=True)
+class Derivative:
+    """That of a spectrum whose columns lie at `positions` (p,), which is NaN for other columns."""
+
+    positions: Array
+    order: int
+
+    @cached_property
+    def columns(self) -> Array:
+        """The spectrum's, by rising position."""
+        return in_order(self.positions)
+
+    @property
+    def window(self) -> int:
+        """The odd number of points in each local fit."""
+        return max(5, int(WINDOWS[self.order] * self._points) // 2 * 2 + 1)
+
+    @property
+    def _points(self) -> int:
+        return min(len(self.columns), MOST_POINTS)
+
+    @cached_property
+    def filter(self) -> Any:
+        """(p, p). Other columns pass unchanged."""
+        others = sparse.diags_array(np.isnan(self.positions) * 1.0)
+        return (derivative_filter(self.positions, self.window, self.order) + others).tocsc()
+
+    def metric(self, problem: LeastSquares) -> Metric:
+        """The derivative in its own units. Each other column counts as much as the whole spectrum."""
+        total = np.linalg.norm(problem.through(self.filter)[:, self.columns])
+        scale = np.where(np.isnan(self.positions), total * problem.units, 1.0)
+        return Metric(problem, scale, {"columns": f"derivative {self.order}, {self.window} points"}, self.filter)
+
+    def smooth(self, values: Array) -> Array:
+        """Values (p,), shared among neighbouring wavelengths."""
+        shared = values.copy()
+        shared[self.columns] = ndimage.gaussian_filter1d(values[self.columns], SMOOTHING * self._points)
+        return shared
+
+
+def raw_ridge(problem: LeastSquares) -> Iterator[Metric]:
+    """All columns, in their own units."""
+    yield Metric(problem, np.sign(problem.units), {"columns": "raw"})
+
+
+def screened_ridge(
+    problem: LeastSquares, sizes: list[int], standardised: bool = True, most: float = np.inf
+) -> Iterator[Metric]:
+    """The columns of a lasso fit of each size, for each of the responses' components, up to `most` in all."""
+    units, name = (problem.units, "standardised") if standardised else (np.sign(problem.units), "raw")
+    for size, kept in zip(sizes, lasso_screens(problem, sizes, most), strict=True):
+        scale = np.zeros(len(units))
+        scale[kept] = units[kept]
+        yield Metric(problem, scale, {"columns": name, "screen": size})
+
+
+def reweighted_ridge(problem: LeastSquares, derivative: Derivative | None = None) -> Iterator[Metric]:
+    """The standardised columns or a derivative, and then with ever more weight on those that explain the responses."""
+    metric = derivative.metric(problem) if derivative else Metric(problem, problem.units, {"columns": "standardised"})
+    yield metric
+    for step in range(1, REWEIGHTING_STEPS + 1):
+        yield (metric := _reweighted(metric, step, derivative))
+
+
+def _reweighted(metric: Metric, step: int, derivative: Derivative | None) -> Metric:
+    X, Y, factors = metric.X, metric.problem.Y, np.zeros(len(metric.scale))
+
+    def smooth(values: Array) -> Array:
+        factors[metric.kept] = values
+        return derivative.smooth(factors)[metric.kept] if derivative else values
+
+    ridge = likeliest_ridge(metric.principal, X, Y, metric.problem.data.freedom)[0]
+    factors[metric.kept] = reweighting(metric.principal, X, Y, ridge, smooth)
+    return Metric(metric.problem, metric.scale * np.sqrt(factors), metric.settings | {"step": step}, metric.filter)
+
+
+def short_lists(problem: LeastSquares, sizes: list[int]) -> Iterator[Metric]:
+    """Lists of these sizes: the heaviest columns, as re-weighting narrows them down by halves."""
+    metric = Metric(problem, problem.units, {"columns": "standardised"})
+    for size in sorted(sizes, reverse=True):
+        while len(metric.kept) > size:
+            scale = _reweighted(metric, 0, None).scale
+            weights = np.divide(scale, problem.units, out=np.zeros_like(scale), where=scale > 0)
+            scale[np.argsort(-weights, kind="stable")[max(size, len(metric.kept) // 2) :]] = 0
+            metric = Metric(problem, scale, metric.settings)
+        yield Metric(problem, metric.scale, metric.settings | {"screen": size})
+
+
+def screen_sizes(most: float, fewest: int = 1) -> list[int]:
+    """The sizes worth trying between these limits."""
+    return [size for size in SCREEN_SIZES if fewest <= size <= most]
+
+
+def default_kinds(rows: float, columns: int, positions: Array | None) -> dict[str, Metrics]:
+    """Each kind of candidate under its name, for folds that train on this many rows."""
+    kinds: dict[str, Metrics] = {
+        "ridge": raw_ridge,
+        "screened": partial(screened_ridge, sizes=screen_sizes(min(rows - 2, columns - 1))),
+    }
+    if positions is None:
+        return kinds | {"re-weighted ridge": reweighted_ridge}
+    derivatives = [Derivative(positions, order) for order in WINDOWS]
+    return kinds | {
+        "re-weighted ridge": lambda problem: (m for own in derivatives for m in reweighted_ridge(problem, own))
+    }

@@ -1,0 +1,276 @@
+"""Which model a table gets: the one that the arguments name, or else the one that held-out rows support.
+
+By default there are three, each simpler than the next: the mean, E-SPLS with its short list of predictors, and an
+average of E-SPLS with ridge fits. The simpler one stands unless the next is clearly better.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from widefit.core.data import Data, Equation
+from widefit.core.ridge_paths import Fitter, LeastSquares, Metrics, add_ridge_candidates
+from widefit.core.selection import Candidate, Selection, first_best
+from widefit.core.types import Array
+from widefit.envelope import candidates, routes
+from widefit.envelope.arguments import INFORMATION_CRITERIA, Arguments
+from widefit.envelope.average import Members
+from widefit.envelope.components import components_of
+from widefit.envelope.espls import Fit
+from widefit.envelope.nonlinear import Features
+from widefit.envelope.objective.glm import GLM
+from widefit.envelope.objective.spice import MOST_SPICE_COLUMNS
+from widefit.envelope.solvers.search import Model, largest_dimension
+
+# A short list is worth this share of the held-out loss, and so is the claim that nothing predicts.
+CLEAR_GAIN = 0.03
+# The best of many fits to noise gains by luck, so against the mean a gain must also pass this many standard errors.
+ERRORS_AGAINST_THE_MEAN = 1.0
+ERRORS_AGAINST_THE_LIST = 0.0
+# A fit whose expected loss is within this share of the noise needs no folds.
+NEAR_THE_LIMIT = 0.05
+# Beyond this ratio of eigenvalues, as in spectra, many columns have no sparse reducing subspace to be found.
+COLLINEAR_RATIO = 1e5
+# A few columns may owe a wide range of eigenvalues to their units alone, which does no harm.
+FEW_COLUMNS = 30
+# At a given dimension, this many of the best ridge fits are validated again as envelopes.
+FINALISTS = 3
+
+COVARIANCES = {"paper": "sample", "stepwise": "sample", "spice": "spice"}
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The `fit`, its `route`, the `ridge` added to S_X, any nonlinear `terms`, and its `held_out` predictors if any."""
+
+    fit: Fit
+    route: str
+    ridge: float = 0.0
+    terms: tuple[Features, ...] = ()
+    held_out: Array | None = None
+
+    @property
+    def covariance(self) -> str:
+        """The estimate of S_X that the route uses."""
+        return COVARIANCES.get(self.route, "ridge")
+
+
+@dataclass(frozen=True)
+class Policy:
+    """The arguments applied to a selection's data, which the selection records."""
+
+    selection: Selection
+    arguments: Arguments
+
+    def choose(self) -> Choice:
+        """The model."""
+        arguments = self.arguments
+        if choice := self.without_folds():
+            return choice
+        if not arguments.tune_the_envelope:
+            return self._by_default()
+        if arguments.covariance == "ridge" or arguments.alpha is not None or arguments.support is not None:
+            return self._regularised()
+        if arguments.route == "paper" or arguments.exponent is not None or arguments.criterion in INFORMATION_CRITERIA:
+            return self._alone(*self._sparse(), "The arguments ask for E-SPLS.")
+        if arguments.criterion == "cv" or (arguments.d or 0) > routes.STEPWISE_SHARE * len(self._data):
+            return self._regularised()
+        return self._at_a_given_dimension()
+
+    def without_folds(self, is_only_way: bool = False) -> Choice | None:
+        """The model, if the arguments name an estimator or no other can be clearly better. Else None.
+
+        Where that `is_only_way`, as for a table outside memory, E-SPLS is tried at any dimension.
+        """
+        data, arguments = self._data, self.arguments
+        if arguments.d == 0 or not (self._n_varying and np.ptp(data.Y - data.offset[:, None], axis=0).any()):
+            return self._alone("paper", routes.mean_alone(data), "There is no dimension to fit.")
+        if named := self._named():
+            found = routes.paper(self.selection, named, routes.envelope_model(data, named))
+            route = "spice" if named.covariance == "spice" else "paper"
+            return self._alone(route, found, "The arguments ask for the paper's estimator.")
+        if arguments.covariance == "ridge" or arguments.nonlinear or self._model is None:
+            return None
+        fit = routes.paper(self.selection, arguments, self._model) if is_only_way else self._paper
+        if fit and arguments.criterion == "cv":
+            return self._alone("paper", fit, "Cross-validation tuned E-SPLS.")
+        if fit and self._is_near_the_limit(fit, self._model):
+            return self._alone("paper", fit, "E-SPLS leaves little more than the noise, so nothing else was tried.")
+        return None
+
+    @property
+    def _data(self) -> Data:
+        return self.selection.folds.data
+
+    @cached_property
+    def _n_varying(self) -> int:
+        return int(self._data.varying.sum())
+
+    def _named(self) -> Arguments | None:
+        """The arguments with their covariance settled, if they ask for the paper's estimator on all columns."""
+        arguments, p = self.arguments, self._n_varying
+        has_inverse = min(self._data.freedom, len(self._data) - 1) > p
+        if arguments.covariance == "sample" and not has_inverse:
+            raise ValueError(
+                f"covariance='sample' needs more than {p + 1} samples for {p} predictors, but X has "
+                f"{len(self._data)}. Use covariance='auto', 'ridge' or 'spice'."
+            )
+        if arguments.covariance != "auto":
+            return None if arguments.covariance == "ridge" else arguments
+        given = arguments.alpha is not None or arguments.support is not None or arguments.d == self._data.X.shape[1]
+        if has_inverse and (given or arguments.route == "paper" or arguments.criterion in INFORMATION_CRITERIA):
+            return arguments
+        return (
+            replace(arguments, covariance="spice") if arguments.route == "paper" and p <= MOST_SPICE_COLUMNS else None
+        )
+
+    @cached_property
+    def _model(self) -> Model | None:
+        """The paper's model, if the sample covariance is good enough for it."""
+        data = self._data
+        if data.freedom <= 2 * data.X.shape[1] or len(data) <= data.X.shape[1] + 1:
+            return None
+        model = routes.envelope_model(data, self.arguments)
+        values, axes = model.moments.values, model.moments.axes
+        if len(values) <= FEW_COLUMNS:
+            root = axes * np.sqrt(values)[:, None]
+            values = np.linalg.svd(root / np.linalg.norm(root, axis=0), compute_uv=False) ** 2
+        return model if values[0] < COLLINEAR_RATIO * values[-1] else None
+
+    @cached_property
+    def _paper(self) -> Fit | None:
+        """The paper's estimator on all columns, where it is worth trying."""
+        if self._model is None:
+            return None
+        if self.arguments.tune_the_envelope:
+            return routes.paper(self.selection, self.arguments, self._model)
+        fit = routes.small_envelope(self._model)
+        return fit if fit and fit.n_kept <= (self.arguments.max_features or np.inf) else None
+
+    def _sparse(self) -> tuple[str, Fit]:
+        return ("paper", self._paper) if self._paper else ("stepwise", routes.stepwise(self._data, self.arguments))
+
+    def _sparse_roughly(self) -> dict[str, Fitter]:
+        """How folds repeat E-SPLS, under its route's name."""
+        if (like := self._paper) is not None:
+            return {"paper": lambda problem: routes.paper_roughly(problem.data, self.arguments, like)}
+        return {"stepwise": partial(routes.stepwise_roughly, arguments=self.arguments)}
+
+    def _is_near_the_limit(self, fit: Fit, model: Model) -> bool:
+        """Whether the fit's expected loss is close to the noise that all columns leave, which nothing can beat."""
+        data, n, kept, rank = self._data, model.moments.n, fit.n_kept, largest_dimension(model)
+        if isinstance(model, GLM):
+            least = model.objective.full.fit.loss / data.family.precision
+        else:
+            least = np.square(data.adjusted_responses[0]).sum() - (np.square(model.cross) / model.values).sum()
+        chance = 2 * np.sqrt(2 * max(rank - kept, 0)) / (n - 1 - rank)  # Two standard errors of the losses' ratio.
+        if model.separated or (self.arguments.d is None and (chance > NEAR_THE_LIMIT or data.n_groups < len(data))):
+            return False
+        expected = data.shares @ data.deviance(fit.on(data)) * (n + kept) / (n - 1 - kept)
+        return bool(expected <= (1 + NEAR_THE_LIMIT + chance) * least * n / (n - 1 - rank))
+
+    def _by_default(self) -> Choice:
+        selection, most = self.selection, self.arguments.max_features
+        members = Members(selection, self.arguments.positions)
+        mean, sparse, *ridges = members.linear({"mean": _mean_alone} | self._sparse_roughly(), most)
+        ridges += members.nonlinear() if self.arguments.nonlinear else []
+        if self._paper:
+            sparse.fit = lambda: self._paper
+        if most:
+            best = first_best([sparse, *ridges], lambda candidate: candidate.cv_loss)
+            shares, words = {best: 1.0}, f"best list of at most {most} predictors"
+        else:
+            (best, shares), words = selection.average([sparse, *ridges]), "weighted average of the candidates"
+        is_needed = selection.clearly_better(best, sparse, CLEAR_GAIN, ERRORS_AGAINST_THE_LIST)
+        if not selection.clearly_better(best if is_needed else sparse, mean, CLEAR_GAIN, ERRORS_AGAINST_THE_MEAN):
+            rule = "No candidate predicted held-out rows clearly better than the model without predictors."
+            return self._alone("paper", routes.mean_alone(self._data), rule, mean)
+        if not is_needed:
+            return self._alone(
+                *self._sparse(), f"On held-out rows the {words} was not clearly better than E-SPLS.", sparse
+            )
+        selection.decide(shares, f"On held-out rows the {words} was clearly better than E-SPLS alone.")
+        equation, terms = members.combined(shares)
+        return Choice(self._as_fit(equation, terms), "screened" if most else "average", 0.0, terms, best.held_out)
+
+    def _at_a_given_dimension(self) -> Choice:
+        (sparse,) = add_ridge_candidates(self.selection, self._data, {}, self._sparse_roughly())
+        best, choose = self._best_regularised()
+        if self.selection.clearly_better(best, sparse, CLEAR_GAIN):
+            return choose()
+        return self._alone(*self._sparse(), "No envelope with a ridge was clearly better on held-out rows.", sparse)
+
+    def _regularised(self) -> Choice:
+        if (support := self.arguments.support) is None:
+            return self._best_regularised()[1]()
+        kept, selection = np.flatnonzero(support), self.selection
+        narrow = replace(selection, folds=replace(selection.folds, data=self._data.with_columns(kept)))
+        choice = Policy(narrow, replace(self.arguments, support=None, alpha=0.0))._regularised()
+        selection.rule = narrow.rule
+        return replace(choice, fit=routes.widened(choice.fit, kept, len(support)))
+
+    def _best_regularised(self) -> tuple[Candidate, Callable[[], Choice]]:
+        """The best envelope of S_X + ridge I, on a screen or on all columns, and how to choose it.
+
+        At full dimension that is ridge regression, whose held-out losses therefore pick the screen and the ridge.
+        """
+        selection, arguments, p = self.selection, self.arguments, self._data.X.shape[1]
+        rows, is_sparse = selection.folds.fewest_groups, arguments.alpha or arguments.exponent
+        sizes = [] if arguments.alpha == 0 else candidates.screen_sizes(min(rows - 2, p - 1), arguments.d or 1)
+        kinds: dict[str, Metrics] = {"screened": partial(candidates.screened_ridge, sizes=sizes, standardised=False)}
+        # A penalty needs matrices as large as the square of the number of columns.
+        if not (is_sparse and sizes and p > candidates.SCREEN_SIZES[-1]):
+            kinds["ridge"] = candidates.raw_ridge
+        found = sorted(add_ridge_candidates(selection, self._data, kinds), key=lambda candidate: candidate.cv_loss)
+        if arguments.d is not None:
+            found = [self._as_envelope(candidate) for candidate in found[:FINALISTS]]
+        best = first_best(found, lambda candidate: candidate.cv_loss)
+
+        def choose() -> Choice:
+            assert best.fit
+            fit = best.fit()
+            if arguments.d is None:
+                is_plain = not is_sparse and arguments.criterion not in INFORMATION_CRITERIA
+                fit = self._as_fit(fit) if is_plain else self._envelope_like(best)(self._data)
+            choice = self._alone(best.route, fit, "Held-out rows chose the ridge and any screen.", best)
+            return replace(choice, ridge=float(best.settings["ridge"]))
+
+        return best, choose
+
+    def _envelope_like(self, ridge_fit: Candidate) -> Callable[[Data], Fit]:
+        assert ridge_fit.fit
+        ridge_fit.fit()
+        size, ridge = ridge_fit.settings.get("screen"), ridge_fit.settings["ridge"] * self._data.family.precision
+        return partial(routes.regularised, arguments=self.arguments, size=size, ridge=ridge)
+
+    def _as_envelope(self, ridge_fit: Candidate) -> Candidate:
+        envelope, settings = self._envelope_like(ridge_fit), ridge_fit.settings | {"n_components": self.arguments.d}
+        return self.selection.cross_validate(ridge_fit.route, lambda data: [(dict(settings), envelope(data))])[0]
+
+    def _as_fit(self, equation: Equation, terms: tuple[Features, ...] = ()) -> Fit:
+        """An equation that is no envelope. Nonlinear terms lend their nearest linear direction to the components."""
+        data, coef = self._data, equation.coef
+        if terms:
+            added = data.adjust(sum(term.predictor(data.X) for term in terms))[0].T @ data.adjusted[0]  # type: ignore[arg-type]
+            coef = coef + added / np.square(data.adjusted[0]).sum()
+        return Fit(equation, components_of(data, coef), np.nan, 0.0, np.zeros(coef.shape[1]), 1, True)
+
+    def _alone(self, route: str, fit: Fit, rule: str, validated: Candidate | None = None) -> Choice:
+        """Record one fit, with what its own tuning tried, as the whole model."""
+        selection = self.selection
+        for trial in fit.trials:
+            settings = trial._asdict()
+            selection.add(route, settings, score=settings.pop("score"))
+        final = validated or selection.add(route)
+        shape = {"n_components": len(fit.components), "n_kept": fit.n_kept, "alpha": fit.alpha}
+        final.settings |= shape | {"stage": "final", "exponent": fit.exponent, "objective": fit.objective}
+        selection.decide({final: 1.0}, rule)
+        return Choice(fit, route, held_out=final.held_out)
+
+
+def _mean_alone(problem: LeastSquares) -> Equation:
+    data = problem.data
+    fixed = data.adjusted_responses[1].T if data.family.is_linear else problem.likelihood.null.fixed
+    return data.equation(np.zeros((len(fixed), data.X.shape[1])), fixed)
