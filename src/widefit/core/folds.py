@@ -22,8 +22,6 @@ from widefit.core.types import Array
 # The row numbers to train on, and those to test on.
 Fold: TypeAlias = tuple[Array, Array]
 DEFAULT_FOLDS = 5
-CLEAR_GAIN = 0.05
-CLEAR_ERRORS = 1.0
 DIGITS = re.compile(r"(\d+)")
 
 
@@ -139,31 +137,3 @@ def _group_means(values: Array, codes: Array, sizes: Array) -> Array:
     """In single precision, so that the order in which a group's rows are summed breaks no tie."""
     means = np.bincount(codes, values - values.min()) / sizes
     return (means / (means.max() or 1)).astype(np.float32)
-
-
-@dataclass(frozen=True)
-class HeldOut:
-    """The `folds`, the number of `times` (rows,) that each row is held out, and the `groups` of those that ever are."""
-
-    folds: list[Fold]
-    times: Array
-    groups: Array
-
-    @classmethod
-    def of(cls, folds: list[Fold], groups: Any, rows: int) -> "HeldOut":
-        """`groups` are labels, or None."""
-        times = np.bincount(np.concatenate([test for _, test in folds]), minlength=rows)
-        return cls(folds, times, group_codes(groups, rows)[times > 0])
-
-    def by_row(self, losses: list[Array]) -> Array:
-        """From each fold's losses (..., test rows), the mean over the rounds for each row that is ever held out."""
-        total = np.zeros((*losses[0].shape[:-1], len(self.times)))
-        for (_, test), own in zip(self.folds, losses, strict=True):
-            total[..., test] += own
-        return total[..., self.times > 0] / self.times[self.times > 0]
-
-    def clearly_better(self, rival: Array, simpler: Array, errors: float = CLEAR_ERRORS) -> bool:
-        """Compare two results of `by_row`. The standard error of their difference is that among groups."""
-        gain = simpler - rival
-        error = np.linalg.norm(np.bincount(self.groups, gain - gain.mean())) / len(gain)
-        return bool(gain.mean() > max(CLEAR_GAIN * simpler.mean(), errors * error))

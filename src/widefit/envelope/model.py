@@ -69,7 +69,10 @@ class EnvelopeModel(ComponentModel):
 
         if self._arguments().need_rows:
             return False
-        n_groups, first = int(group_codes(groups, len(Y)).max()) + 1, self._learn_names(np.asarray(X[: tall.SAMPLE_ROWS]))
+        n_groups, first = (
+            int(group_codes(groups, len(Y)).max()) + 1,
+            self._learn_names(np.asarray(X[: tall.SAMPLE_ROWS])),
+        )
         self._learn_values(first, Y[: len(first)], np.ones(len(first)))
         summary, p = tall.summarise(X, Y, partial(_read_chunk, self)), first.shape[1]
         rows, sample = summary.stand_in(), summary.sample[:, :p]
@@ -77,7 +80,7 @@ class EnvelopeModel(ComponentModel):
         self._learn_moments(rows[:, :p], weights)
         data, spread = _standardised(self._data(rows[:, :p], rows[:, p:], np.arange(len(rows)), weights))
         selection = self._selection(data, self.cv)
-        choice = Policy(selection, replace(self._arguments(), support=self._support())).without_folds(is_only_way=True)
+        choice = Policy(selection, replace(self._arguments(), support=self._support())).without_folds()
         if choice is None:
             return False
         self._store(_solution(choice, selection, spread, 0.0), data, flat)

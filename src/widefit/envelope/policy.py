@@ -29,12 +29,10 @@ CLEAR_GAIN = 0.03
 # The best of many fits to noise gains by luck, so against the mean a gain must also pass this many standard errors.
 ERRORS_AGAINST_THE_MEAN = 1.0
 ERRORS_AGAINST_THE_LIST = 0.0
-# A fit whose expected loss is within this share of the noise needs no folds.
-NEAR_THE_LIMIT = 0.05
 # Beyond this ratio of eigenvalues, as in spectra, many columns have no sparse reducing subspace to be found.
 COLLINEAR_RATIO = 1e5
-# A few columns may owe a wide range of eigenvalues to their units alone, which does no harm.
-FEW_COLUMNS = 30
+# A few columns may owe a wide range of eigenvalues to their units alone, and with many rows no range does harm.
+FEW_COLUMNS, MANY_ROWS = 30, 2000
 # At a given dimension, this many of the best ridge fits are validated again as envelopes.
 FINALISTS = 3
 
@@ -79,11 +77,8 @@ class Policy:
             return self._regularised()
         return self._at_a_given_dimension()
 
-    def without_folds(self, is_only_way: bool = False) -> Choice | None:
-        """The model, if the arguments name an estimator or no other can be clearly better. Else None.
-
-        Where that `is_only_way`, as for a table outside memory, E-SPLS is tried at any dimension.
-        """
+    def without_folds(self) -> Choice | None:
+        """The model, if the arguments name an estimator or no other can be clearly better. The moments suffice."""
         data, arguments = self._data, self.arguments
         if arguments.d == 0 or not (self._n_varying and np.ptp(data.Y - data.offset[:, None], axis=0).any()):
             return self._alone("paper", routes.mean_alone(data), "There is no dimension to fit.")
@@ -93,11 +88,15 @@ class Policy:
             return self._alone(route, found, "The arguments ask for the paper's estimator.")
         if arguments.covariance == "ridge" or arguments.nonlinear or self._model is None:
             return None
-        fit = routes.paper(self.selection, arguments, self._model) if is_only_way else self._paper
-        if fit and arguments.criterion == "cv":
-            return self._alone("paper", fit, "Cross-validation tuned E-SPLS.")
-        if fit and self._is_near_the_limit(fit, self._model):
-            return self._alone("paper", fit, "E-SPLS leaves little more than the noise, so nothing else was tried.")
+        if self._paper and arguments.criterion == "cv":
+            return self._alone("paper", self._paper, "Cross-validation tuned E-SPLS.")
+        rule = "E-SPLS leaves little more than the noise, so nothing else was tried."
+        if self._paper and self._is_near_the_limit(self._paper, self._model):
+            return self._alone("paper", self._paper, rule)
+        # With this many rows for each column, even least squares on all of them would be near the limit.
+        is_ample = data.X.shape[1] < CLEAR_GAIN * data.freedom and not arguments.tune_the_envelope
+        if is_ample and self._is_near_the_limit(self._stepwise, self._model):
+            return self._alone("stepwise", self._stepwise, rule)
         return None
 
     @property
@@ -135,6 +134,8 @@ class Policy:
         model = routes.envelope_model(data, self.arguments)
         values, axes = model.moments.values, model.moments.axes
         if len(values) <= FEW_COLUMNS:
+            if data.count >= MANY_ROWS:
+                return model
             root = axes * np.sqrt(values)[:, None]
             values = np.linalg.svd(root / np.linalg.norm(root, axis=0), compute_uv=False) ** 2
         return model if values[0] < COLLINEAR_RATIO * values[-1] else None
@@ -149,8 +150,12 @@ class Policy:
         fit = routes.small_envelope(self._model)
         return fit if fit and fit.n_kept <= (self.arguments.max_features or np.inf) else None
 
+    @cached_property
+    def _stepwise(self) -> Fit:
+        return routes.stepwise(self._data, self.arguments)
+
     def _sparse(self) -> tuple[str, Fit]:
-        return ("paper", self._paper) if self._paper else ("stepwise", routes.stepwise(self._data, self.arguments))
+        return ("paper", self._paper) if self._paper else ("stepwise", self._stepwise)
 
     def _sparse_roughly(self) -> dict[str, Fitter]:
         """How folds repeat E-SPLS, under its route's name."""
@@ -166,10 +171,12 @@ class Policy:
         else:
             least = np.square(data.adjusted_responses[0]).sum() - (np.square(model.cross) / model.values).sum()
         chance = 2 * np.sqrt(2 * max(rank - kept, 0)) / (n - 1 - rank)  # Two standard errors of the losses' ratio.
-        if model.separated or (self.arguments.d is None and (chance > NEAR_THE_LIMIT or data.n_groups < len(data))):
+        if model.separated or (self.arguments.d is None and data.n_groups < len(data)):
             return False
+        # A given dimension asks for an envelope, which therefore has the benefit of the doubt.
+        margin = CLEAR_GAIN - chance if self.arguments.d is None else 2 * CLEAR_GAIN + chance
         expected = data.shares @ data.deviance(fit.on(data)) * (n + kept) / (n - 1 - kept)
-        return bool(expected <= (1 + NEAR_THE_LIMIT + chance) * least * n / (n - 1 - rank))
+        return bool(expected <= (1 + margin) * least * n / (n - 1 - rank))
 
     def _by_default(self) -> Choice:
         selection, most = self.selection, self.arguments.max_features

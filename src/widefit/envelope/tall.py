@@ -35,8 +35,8 @@ class TableSummary:
     sample: Array
 
     def stand_in(self) -> Array:
-        """Rows (2c, c) with the same mean and covariance. A constant column stays exactly constant."""
-        return self.mean + np.vstack([self.root, -self.root]) * np.sqrt(len(self.root) / self.n)
+        """Rows (4c, c) with the same mean and covariance. A constant column stays exactly constant."""
+        return self.mean + np.vstack([self.root, -self.root] * 2) * np.sqrt(len(self.root) / self.n)
 
 
 def is_chunked(X: Any) -> bool:
