@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy import linalg, special
+from scipy import linalg, optimize, special
 
 from widefit.core.checks import check_choice, listing
 from widefit.core.links import EDGE, LINKS, LOG
@@ -180,6 +180,36 @@ class Gamma(Family):
         return 2 * (ratio - 1 - np.log(ratio))
 
 
+class NegativeBinomial(Family):
+    """Counts with Var(y) = mu + dispersion mu^2. A dispersion of 0 is the Poisson's."""
+
+    name, domain = "negative-binomial", "counts of 0 or more"
+
+    def variance(self, mu: Array) -> Array:
+        return mu + self.dispersion * np.square(mu)
+
+    def variance_slope(self, mu: Array) -> Array:
+        return 1 + 2 * self.dispersion * mu
+
+    def deviances(self, y: Array, eta: Array) -> Array:
+        mu, size = self.mean(eta), 1 / max(self.dispersion, EDGE)
+        return 2 * (special.rel_entr(y, mu) - (y + size) * np.log1p((y - mu) / (mu + size)))
+
+    def estimated(self, y: Array, eta: Array, weights: Array) -> Self:
+        """By maximum likelihood, between dispersions that add next to nothing to a variance and that swamp it."""
+        mu = np.maximum(self.mean(eta), EDGE)
+
+        def score(log_size: float) -> float:
+            size = np.exp(log_size)
+            terms = special.digamma(y + size) - special.digamma(size) - np.log1p(mu / size) + (mu - y) / (mu + size)
+            return float(np.vdot(weights, terms))
+
+        low, high = np.log(1e-3), np.log(1e3 * max(mu.mean(), 1))
+        if score(high) >= 0:
+            return replace(self, dispersion=0.0)
+        return replace(self, dispersion=float(np.exp(-(optimize.brentq(score, low, high) if score(low) > 0 else low))))
+
+
 class Binomial(Family):
     """Two classes, as 0 and 1."""
 
@@ -236,7 +266,7 @@ class Multinomial(Binomial):
 
 _helmert = cache(linalg.helmert)
 
-FAMILIES = {family.name: family for family in (Gaussian, Poisson, Gamma, Binomial, Multinomial)}
+FAMILIES = {family.name: family for family in (Gaussian, Poisson, Gamma, NegativeBinomial, Binomial, Multinomial)}
 REGRESSION_FAMILIES = [name for name, family in FAMILIES.items() if not family.has_classes]
 
 
