@@ -16,7 +16,7 @@ LAYERS = [
     {"spectra", "omics", "images"},
     {"tables"},
     {"envelope", "tensor", "datasets"},
-    {"baselines"},
+    {"baselines", "export"},
     {"validation"},
     {"plot"},
     {"report"},

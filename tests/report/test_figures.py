@@ -104,5 +104,6 @@ def test_scores_are_marked_by_class_and_loadings_name_the_largest():
     np.testing.assert_allclose(ax.collections[1].get_offsets(), model.transform(X)[y == "b"])
     (ax,) = plot.loadings(model).axes
     expected = np.linalg.lstsq(model.transform(X), X - X.mean(axis=0))[0]
+    expected /= np.linalg.norm(expected, axis=1, keepdims=True)
     np.testing.assert_allclose(ax.lines[0].get_xydata().T, expected)
     assert ax.texts[0].get_text() == f"column {np.hypot(*expected).argmax()}"

@@ -19,6 +19,7 @@ from widefit import (
 from widefit.datasets import make_envelope, make_scans
 from widefit.report.blocks import number
 from widefit.report.methods import paragraph
+from widefit.report.table_models import TableStudy
 from widefit.validation import evaluate, validate
 
 AWKWARD = ["<script>alert(1)</script>", "$x$ and $\\bad{$", "脂肪 वसा", "_a & b\x01"]
@@ -105,17 +106,53 @@ def test_thousands_of_bands_give_a_small_page(write):
 @pytest.mark.parametrize(
     ("options", "said", "unsaid"),
     [
-        ({"criterion": "aic"}, ["sample covariance", "dimension was chosen by AIC"], ["cross-validation", "Unlike"]),
-        ({"n_components": 2, "alpha": 0}, ["fixed in advance"], ["lasso", "chosen by"]),
-        ({"covariance": "ridge", "alpha": 0}, ["Unlike", "5-fold cross-validation to choose the ridge."], ["screen"]),
+        ({"criterion": "aic"}, ["sample covariance of all"], ["averag", "Unlike"]),
+        ({"n_components": 2, "alpha": 0}, ["had 2 components"], ["lasso", "ridge"]),
+        ({"covariance": "ridge", "alpha": 0}, ["by ridge regression"], ["screened", "Zhu", "component"]),
+        ({"covariance": "ridge", "n_components": 2, "alpha": 0}, ["Zhu", "Unlike"], ["screened"]),
         ({"support": [0, 1], "scale": True}, ["specified in advance", "unit variance"], ["lasso"]),
         ({"alpha": 0, "preprocess": Spectra(window=5)}, ["Savitzky-Golay smoothing"], ["unit variance"]),
+        ({"covariates": [1], "offset": 2}, ["from 6 predictors", "for column 1", "offset was column 2"], ["weighted."]),
     ],
 )
 def test_the_methods_follow_the_route(options, said, unsaid):
     data = make_envelope(60, 8)
-    text = paragraph(EnvelopePLSRegressor(**options).fit(data.data, data.target), ["y"], None, None)
-    assert [words for words in said + unsaid if words in text] == said
+    model = EnvelopePLSRegressor(**options).fit(data.data, data.target)
+    text = paragraph(TableStudy(model, data.data, data.target, [], ["y"]))
+    assert [words for words in [*said, *unsaid, model.selection_rule_] if words in text] == [
+        *said,
+        model.selection_rule_,
+    ]
+
+
+def test_an_average_lists_its_members_beside_the_paper_s_estimator(write):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(80, 60))
+    y = X.sum(axis=1) + rng.normal(size=80)
+    model = EnvelopePLSRegressor().fit(X, y, sample_weight=np.arange(80) % 2 + 1)
+    path, table = write(model, X, y), model.selection_
+    page, weights = Page(path), table["weight"][table["chosen"]].sort_values(ascending=False)
+    assert "<title>Average of" in path.read_text(encoding="utf-8")
+    assert [row[-1] for row in page.rows["Selection"][1:]] == [f"{own:.0%}" for own in weights]
+    losses = table.groupby("route")["cv_loss"].min().map(number)
+    assert f"{losses['stepwise']} for E-SPLS" in page.sections["Methods"]
+    assert f"{losses['average']} for the average" in page.sections["Methods"]
+    assert "Rows were weighted" in page.sections["Methods"]
+
+
+def test_clusters_and_the_stability_of_the_map(write):
+    truth = np.zeros((8, 8))
+    truth[1:3, 4:7] = 1
+    data = make_scans(truth, 120, 1, n_covariates=0, noise=0.1)
+    scans = Scans(data.images, data.subjects)
+    model = TensorGEERegressor(1, penalty=None).fit(scans, data.y)
+    found, validation = model.association(scans, data.y), validate(model, scans, data.y, cv=3)
+    validation.maps[0] = 0
+    page = Page(write(model, scans, data.y, validation=validation, association=found))
+    _, (_, peak, size, _, repeats), *_ = page.rows["Stability of the map"]
+    assert (truth[tuple(map(int, peak.split(",")))], size, repeats) == (1, "6", "2 of 3")
+    assert [int(row[2]) for row in page.rows["Association"][1:]] == found.clusters["size"].tolist() != []
+    assert "flipping the subjects' signs" in page.sections["Methods"]
 
 
 @pytest.mark.parametrize(

@@ -12,9 +12,11 @@ from sklearn.svm import SVC
 
 from widefit import (
     SIMPLS,
+    Abundances,
     EnvelopePLSClassifier,
     EnvelopePLSRegressor,
     Scans,
+    Spectra,
     TensorGEEClassifier,
     TensorGEERegressor,
     validate,
@@ -169,3 +171,51 @@ def test_whole_sites_are_held_out_and_their_effect_is_not_claimed_for_the_images
 def test_impossible_arguments_are_named(model, options, message):
     with pytest.raises(ValueError, match=message):
         validate(model, X, Y > 0, **options)
+
+
+@pytest.mark.parametrize(
+    "preprocess", [Abundances(), Abundances("quotient", impute="half-minimum"), Spectra(msc=True)], ids=str
+)
+def test_preprocessing_learns_nothing_from_held_out_rows(preprocess):
+    rng = np.random.default_rng(0)
+    table = np.exp(0.2 * np.hstack([X, X[::-1]]) + np.arange(12) / 4)
+    table[rng.uniform(size=table.shape) < 0.1 * preprocess.allows_missing] = np.nan
+    changed, folds = table.copy(), [(np.arange(30), np.arange(30, 48))]
+    changed[31:] *= rng.uniform(0.1, 10, (17, 12))
+    plain, other = (validate(SIMPLS(3, preprocess=preprocess), own, Y, cv=folds) for own in (table, changed))
+    for name, predicted in plain.predictions.items():
+        assert_allclose(other.predictions[name][0], predicted[0])
+    assert not np.allclose(other.predictions["widefit"][1], plain.predictions["widefit"][1])
+
+
+def test_weights_and_the_offset_reach_the_model_and_the_baselines():
+    rng = np.random.default_rng(0)
+    table, weights = np.c_[X, rng.normal(size=48)], rng.integers(0, 4, 48)
+    y = rng.poisson(np.exp(1 + table[:, 6] + 0.1 * table[:, 0]))
+    model = EnvelopePLSRegressor(2, 0, family="poisson", offset=6)
+    found = validate(model, table, y, cv=2, sample_weight=weights)
+    train, exposure = found.folds == 0, np.exp(table[:, 6])
+    rate = weights[train] @ y[train] / (weights[train] @ exposure[train])
+    assert_allclose(found.predictions["mean"][~train, 0], rate * exposure[~train], rtol=1e-6)
+    expected = model.fit(table[train], y[train], sample_weight=weights[train]).predict(table[~train])
+    assert_allclose(found.predictions["widefit"][~train, 0], expected)
+
+
+def test_a_batch_effect_is_not_claimed_for_the_genes_and_a_lone_level_stops_nothing():
+    rng, batch = np.random.default_rng(0), np.array(["a", "b"] * 24)
+    table = pd.DataFrame(rng.standard_normal((48, 30)) + (batch == "b")[:, None]).add_prefix("gene_")
+    y = 4 * (batch == "b") + rng.standard_normal(48)
+    batch[0] = "c"
+    found = validate(EnvelopePLSRegressor(covariates=["batch"]), table.assign(batch=batch), y, cv=3)
+    assert found.beats_the_mean
+    assert not found.beats_the_covariates
+    assert "not shown to add anything to the covariates" in found.verdict
+
+
+def test_the_verdict_says_how_much_nonlinear_members_would_gain():
+    rng = np.random.default_rng(0)
+    table = rng.uniform(-1, 1, (90, 3))
+    y = table[:, 0] + 2 * table[:, 1] ** 2 + 0.1 * rng.standard_normal(90)
+    plain, bent = (validate(EnvelopePLSRegressor(nonlinear=own), table, y, cv=3) for own in (False, True))
+    assert plain.verdict.endswith(f"to {bent.scores.loc['widefit', 'rmse']:.3g}.")
+    assert "nonlinear" not in bent.verdict + validate(EnvelopePLSRegressor(), X, Y, cv=3).verdict

@@ -76,14 +76,23 @@ class Calibration:
 
     @classmethod
     def from_data(
-        cls, X: Array, scores: Array, components: Array, mean: Array, scale: Array, classes: Array | None = None
+        cls,
+        X: Array,
+        scores: Array,
+        components: Array,
+        mean: Array,
+        scale: Array,
+        classes: Array | None = None,
+        is_shrunk: bool = False,
     ) -> "Calibration":
         """Limits for new rows, from the training rows that are not grossly unlike the rest.
 
         Every row that stands out is first set aside, so that several bad ones cannot hide each other. Those return that
-        the rest then allow, and so do the rows of any of the `classes` (n,) that would lose half of its own.
+        the rest then allow, and so do the rows of any of the `classes` (n,) that would lose half of its own. A fit that
+        `is_shrunk` by a validated ridge picks no direction that varies little by luck, so it gets no allowance.
         """
-        whole, held_out = cls._fitted(X, scores, components, mean, scale)
+        searched = components * (not is_shrunk)
+        whole, held_out = cls._fitted(X, scores, searched, mean, scale)
         columns = slice(None, None, -(-X.shape[1] // SKETCH))
         sketch = (X[:, columns] - np.median(X[:, columns], axis=0)) / scale[columns]
         aside = np.asarray(is_unusual(np.column_stack([held_out, np.linalg.norm(sketch, axis=1)])).any(axis=1))
@@ -95,7 +104,7 @@ class Calibration:
                 return whole
             rows = X[~aside]
             centre, own = scores[~aside].mean(axis=0), rows.mean(axis=0)
-            found = cls._fitted(rows, scores[~aside] - centre, components, own, scale)[0]
+            found = cls._fitted(rows, scores[~aside] - centre, searched, own, scale)[0]
             found = replace(found, centre=centre, shift=own - mean)
             far = found.distances(X[aside], scores[aside], mean, scale)
             gross = (far["score_distance"] > GROSS * found.score_limit) | (
@@ -179,7 +188,8 @@ def _growth(n: int, variances: Array, weights: Array) -> float:
     A fit can pick a combination of columns that varies little by chance. Marchenko and Pastur's lower edge bounds that
     luck, and none is needed to explain a variance that independent columns would give.
     """
-    kept = weights.any(axis=0)
+    if not (kept := weights.any(axis=0)).any():
+        return 1.0
     edge = (1 - np.sqrt((kept.sum() - len(weights)) / n)) ** 2
     if edge >= 1:
         return 1.0

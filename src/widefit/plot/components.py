@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 from sklearn.base import is_classifier
+from sklearn.preprocessing import normalize
 from sklearn.utils.validation import check_is_fitted
 
 from widefit.core.checks import check_length
@@ -24,6 +25,7 @@ from widefit.plot.style import (
 )
 from widefit.plot.tables import REVERSED, axis_label, column_names, on_axis
 from widefit.spectra.axis import stretches
+from widefit.validation.models import predictor_columns
 
 MARKERS = "o^sDv"
 MOST_NAMED = 12
@@ -60,12 +62,14 @@ def scores(model: Any, X: Any, y: Any = None, responses: Sequence[str] = ()) -> 
 
 @styled
 def loadings(model: Any) -> Figure:
-    """The regression of each predictor on the first two scores: along a spectrum's axis, or as points.
+    """The predictors' regressions on the first two scores, each of length 1: along a spectrum's axis, or as points.
 
     The points farthest from the origin are named. A single component is drawn against the columns' numbers.
     """
     figure, ax = _plane(model, "Column")
-    found = model.calibration_["loadings"][:2]
+    own = predictor_columns(model)
+    found = np.full((min(2, model.n_components_), len(model.support_)), np.nan)
+    found[:, own] = normalize(model.calibration_["loadings"][:2])
     many = found.shape[1] > MOST_VECTOR_MARKS
     if (spectral := on_axis(model)).any():
         runs = stretches(np.where(spectral, model.axis_, np.nan))
@@ -81,7 +85,7 @@ def loadings(model: Any) -> Figure:
         return figure
     points = np.vstack([found, np.arange(found.shape[1])])[:2].T
     ax.plot(*points.T, "o", color=BLUE, alpha=0.6, markeredgewidth=0, rasterized=many)
-    largest = np.argsort(-np.linalg.norm(found, axis=0))
+    largest = own[np.argsort(-np.linalg.norm(found[:, own], axis=0))]
     name_points(ax, points[largest[:MOST_NAMED]], list(column_names(model)[largest[:MOST_NAMED]]))
     return figure
 

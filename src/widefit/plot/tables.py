@@ -39,8 +39,12 @@ def axis_label(model: Any) -> str:
 
 def column_names(model: Any) -> Array:
     """The predictors' names (p,), or their numbers from 0."""
-    names = getattr(model, "feature_names_in_", None)
-    return np.char.add("column ", np.arange(model.coef_.shape[-1]).astype(str)) if names is None else names
+    return np.char.add("column ", np.arange(len(model.support_)).astype(str)) if model.terms_ is None else model.terms_
+
+
+def bands_are_kept(model: Any) -> bool:
+    """Whether `bands_` are the wavelengths that the model kept, and not merely the more important of all."""
+    return bool(model.bands_["n_kept"].sum() == (model.support_ & np.isfinite(model.axis_)).sum())
 
 
 @styled
@@ -57,7 +61,7 @@ def coefficients(model: Any, responses: Sequence[str] = (), inference: Inference
     layers = [model.coef_] if inference is None else [model.coef_, inference.ci_low, inference.ci_high]
     values = np.array([np.atleast_2d(layer) for layer in layers])
     names, spectral = outcomes(model, responses, values.shape[1]), on_axis(model)
-    others = np.flatnonzero(model.support_ & ~spectral)
+    others = np.flatnonzero(model.components_.any(axis=0) & ~spectral)
     is_map, heights = len(names) > MOST_PANELS, []
     if spectral.any():
         heights.append(4.8 if is_map else 1.9 + 1.35 * len(names))
@@ -91,9 +95,15 @@ def _spectrum(figure: Any, model: Any, values: Array, names: list[str]) -> None:
     top, *axes = figure.subplots(len(ratios), 1, sharex=True, height_ratios=ratios)
     top.plot(broken(x), broken(model.x_mean_[columns]), color="black", linewidth=1, rasterized=many)
     top.set_ylabel("Mean spectrum" + (",\npreprocessed" if model.preprocess else ""))
-    top.set_title(f"{kept.sum():,} of {len(x):,} variables kept" + (" (shaded)" if 0 < kept.mean() < 1 else ""))
-    if 0 < kept.mean() < 1:
-        runs = _runs(starts[kept], ends[kept], np.ptp(x) / MOST_VECTOR_MARKS)
+    shaded = (
+        ((model.bands_[["start"]].to_numpy() <= x) & (x <= model.bands_[["end"]].to_numpy())).any(axis=0)
+        if not bands_are_kept(model)
+        else kept
+    )
+    note = " (shaded)" if bands_are_kept(model) else "; the more important bands are shaded"
+    top.set_title(f"{kept.sum():,} of {len(x):,} variables kept" + (note if 0 < shaded.mean() < 1 else ""))
+    if 0 < shaded.mean() < 1:
+        runs = _runs(starts[shaded], ends[shaded], np.ptp(x) / MOST_VECTOR_MARKS)
         for ax in [top] if is_map else [top, *axes]:
             ax.broken_barh(runs, (0, 1), transform=ax.get_xaxis_transform(), color=BAND, linewidth=0.3, zorder=0)
     if is_map:

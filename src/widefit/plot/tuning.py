@@ -10,127 +10,129 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
 from sklearn.utils.validation import check_is_fitted
 
-from widefit.plot.style import GREY, panels, styled
+from widefit.plot.style import GREY, RED, panels, styled
 
-LOSS = "Cross-validated loss"
-ENVELOPE_SCORES = {"auto": "BIC", "bic": "BIC", "aic": "AIC", "lrt": "BIC", "cv": LOSS}
-TENSOR_SCORES = {"bic": "Corrected BIC", "paper-bic": "BIC", "qic": "QIC", "aic": "Corrected AIC", "cv": LOSS}
+AVERAGE = "average"
+ROUTES = {
+    "paper": "E-SPLS",
+    "spice": "E-SPLS with SPICE",
+    "stepwise": "E-SPLS after a stepwise screen",
+    "screened": "screened ridge",
+    "simpls": "PLS",
+    "sparse-pls": "sparse PLS",
+    "low rank": "low-rank tensor GEE",
+}
+# The settings that a curve may run over. The first two are sizes, at whose chosen value the others are drawn.
+SIZES = {"n_components": "Components", "rank": "Rank"}
+STRENGTHS = {"eta": "Threshold eta", "alpha": "Penalty alpha"}
+LOSS = "Held-out loss"
+CRITERIA = {"bic": "Corrected BIC", "paper-bic": "BIC", "qic": "QIC", "aic": "Corrected AIC"}
 # Positive values that span more than this ratio get a logarithmic axis.
 WIDE = 10
 
 
 class Panel(NamedTuple):
-    """Scores, indexed by what was varied. `chosen` is a place on that axis, and `levels` are rivals' scores."""
+    """Scores, indexed by what was varied. `chosen` is a place on that axis."""
 
     title: str
     varied: str
     score: str
     curves: dict[str, pd.Series]
-    chosen: Any = None
-    levels: tuple[tuple[str, float], ...] = ()
+    chosen: float
+
+
+def route_name(route: str) -> str:
+    """A kind of candidate, in words."""
+    return ROUTES.get(route, route)
 
 
 def has_selection(model: Any) -> bool:
     """Whether the fit compared candidates, so that `selection` has something to draw."""
-    return bool(_panels(model))
+    check_is_fitted(model)
+    return bool(_panels(model.selection_)) or len(_validated(model.selection_)) > 0
 
 
 @styled
 def selection(model: Any) -> Figure:
-    """The scores of the candidates in `selection_`, with a panel for each stage. Lower is better.
+    """The scores of the candidates in `selection_`. Lower is better.
 
-    A dashed line marks the model returned. It need not be at the minimum, since ties go to the simpler model.
+    Where several kinds were validated, one panel compares them, with the members of the model in red. The others show
+    a kind's scores over one setting. Their dashed line need not be at the minimum, as ties go to the simpler model.
     """
-    found = _panels(model)
-    if not found:
+    if not has_selection(model):
         raise ValueError("model compared no candidates, so it has no selection curve. Leave a setting at 'auto'.")
-    figure, axes = panels(len(found), 2.4)
+    found, validated = _panels(model.selection_), _validated(model.selection_)
+    figure, axes = panels(len(found) + bool(len(validated)), 2.4, across=2)
+    if len(validated):
+        figure.set_figwidth(max(figure.get_figwidth(), 5.6))
+        _draw_kinds(axes.pop(0), validated)
     for ax, panel in zip(axes, found, strict=True):
         _draw(ax, panel)
     return figure
 
 
-def _panels(model: Any) -> list[Panel]:
-    check_is_fitted(model)
-    table = model.selection_.replace([np.inf, -np.inf], np.nan)
-    source = _tensor if "rank" in table else _envelope if "route" in table else _baseline
-    return [panel for panel in source(model, table) if len({x for own in panel.curves.values() for x in own.index}) > 1]
+def _validated(table: pd.DataFrame) -> pd.DataFrame:
+    """The rows with a held-out loss, if they are of several kinds."""
+    rows = table[np.isfinite(table["cv_loss"])]
+    return rows if rows["route"].nunique() > 1 else rows[:0]
 
 
-def _least(rows: pd.DataFrame, varied: str, score: str = "score") -> pd.Series:
+def _panels(table: pd.DataFrame) -> list[Panel]:
+    """For each kind in the model, its searches: rows that share a stage or a criterion have scores that compare."""
+    table = table.replace([np.inf, -np.inf], np.nan)
+    stage = table["stage" if "stage" in table else "criterion" if "criterion" in table else "route"]
+    found: list[Panel] = []
+    for _, chosen in table[table["chosen"]].drop_duplicates("route").iterrows():
+        for name, rows in table[table["route"] == chosen["route"]].groupby(stage, sort=False):
+            found += _searches(rows, chosen, CRITERIA.get(str(name), "Criterion"))
+    return [panel for panel in found if max(map(len, panel.curves.values()), default=0) > 1]
+
+
+def _searches(rows: pd.DataFrame, chosen: pd.Series, criterion: str) -> Iterator[Panel]:
+    score, label = ("cv_loss", LOSS) if rows["cv_loss"].notna().all() else ("score", criterion)
+    title = route_name(chosen["route"])
+    for size in SIZES.keys() & rows.columns:
+        yield Panel(title, SIZES[size], label, {"": _least(rows, size, score)}, chosen[size])
+        rows = rows[rows[size] == chosen[size]]
+    for strength in STRENGTHS.keys() & rows.columns:
+        own = rows[rows[strength] > 0]
+        kinds = own.groupby(own.get("penalty", np.full(len(own), "")))
+        curves = {str(kind): _least(part, strength, score) for kind, part in kinds}
+        yield Panel(title, STRENGTHS[strength], label, curves, chosen[strength] or np.nan)
+
+
+def _least(rows: pd.DataFrame, varied: str, score: str) -> pd.Series:
     return rows.groupby(varied)[score].min().dropna()
 
 
-def _baseline(model: Any, table: pd.DataFrame) -> Iterator[Panel]:
-    table, final = table.assign(score=np.sqrt(table["score"])), table[table["chosen"]].iloc[0]
-    for varied, label in (("n_components", "Components"), ("eta", "Threshold eta")):
-        if varied in table:
-            yield Panel(label, label, "Cross-validated RMSE", {"": _least(table, varied)}, final[varied])
-
-
-def _envelope(model: Any, table: pd.DataFrame) -> Iterator[Panel]:
-    stage = "standardised grid" if not model.scale and (model.x_scale_ != 1).any() else "grid"
-    final, grid = table.iloc[-1], table[table["stage"] == stage]
-    if len(grid):
-        rivals = _least(table[table["stage"] == "validation"], "route", "cv_loss")
-        levels = tuple((f"{route} route", loss) for route, loss in rivals.items())
-        sizes, is_own = _least(grid, "n_kept", "cv_loss"), model.covariance_ == "ridge"
-        kept = final["n_kept"] if is_own and final["n_kept"] else None
-        yield Panel("Size of the screen", "Predictors kept", LOSS, {"ridge on a screen": sizes}, kept, levels)
-        if kept:
-            size = sizes.index[np.abs(sizes.index - kept).argmin()]
-            shares = _least(grid[grid["n_kept"] == size], "ridge", "cv_loss")
-            yield Panel(
-                f"Ridge on {size:,.0f} predictors", "Ridge / total variance", LOSS, {"": shares}, shares.idxmin()
-            )
-    own, score = table[table["route"] == model.route_], ENVELOPE_SCORES[model.criterion]
-    for stage, title in (("dense", "Dimension"), ("oracle", "Dimension, on those kept")):
-        # A later row of the same dimension belongs to another search, whose scores do not compare.
-        rows = own[own["stage"] == stage].drop_duplicates("n_components")
-        label = LOSS if (stage, model.route_) == ("dense", "spice") else score
-        yield Panel(title, "Components", label, {"": _least(rows, "n_components")}, final["n_components"])
-    path = own[(own["stage"] == "path") & (own["n_components"] == final["n_components"]) & (own["alpha"] > 0)]
-    curves = {f"exponent {power:g}": _least(rows, "n_kept") for power, rows in path.groupby("exponent")}
-    label = "Corrected BIC" if model.criterion == "auto" else score
-    yield Panel("Penalty path", "Predictors kept", label, curves, final["n_kept"])
-
-
-def _tensor(model: Any, table: pd.DataFrame) -> Iterator[Panel]:
-    final = table.iloc[-1]
-    table = table.assign(score=table["score"].fillna(table["cv_loss"]))
-    for stage, label in TENSOR_SCORES.items():
-        rows = table[(table["criterion"] == stage) & table["rank"].notna()]
-        yield Panel("Rank", "Rank", label, {"": _least(rows, "rank")}, final["rank"])
-        rows = rows[(rows["rank"] == final["rank"]) & (rows["alpha"] > 0)]
-        curves = {str(penalty): _least(own, "alpha") for penalty, own in rows.groupby("penalty")}
-        alpha = final["alpha"] if final["penalty"] in curves else None
-        yield Panel(f"Penalty at rank {final['rank']}", "Strength alpha", label, curves, alpha)
-    scores = _least(table[table["score"].notna() & table["cv_loss"].notna()], "correlation")
-    label = TENSOR_SCORES["qic" if model.criterion == "qic" else "bic"]
-    yield Panel("Working correlation", "", label, {"": scores}, final["correlation"])
+def _draw_kinds(ax: Axes, rows: pd.DataFrame) -> None:
+    kinds = rows.groupby("route")["cv_loss"].min().sort_values(ascending=False).index
+    places, chosen = kinds.get_indexer(rows["route"]), rows["chosen"].to_numpy()
+    ax.plot(rows["cv_loss"][~chosen], places[~chosen], "o", color=GREY, alpha=0.6, markeredgewidth=0)
+    ax.scatter(rows["cv_loss"][chosen], places[chosen], 12 + 60 * rows["weight"][chosen], RED, linewidths=0, zorder=3)
+    ax.set_yticks(range(len(kinds)), [route_name(kind) for kind in kinds])
+    ax.set(title="Kinds of candidate", xlabel=LOSS, ylim=(-0.5, len(kinds) - 0.5))
+    if _is_wide(rows["cv_loss"]):
+        ax.set_xscale("log")
+        _plain_decades(ax.xaxis, rows["cv_loss"])
 
 
 def _draw(ax: Axes, panel: Panel) -> None:
     points = pd.concat(panel.curves.values())
-    is_numeric = pd.api.types.is_numeric_dtype(points.index)
     for name, curve in panel.curves.items():
-        ax.plot(list(curve.index), curve.to_numpy(), "o-" if is_numeric else "o", label=name, markersize=3)
-    for name, level in panel.levels:
-        ax.axhline(level, color=GREY, linestyle=":", label=name)
-    if panel.chosen is not None:
+        ax.plot(list(curve.index), curve.to_numpy(), "o-", label=name, markersize=3)
+    if np.isfinite(panel.chosen):
         ax.axvline(panel.chosen, color="black", linestyle="--", linewidth=0.8)
     ax.set(title=panel.title, xlabel=panel.varied, ylabel=panel.score)
-    if not is_numeric:
-        ax.set_xticks(range(len(points)), points.index, rotation=30, ha="right", rotation_mode="anchor")
-    elif _is_wide(points.index):
+    if _is_wide(points.index):
         ax.set_xscale("log")
         _plain_decades(ax.xaxis, points.index)
     else:
         ax.locator_params("x", nbins=5, integer=bool((points.index % 1 == 0).all()))
-    if panel.score.startswith("Cross") and _is_wide(points):
+    if panel.score == LOSS and _is_wide(points):
         ax.set_yscale("log")
         _plain_decades(ax.yaxis, points)
-    if panel.levels or any(panel.curves):
+    if any(panel.curves):
         ax.legend()
 
 

@@ -19,12 +19,13 @@ DPI = 200
 
 @dataclass(frozen=True)
 class Table:
-    """The first cell of a row is its heading. `numeric` cells are aligned to the right."""
+    """The first cell of a row is its heading. Those after the first `texts` are aligned to the right, if `numeric`."""
 
     caption: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     numeric: bool = True
+    texts: int = 1
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,11 @@ def share(value: float) -> str:
 def p_value(value: float) -> str:
     """Three decimals, or a bound."""
     return "< 0.001" if value < 0.001 else share(value)
+
+
+def interval(low: float, high: float) -> str:
+    """Its two ends, or that there is none."""
+    return "no valid interval" if np.isnan(low) else f"{number(low)} to {number(high)}"
 
 
 def first_of(total: int, most: int, which: str) -> str:

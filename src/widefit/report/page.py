@@ -12,8 +12,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from widefit.core.inference import Inference
 from widefit.plot.style import response_names
-from widefit.report import estimates, methods, performance
+from widefit.report import methods, performance
 from widefit.report.blocks import Block, Picture, Table
+from widefit.report.image_models import ImageStudy
+from widefit.report.table_models import TableStudy
+from widefit.tensor.model import TensorModel
 from widefit.validation import Validation
 from widefit.validation.models import final_of, steps_of, transformed
 
@@ -32,6 +35,9 @@ def write_report(
     *,
     validation: Validation | None = None,
     inference: Inference | None = None,
+    association: Any = None,
+    slope_association: Any = None,
+    regions: pd.DataFrame | None = None,
     responses: Sequence[str] = (),
     ids: Sequence[Any] | None = None,
     account: Mapping[str, str] | None = None,
@@ -44,6 +50,8 @@ def write_report(
     model : a widefit model, or a Pipeline that ends in one.
     X, y : the training data, as given to `fit`; or the test set, if `validation` is the result of `widefit.evaluate`.
     validation, inference : the results of `widefit.validate` and `model.inference`.
+    association, slope_association : for images, the results of `model.association`, of the level and of the change.
+    regions : for images, tests of regions: `region`, `estimate`, `std_error`, `ci_low`, `ci_high` and `p_value`.
     responses : the responses' names, by default those in y.
     ids : a label for each row, by default the index of a DataFrame or the row's number from 0.
     account : labels and texts that say what was taken as what, and which rows were left out.
@@ -60,19 +68,25 @@ def write_report(
     notes = list(dict.fromkeys(map(str, warnings)))
     if not model.converged_ and not any("not converge" in note for note in notes):
         notes.append(NOT_CONVERGED)
-    sections = _sections(model, X, y, validation, inference, names, labels)
+    kind = ImageStudy if isinstance(model, TensorModel) else TableStudy
+    study = kind(model, X, y, labels, names, validation, inference, association, slope_association, regions)
+    sections: dict[str, Iterable[Block]] = (
+        {"Held-out predictions": performance.predictions(validation, names)} if validation else {}
+    )
+    sections |= study.sections()
     rows = [[str(label), str(text)] for label, text in (account or {}).items()]
-    sections["Data"] = [Table("", [], rows, numeric=False) if rows else f"The model used {methods.data_phrase(model)}."]
-    paragraph = methods.paragraph(model, names, validation, inference, steps[:-1])
+    sections["Data"] = [Table("", [], rows, numeric=False) if rows else f"The model used {study.data()}."]
+    paragraph = methods.paragraph(study, steps[:-1])
     page = (
         _environment()
         .get_template("page.html")
         .render(
-            title=f"{methods.method_name(model)}: {methods.response_phrase(names)}",
-            subtitle=methods.data_phrase(model),
+            title=f"{study.method()}: {methods.response_phrase(names)}",
+            subtitle=study.data(),
             verdict=NOT_VALIDATED if validation is None else validation.verdict,
             tone="unknown" if validation is None else "good" if validation.beats_the_covariates else "bad",
             scores=[] if validation is None else list(performance.scores(validation)),
+            findings=study.findings(),
             warnings=notes,
             sections={title: list(blocks) for title, blocks in sections.items()},
             methods=paragraph,
@@ -95,37 +109,6 @@ def _check_rows(model: Any, lengths: dict[str, int], validation: Validation | No
     for name, length in lengths.items():
         if length != rows:
             raise ValueError(f"{name} has {length} rows, but {source.format(rows)}")
-
-
-def _sections(
-    model: Any,
-    X: Any,
-    y: Any,
-    validation: Validation | None,
-    inference: Inference | None,
-    names: list[str],
-    ids: list[str],
-) -> dict[str, Iterable[Block]]:
-    is_tensor = hasattr(model, "rank_")
-    sections: dict[str, Iterable[Block]] = {}
-    if validation is not None:
-        sections["Held-out predictions"] = performance.predictions(validation, names)
-    sections["Coefficients"] = [
-        *estimates.signs(model),
-        *(
-            estimates.image_coefficients(model, names)
-            if is_tensor
-            else estimates.table_coefficients(model, names, inference)
-        ),
-    ]
-    if not is_tensor and model.n_components_:
-        sections["Components"] = estimates.components(model, X, y, names)
-    sections["Selection"] = estimates.selection(model)
-    sections["Inference"] = estimates.uncertainty(model, inference, names)
-    sections["Outliers"] = performance.outliers(model, X, validation, names, ids)
-    if is_tensor:
-        sections["Working correlation"] = estimates.correlation(model)
-    return sections
 
 
 def _names_in(y: Any) -> list[str]:

@@ -6,12 +6,9 @@ from typing import Any
 import numpy as np
 
 from widefit import plot
-from widefit.core.families import family_named
-from widefit.core.links import EDGE
 from widefit.core.types import Array
 from widefit.core.wording import count
-from widefit.envelope.base import ComponentModel
-from widefit.envelope.diagnostics import UNUSUAL, robust_scores
+from widefit.envelope.diagnostics import UNUSUAL
 from widefit.plot.held_out import MOST_PANELS
 from widefit.plot.outliers import DISTANCES, unusual_rows
 from widefit.report.blocks import Block, Table, first_of, number, p_value, picture, share
@@ -45,7 +42,6 @@ def scores(validation: Validation) -> Iterator[Block]:
         if validation.classes is None
         else "Brier scores; against the mean, a test of ranks also counts."
     )
-    caption += " Errors are compared within sites." * bool(validation.sites)
     if validation.classes is None and validation.observed.shape[1] > 1:
         caption += " RMSE pools the responses, and R² is their mean."
     yield Table(caption, ["Model", *(SCORES[key] for key in formats), "Against it, widefit is"], rows)
@@ -93,25 +89,22 @@ def predictions(validation: Validation, responses: list[str]) -> Iterator[Block]
         yield Table(caption, ["Response", *(MEASURES[key] for key in measures)], rows)
 
 
-def outliers(
-    model: Any, X: Any, validation: Validation | None, responses: list[str], ids: list[str]
-) -> Iterator[Block]:
-    """Rows that lie far from the others, or that were predicted badly."""
-    if isinstance(model, ComponentModel):
-        yield from _distant(model, X, ids, validation is not None and validation.is_external)
-    if validation is not None and validation.drift:
-        yield str(validation.drift)
+def mistakes(validation: Validation | None, responses: list[str], ids: list[str]) -> Iterator[Block]:
+    """Rows that were predicted badly."""
     if validation is None:
         yield "Without validation there are no held-out residuals to check."
         return
     ids = [ids[row] for row in validation.rows]
-    if validation.classes is None:
-        yield _large_residuals(validation, getattr(model, "family_", "gaussian"), responses, ids)
-    else:
+    if validation.residuals is not None:
+        yield _large_residuals(validation, validation.residuals, responses, ids)
+    elif validation.classes is not None:
         yield _confident_mistakes(validation, validation.classes, ids)
 
 
-def _distant(model: Any, X: Any, ids: list[str], are_new: bool) -> Iterator[Block]:
+def distant(model: Any, X: Any, ids: list[str], validation: Validation | None) -> Iterator[Block]:
+    """Rows of a table that lie far from the others, and for a test set whether all have moved."""
+    if are_new := bool(validation and validation.is_external):
+        yield str(model.drift(X))
     found = model.distances(X)
     unusual, values = unusual_rows(model, found), found[DISTANCES].to_numpy()
     yield (
@@ -131,20 +124,17 @@ def _distant(model: Any, X: Any, ids: list[str], are_new: bool) -> Iterator[Bloc
         yield Table(caption, ["Row", "Score distance", "Residual distance"], rows)
 
 
-def _large_residuals(validation: Validation, family: str, responses: list[str], ids: list[str]) -> Block:
+def _large_residuals(validation: Validation, z: Array, responses: list[str], ids: list[str]) -> Block:
     observed, predicted = validation.observed, validation.predictions[MODEL]
-    residuals = (observed - predicted) / np.sqrt(family_named(family).variance(np.maximum(predicted, EDGE)))
-    z = robust_scores(residuals)
     worst, size = np.abs(z).argmax(axis=1), np.abs(z).max(axis=1)
     large = np.argsort(-size)[: np.count_nonzero(size > UNUSUAL)]
-    kind = "held-out residual" if family == "gaussian" else "held-out Pearson residual"
     if not len(large):
-        return f"No {kind} exceeds {UNUSUAL} robust standard deviations."
+        return f"No held-out residual exceeds {UNUSUAL} robust standard deviations."
     rows = [
         [ids[row], responses[worst[row]], *(number(values[row, worst[row]]) for values in (observed, predicted, z))]
         for row in large[:MOST_ROWS]
     ]
-    caption = f"Rows with a {kind} beyond {UNUSUAL} robust standard deviations (SD)."
+    caption = f"Rows with a held-out residual beyond {UNUSUAL} robust standard deviations (SD)."
     header = ["Row", "Response", "Observed", "Predicted", "Residual in SD"]
     return Table(caption + first_of(len(large), MOST_ROWS, "largest"), header, rows)
 

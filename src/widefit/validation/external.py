@@ -8,11 +8,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from widefit.core.data import read_weights
 from widefit.envelope.base import ComponentModel
-from widefit.envelope.diagnostics import Calibration
 from widefit.validation.models import final_of, positive_of, predicted_by, read_rows, read_truth, steps_of, transformed
-from widefit.validation.result import Validation, verdict_of
+from widefit.validation.result import Validation, standardised_residuals, verdict_of
 from widefit.validation.scores import MEAN, MODEL, Truth
 from widefit.validation.units import units_of
+from widefit.validation.usual import responses
 
 
 def evaluate(
@@ -32,11 +32,7 @@ def evaluate(
     truth = Truth(Y, weights, units_of(X, Y, groups)[0], positive_of(positive, classes))
     predictions = {MODEL: predicted, MEAN: np.tile(truth.shares @ Y, (n, 1))}
     scores = truth.table(predictions, is_crossed=False)
-    drift = (
-        Calibration(**final.calibration_).drift(final._read(X), final.transform(X), final.x_mean_, final.x_scale_)
-        if isinstance(final, ComponentModel)
-        else None
-    )
+    drift = final.drift(X) if isinstance(final, ComponentModel) else None
     verdict = verdict_of(scores, "the test set") + (f" {drift}" if drift and drift.drifted else "")
     return Validation(
         Y if classes is None else Y.argmax(axis=1),
@@ -49,6 +45,7 @@ def evaluate(
         n_rows=n,
         groups=truth.groups,
         by_response=truth.by_response(predicted) if classes is None else None,
+        residuals=standardised_residuals(Y, predicted, responses(final, Y)[1]),
         positive=truth.positive,
         distances=final.distances(X) if isinstance(final, ComponentModel) else None,
         is_external=True,

@@ -14,9 +14,10 @@ from sklearn.utils.validation import has_fit_parameter
 
 from widefit.core.checks import check_finite, check_length, listing
 from widefit.core.folds import DEFAULT_FOLDS, make_folds
-from widefit.core.frames import as_frame
+from widefit.core.frames import as_frame, as_text
 from widefit.core.saving import SavedModel
 from widefit.core.types import Array
+from widefit.envelope.table_model import TableModel
 from widefit.envelope.tall import check_gathering
 from widefit.images.scans import Scans, as_scans
 from widefit.tensor.model import TensorModel
@@ -49,6 +50,23 @@ def transformed(steps: list[Any], X: Any) -> Any:
 def rows_of(X: Any, rows: Array) -> Any:
     """Some rows of a DataFrame, an array or Scans."""
     return X.iloc[rows] if isinstance(X, pd.DataFrame) else X[rows]
+
+
+def held_out_rows(steps: list[Any], X: Any, rows: Array) -> Any:
+    """These rows as the last fitted step takes them. A text column's unseen level becomes its first."""
+    own, final = transformed(steps, rows_of(X, rows)), steps[-1]
+    if not (isinstance(final, TableModel) and final.levels_ and isinstance(own, pd.DataFrame)):
+        return own
+    own = own.copy()
+    for name in own.columns:
+        if levels := final.levels_.get(str(name)):
+            own[name] = [label if label in levels else levels[0] for label in as_text(own[name])]
+    return own
+
+
+def predictor_columns(model: Any) -> Array:
+    """The numbers of the terms of a table's model that are neither covariates nor the offset."""
+    return np.flatnonzero(~np.isin(np.arange(len(model.support_)), [*model.covariate_columns_, model.offset_column_]))
 
 
 def read_rows(model: Any, X: Any, groups: Any = None) -> Any:

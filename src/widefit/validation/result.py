@@ -2,12 +2,17 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
 import pandas as pd
 
+from widefit.core.families import Family
 from widefit.core.types import Array
 from widefit.core.wording import joined
-from widefit.envelope.diagnostics import Drift
-from widefit.validation.scores import COVARIATES, LEVEL, MEAN, MODEL
+from widefit.envelope.diagnostics import UNUSUAL, Drift, robust_scores
+from widefit.validation.scores import COVARIATES, LEVEL, MEAN, MODEL, Truth
+
+# A nonlinear model has no one equation and extrapolates badly, so it is advised only for this share of the error.
+WORTH_A_HINT = 0.05
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,7 @@ class Validation:
     rows : (n,) which of the `n_rows` of X each entry is: 0, 1, 2 and so on, unless a splitter repeats or omits rows.
     groups : (n,) the samples or subjects, as given or as found, numbered from 0.
     by_response : for a regression, the model's measures with a row for each response.
+    residuals : for a regression, the model's Pearson residuals (n, r), in robust standard deviations.
     positive : the number of the class that `sensitivity` is about.
     distances : the model's `distances` of the held-out rows.
     maps : for images, (folds, p1, ..., pD): the coefficients of each refit.
@@ -48,6 +54,7 @@ class Validation:
     n_rows: int = field(kw_only=True)
     groups: Array = field(kw_only=True)
     by_response: pd.DataFrame | None = None
+    residuals: Array | None = None
     positive: int | None = None
     distances: pd.DataFrame | None = None
     maps: Array | None = None
@@ -61,9 +68,30 @@ class Validation:
         return _beats(self.scores, MEAN)
 
     @property
+    def large_residuals(self) -> Array | None:
+        """Which rows (n,) of a regression have a residual beyond 3.5 robust standard deviations."""
+        return None if self.residuals is None else np.asarray((np.abs(self.residuals) > UNUSUAL).any(axis=1))
+
+    @property
     def beats_the_covariates(self) -> bool:
         """Whether it is significantly better than the mean, and than the covariates alone if there are any."""
         return self.beats_the_mean and (COVARIATES not in self.scores.index or _beats(self.scores, COVARIATES))
+
+
+def standardised_residuals(Y: Array, predicted: Array, family: Family) -> Array | None:
+    """Pearson's (n, r), in robust standard deviations from their median. Classes have none."""
+    if family.has_classes:
+        return None
+    return robust_scores((Y - predicted) / np.sqrt(family.variance(np.clip(predicted, *family.bounds))))
+
+
+def nonlinear_hint(truth: Truth, linear: Array, nonlinear: Array) -> str:
+    """A sentence to follow the verdict if the `nonlinear` predictions are clearly better, and else ""."""
+    name, words = ("rmse", "RMSE") if truth.positive is None else ("log_loss", "log loss")
+    before, after = (truth.measures(own)[name] for own in (linear, nonlinear))
+    if not (after < (1 - WORTH_A_HINT) * before and truth.compare(nonlinear, linear)["p_better"] < LEVEL):
+        return ""
+    return f" With nonlinear=True, the {words} on the same folds falls by {1 - after / before:.0%}, to {after:.3g}."
 
 
 def verdict_of(scores: pd.DataFrame, where: str, predictors: str = "predictors") -> str:

@@ -46,8 +46,7 @@ class Truth:
 
     def table(self, predictions: dict[str, Array], is_crossed: bool) -> pd.DataFrame:
         """A row of measures for each of the `predictions`, and for a baseline the tests of the model against it."""
-        measure = self._of_numbers if self.positive is None else self._of_classes
-        rows = {name: measure(predicted) for name, predicted in predictions.items()}
+        rows = {name: self.measures(predicted) for name, predicted in predictions.items()}
         for name in list(rows)[1:]:
             rows[name] |= self.compare(predictions[MODEL], predictions[name])
         mean = rows[MEAN]
@@ -59,6 +58,10 @@ class Truth:
             own = self.compare(predictions[MODEL], np.broadcast_to(self.shares @ self.Y, self.Y.shape))["p_better"]
             mean["p_better"] = np.max([mean["p_better"], own, 0 if rows[MODEL]["r2"] > 0 else 0.5])
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("model")
+
+    def measures(self, predicted: Array) -> dict[str, float]:
+        """Those of a regression, over all responses, or those of classes."""
+        return self._of_numbers(predicted) if self.positive is None else self._of_classes(predicted)
 
     def by_response(self, predicted: Array) -> pd.DataFrame:
         """The measures of a regression, with a row for each response. See `Validation`."""

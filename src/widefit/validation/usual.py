@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from sklearn.base import is_classifier
 
 from widefit import baselines
+from widefit.baselines import Baseline
 from widefit.core.data import Data
 from widefit.core.families import Family, family_named
 from widefit.core.types import Array
@@ -16,42 +18,36 @@ from widefit.images.schema import Schema
 from widefit.spectra.axis import is_spectrum
 from widefit.spectra.preprocessing import Spectra
 from widefit.tensor.model import TensorModel
+from widefit.validation.models import predictor_columns
 from widefit.validation.scores import COVARIATES, MEAN
 
 # Larger studies are flattened after block averaging: to this many numbers, and this many rows or voxels.
 MOST_NUMBERS, MOST_SIDE = 2**25, 1500
 
 
-@dataclass(frozen=True)
-class Design:
-    """The predictors (n, p), covariates (n, k) and offset (n,) of some rows, and the baselines that suit them."""
-
-    X: Array
-    covariates: Array
-    offset: Array | None
-    baselines: dict[str, baselines.Baseline]
-
-    def predictions(self, model: Any, Y: Array, weights: Array, units: Array, trained: int) -> dict[str, Array]:
-        """Each baseline's means or probabilities for the rows after the first `trained`, to which it is fitted."""
-        family = _family(model, Y)
-        is_binary = family.has_classes and Y.shape[1] == 2
-        data = Data.of(self.X, Y[:, int(is_binary) :], family, weights, self.offset, self.covariates, units)
-        train, test = data.take(np.arange(trained)), data.take(np.arange(trained, len(data)))
-        fits = {MEAN: baselines.mean} | ({COVARIATES: baselines.covariates_only} if self.covariates.size else {})
-        found = {name: family.mean(fit(train).on(test)) for name, fit in (fits | self.baselines).items()}
-        return {name: np.hstack([1 - own, own]) if is_binary else own for name, own in found.items()}
+def predictions(usual: dict[str, Baseline], data: Data, trained: int) -> dict[str, Array]:
+    """Each baseline's means or probabilities for the rows after the first `trained`, to which it is fitted."""
+    train, test = data.take(np.arange(trained)), data.take(np.arange(trained, len(data)))
+    fits = {MEAN: baselines.mean} | ({COVARIATES: baselines.covariates_only} if data.covariates.size else {})
+    found = {name: data.family.mean(fit(train).on(test)) for name, fit in (fits | usual).items()}
+    is_binary = data.family.has_classes and data.Y.shape[1] == 1
+    return {name: np.hstack([1 - own, own]) if is_binary else own for name, own in found.items()}
 
 
-def table_design(model: Any, X: Any, trained: int) -> Design:
-    """The columns of X as the fitted model reads and preprocesses them."""
-    values, axis = model._read(X), model.axis_
+def responses(model: Any, Y: Array) -> tuple[Array, Family]:
+    """Y and the fitted model's family. Classes get the logit, with a predictor for each even if a fold lacks one."""
+    if not is_classifier(model):
+        return Y, family_named(model.family_, model.link_, model.dispersion_)
+    return (Y[:, 1:], family_named("binomial")) if Y.shape[1] == 2 else (Y, family_named("multinomial"))
+
+
+def for_table(model: Any, X: Array) -> dict[str, Baseline]:
+    """Those that suit the fitted model's predictors X (n, p)."""
     if isinstance(model.preprocess, Spectra):
-        usual = baselines.for_spectra(None)
-    elif axis is not None or is_spectrum(values[:trained]):
-        usual = baselines.for_spectra(np.arange(values.shape[1], dtype=float) if axis is None else axis)
-    else:
-        usual = baselines.FOR_TABLES
-    return Design(values, values[:, :0], None, usual)
+        return baselines.for_spectra(None)
+    if model.axis_ is not None:
+        return baselines.for_spectra(model.axis_[predictor_columns(model)])
+    return baselines.for_spectra(np.arange(X.shape[1], dtype=float)) if is_spectrum(X) else baselines.FOR_TABLES
 
 
 @dataclass(frozen=True)
@@ -78,14 +74,8 @@ class Flattened:
         is_wanted = not all(isinstance(steps[-1], TensorModel) for steps in others.values())
         return cls(scores, np.hstack([flat, scans.covariates]) if is_wanted else None)
 
-    def design(self, scans: Scans, train: Array, test: Array) -> Design:
-        """That of the `train` rows and then the `test` rows, where a new site has the mean effect of the others."""
+    def parts(self, scans: Scans, train: Array, test: Array) -> dict[str, Any]:
+        """The X, covariates and offset of the `train` rows and then the `test` rows. A new site has the mean effect."""
         rows, new = np.concatenate([train, test]), Schema.of(scans[train]).conform(scans[test])
-        covariates, offset = np.vstack([scans.covariates[train], new.covariates]), scans[rows].offset
-        return Design(self.scores[rows], covariates, offset, baselines.FOR_IMAGES)
-
-
-def _family(model: Any, Y: Array) -> Family:
-    """The model's family. For classes it is the logit, with a predictor for each even if a fold lacks one."""
-    family = family_named(getattr(model, "family_", "gaussian"), getattr(model, "link_", None))
-    return family_named("binomial" if Y.shape[1] == 2 else "multinomial") if family.has_classes else family
+        covariates = np.vstack([scans.covariates[train], new.covariates])
+        return {"X": self.scores[rows], "covariates": covariates, "offset": scans[rows].offset}

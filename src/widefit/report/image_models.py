@@ -1,0 +1,139 @@
+"""What the report says of a model of images."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from widefit import plot
+from widefit.core.wording import count, joined
+from widefit.plot import maps
+from widefit.report import clusters, estimates, selection
+from widefit.report.blocks import Block, Table, number, picture, share
+from widefit.report.study import MOST_NAMES, Study, family_phrase
+from widefit.tensor.penalties.kinds import PENALTIES
+
+TENSOR_GEE = "tensor generalized estimating equations (Zhang et al., 2019)"
+CORRELATIONS = {"ar1": "first-order autoregressive"}
+
+
+class ImageStudy(Study):
+    """A tensor model."""
+
+    def method(self) -> str:
+        if self.model.route_ != "average":
+            return "Tensor GEE"
+        return "Average of tensor GEE and ridge fits" if self.model.rank_ else "Average of ridge fits"
+
+    def units(self) -> str:
+        return "subjects"
+
+    def data(self) -> str:
+        model, shape = self.model, " \N{MULTIPLICATION SIGN} ".join(map(str, self.model.coef_.shape))
+        return f"{count(model.n_samples_, 'image')} of size {shape} from {count(model.n_subjects_, 'subject')}"
+
+    def sentences(self, opening: str) -> Iterator[str]:
+        model, is_average = self.model, self.model.route_ == "average"
+        name = (
+            f"averaging candidates from ridge regression on the voxels and {TENSOR_GEE}" if is_average else TENSOR_GEE
+        )
+        yield f"{opening} by {name}, with {family_phrase(model)}."
+        if has_repeats := model.n_samples_ > model.n_subjects_:
+            correlation = CORRELATIONS.get(model.map_correlation_, model.map_correlation_)
+            yield f"The working correlation of a subject's visits was {correlation}."
+        yield from self._adjustments()
+        if model.rank_:
+            penalty = (
+                f"{PENALTIES[model.penalty_].description} (strength {model.alpha_:.3g})"
+                if model.penalty_
+                else "no penalty"
+            )
+            part = "low-rank member" if is_average else "coefficient image"
+            yield f"The {part} had a CP decomposition of rank {model.rank_}, with {penalty}."
+        elif not model.coef_.any():
+            yield "The coefficient image of the final model was zero (rank 0)."
+        yield from selection.sentences(model)
+        yield f"The model had {model.df_:.1f} effective parameters."
+        if has_repeats and model.correlation_params_.size and model.moments == "corrected" and not is_average:
+            yield "Moment estimates of the scale and correlation were corrected for leverage."
+        if self.association is not None:
+            yield clusters.METHOD
+
+    def sections(self) -> dict[str, Iterable[Block]]:
+        model, validation = self.model, self.validation
+        found: dict[str, Iterable[Block]] = {"Coefficients": [*estimates.signs(model), *self._coefficients()]}
+        if validation is not None and validation.maps is not None and model.coef_.any():
+            found["Stability of the map"] = clusters.stability(model, validation.maps)
+        if self.association is not None:
+            found["Association"] = clusters.association(model, self.association)
+        if self.slope_association is not None:
+            found["Association with change"] = clusters.association(
+                model, self.slope_association, "the response's change over time"
+            )
+        if self.regions is not None:
+            found["Regions"] = [clusters.region_tests(self.regions)]
+        return found | {
+            "Selection": selection.section(model),
+            "Inference": estimates.uncertainty(self.inference, self.responses),
+            "Outliers": self.mistakes(),
+            "Working correlation": self._correlation(),
+        }
+
+    def _adjustments(self) -> Iterator[str]:
+        model, schema = self.model, self.model.schema_
+        if k := len(model.covariate_coef_):
+            names = model.covariate_names_
+            yield f"We adjusted for {joined(names) if names and k <= MOST_NAMES else count(k, 'covariate')}."
+        if schema.site:
+            yield f"Each of the {len(schema.sites)} sites had its own intercept."
+        if schema.has_offset:
+            yield "The linear predictor included an offset."
+        if schema.modalities:
+            yield f"The modalities {joined(schema.modalities)} were each scaled on their own."
+        if model.mask_ is not None:
+            yield f"A mask kept {count(int(model.mask_.sum()), 'voxel')}."
+        if (grid := tuple(map(len, model.factors_))) != model.coef_.shape:
+            yield f"Images were averaged over blocks, to a grid of {' by '.join(map(str, grid))}."
+
+    def _coefficients(self) -> Iterator[Block]:
+        model = self.model
+        if not model.coef_.any():
+            yield "The coefficient image is zero, so predictions use only the intercept and any covariates."
+            caption = "The mean of the training images."
+        elif maps.is_sliced(model):
+            caption = (
+                "The coefficient image over the mean scan. Slices pass through the strongest region. Views marked "
+                "“largest in depth” show the largest coefficient along each line of sight. Coefficients below "
+                f"{maps.FAINT:.0%} of the largest are transparent; this is no test of significance."
+            )
+            if model.affine_ is not None:
+                caption += " L and R are the subject's left and right; P is posterior and A anterior."
+        else:
+            caption = "The mean of the training images, and the coefficient of each of their entries."
+        yield picture(plot.coefficient_map(model, self.responses), caption)
+        if len(effects := model.covariate_coef_):
+            names = model.covariate_names_ or [f"covariate{j}" for j in range(len(effects))]
+            rows = [[name, number(value)] for name, value in zip(names, effects, strict=True)]
+            yield Table("Coefficients of the covariates, per unit of each.", ["Covariate", "Estimate"], rows)
+
+    def _correlation(self) -> Iterator[Block]:
+        model = self.model
+        name, params = model.correlation_, model.working_params_
+        if model.n_samples_ == model.n_subjects_:
+            yield "Each subject has one visit, so there is no correlation to estimate."
+        elif name == "independence":
+            yield "Independence: the fit treats a subject's visits as uncorrelated."
+        elif name == "exchangeable":
+            yield f"Exchangeable: the residuals of a subject's visits have a correlation of {share(params[0])}."
+        elif name == "ar1":
+            gap = f"{model.time_step_:g} apart in time" if model.has_times_ else "of successive visits"
+            yield f"AR(1): residuals {gap} have a correlation of {share(params[0])}, which decays as the gap grows."
+        else:
+            times, matrix = [f"{time:g}" for time in model.times_], np.eye(len(model.times_)) / 2
+            matrix[np.triu_indices(len(times), 1)] = params
+            rows = [[time, *map(share, row)] for time, row in zip(times, matrix + matrix.T, strict=True)]
+            caption = "The unstructured correlation of a subject's residuals."
+            caption += " It was altered to be positive definite." * bool(model.correlation_repaired_)
+            yield Table(caption, ["Time" if model.has_times_ else "Visit", *times], rows)
+        if not is_classifier(model):
+            yield f"The scale, which for measurements is the residual variance, is {number(model.scale_)}."

@@ -1,0 +1,75 @@
+"""One outer fold: the model, the user's baselines and the usual ones, each fitted without its test rows."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from widefit import baselines
+from widefit.core.data import Data, read_weights
+from widefit.core.families import Family
+from widefit.core.folds import Fold
+from widefit.core.parallel import quiet
+from widefit.core.types import Array
+from widefit.tensor.model import TensorModel
+from widefit.validation import models, usual
+from widefit.validation.scores import MODEL
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """What one fold gives: `predictions` by name, and of the model's refit its map or the test rows' distances."""
+
+    predictions: dict[str, Array]
+    converged: bool
+    family: Family
+    coef: Array
+    distances: Any
+
+
+@dataclass(frozen=True)
+class Refits:
+    """The model's `steps` and the `others` to fit beside it, with the data. Calling it runs one fold."""
+
+    steps: list[Any]
+    others: dict[str, list[Any]]
+    X: Any
+    images: usual.Flattened | None
+    y: Array
+    Y: Array
+    classes: Array | None
+    units: Array
+    weights: Array | None
+
+    def __call__(self, fold: Fold) -> HeldOut:
+        # Advice is meant for the user's own fit.
+        with quiet(UserWarning):
+            steps, new = self._fit(self.steps, self.X, fold)
+            model = steps[-1]
+            found = {MODEL: models.predicted_by(model, new, self.classes)} | self._usual(steps, fold)
+            for name, other in self.others.items():
+                is_flat = not isinstance(other[-1], TensorModel)
+                fitted, rows = self._fit(other, self.images.table if self.images and is_flat else self.X, fold)
+                found[name] = models.predicted_by(fitted[-1], rows, self.classes)
+        distances = None if isinstance(model, TensorModel) else model.distances(new)
+        return HeldOut(found, model.converged_, usual.responses(model, self.Y)[1], model.coef_, distances)
+
+    def _fit(self, steps: list[Any], X: Any, fold: Fold) -> tuple[list[Any], Any]:
+        """The fitted steps, and the test rows as the last one takes them."""
+        fitted = models.refitted(steps, X, self.y, self.units, self.weights, fold[0])
+        return fitted, models.held_out_rows(fitted, X, fold[1])
+
+    def _usual(self, steps: list[Any], fold: Fold) -> dict[str, Array]:
+        weights, model = read_weights(self.weights, len(self.Y)), steps[-1]
+        train, test = fold[0][weights[fold[0]] > 0], fold[1]
+        rows, weights = np.concatenate([train, test]), np.append(weights[train], np.ones(len(test)))
+        Y, family = usual.responses(model, self.Y[rows])
+        if self.images:
+            parts = self.images.parts(self.X, train, test)
+            data = Data.of(y=Y, family=family, weights=weights, groups=self.units[rows], **parts)
+            return usual.predictions(baselines.FOR_IMAGES, data, len(train))
+        # The model could refuse a test row's class, and the baselines never read it.
+        known = self.y[np.append(train, np.full(len(test), train[0]))]
+        data = model.data_of(models.held_out_rows(steps, self.X, rows), known, self.units[rows], weights)
+        kinds = usual.for_table(model, data.X[: len(train)])
+        return usual.predictions(kinds, replace(data, Y=Y, family=family), len(train))
