@@ -19,6 +19,7 @@ from widefit.core.preprocessing import Preprocessing
 from widefit.core.ridge_paths import LeastSquares
 from widefit.core.selection import Candidate, Path, Predictor, Settings, first_best
 from widefit.core.types import Array
+from widefit.envelope.candidates import Derivative
 from widefit.envelope.solvers.pls import simpls_path
 from widefit.spectra.preprocessing import Spectra
 
@@ -27,8 +28,6 @@ MOST_COMPONENTS = 25
 LASSO_SHARES = np.logspace(0, -7, 50)
 # Each step of the exact path costs more than the last, and few tables gain beyond this many columns.
 MOST_KEPT = 128
-# A derivative's two windows, as shares of the spectrum's points.
-WINDOWS = (1 / 64, 1 / 28)
 # A ridge worth this many rows keeps the link's slopes finite where held-out classes are separated.
 LINK_RIDGE = 0.02
 
@@ -46,7 +45,7 @@ def plain_pls(data: Data) -> Predictor:
 def preprocessed_pls(axis: Array, data: Data) -> Predictor:
     """SIMPLS on spectra, with the components and the usual preprocessing chosen together by folds."""
     points = int(np.isfinite(axis).sum())
-    windows = sorted({max(5, int(share * points) | 1) for share in WINDOWS})
+    windows = sorted({Derivative(axis, order).window for order in (1, 2)})
     filters = [(0, None), *((order, window) for order in (1, 2) for window in windows if window <= points)]
     choices = [Spectra(snv, order, window) for snv in (False, True) for order, window in filters]
     return _fitted(partial(pls_path, False), data, [own.learnt(data.X, axis) for own in choices])

@@ -27,7 +27,7 @@ ROUTES = {
     ),
     "screened": ("Ridge regression on screened predictors", "ridge regression on screened predictors", ""),
     "ridge": ("Ridge regression", "ridge regression", ""),
-    "average": ("Average of regularised fits", f"averaging candidates from ridge regression and {ENVELOPE}", ""),
+    "average": ("Average of regularised fits", f"averaging candidates from penalised regressions and {ENVELOPE}", ""),
     "simpls": ("PLS", "partial least squares, using the SIMPLS algorithm (de Jong, 1993)", ""),
     "sparse-pls": ("Sparse PLS", "sparse partial least squares (Chun and Keles, 2010)", ""),
 }
