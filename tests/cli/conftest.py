@@ -86,3 +86,9 @@ def prepared(run, monkeypatch):
         return SimpleNamespace(**vars(studies[0]), printed=" ".join(printed.split()))
 
     return prepared
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    """An empty report, for tests of other things. Drawing it would take most of their time."""
+    monkeypatch.setattr("widefit.cli.fit.write_report", lambda path, *_, **__: path.touch())

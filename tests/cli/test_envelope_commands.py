@@ -10,6 +10,8 @@ import widefit
 from widefit import SIMPLS, EnvelopePLSClassifier, EnvelopePLSRegressor, SparsePLS
 from widefit.cli import main
 
+pytestmark = pytest.mark.usefixtures("no_report")
+
 FIT = "fit envelope samples.csv --response y --id sample --n-components 2 --alpha 0 --no-validate --out result"
 PREDICT = "predict result/model.npz new.csv --out predicted.csv"
 DISTANCES = ["score_distance", "residual_distance", "outside"]

@@ -9,16 +9,14 @@ import pytest
 from numpy.testing import assert_allclose
 
 import widefit
+from widefit.report import write_report
 
 FIT = "fit envelope train.csv --response y --id tube --model simpls --n-components 3 --no-validate --out fit"
 PREDICT = "predict fit/model.npz new.csv --out predicted.csv --overwrite"
 AXIS = np.arange(1200, 1280, 2.0)
 
 
-@pytest.fixture(autouse=True)
-def no_report_on_the_fit(monkeypatch, request):
-    if "report" not in request.node.name:
-        monkeypatch.setattr("widefit.cli.fit.write_report", lambda path, *_, **__: path.touch())
+pytestmark = pytest.mark.usefixtures("no_report")
 
 
 def measured(seed, axis=AXIS, rows=30):
@@ -91,9 +89,10 @@ def test_numbered_columns_are_matched_by_name(run, first):
     assert_allclose(predictions(run, table.iloc[:, ::-1])[0]["y"], table["y"], atol=0.4)
 
 
-def test_evaluate_gives_a_report_and_the_measures_of_a_calibration(run, refused):
+def test_evaluate_gives_a_report_and_the_measures_of_a_calibration(run, refused, monkeypatch):
     measured(0).to_csv("train.csv", index=False)
     run(FIT)
+    monkeypatch.setattr("widefit.cli.fit.write_report", write_report)
     new = measured(1)
     new.drop(columns="y").to_csv("new.csv", index=False)
     new.assign(y=new["y"] + 0.5)[["y", "tube"]].iloc[::-1].to_csv("lab.csv", index=False)
@@ -143,3 +142,45 @@ def test_a_folder_of_spectra_goes_through_fit_evaluate_and_predict(run):
     assert_allclose(
         pd.read_csv("test/validation.csv", index_col="tube")["predicted_y"].sort_index(), expected, atol=1e-3
     )
+
+
+def test_columns_that_wavelengths_cuts_may_be_absent_or_blank(run):
+    measured(0).assign(**{"1200": "sat.", "1202": np.nan}).to_csv("train.csv", index=False)
+    run(f"{FIT} --wavelengths 1210 1240 --wavelengths 1250 1270 --snv")
+    new = measured(1)
+    found = predictions(run, new.drop(columns=["1200", "1244"]).assign(**{"1278": ""}))[0]
+    steps, table = widefit.Spectra(wavelengths=[(1210, 1240), (1250, 1270)], snv=True), measured(0)
+    assert_allclose(found["y"], widefit.SIMPLS(3, preprocess=steps).fit(table.iloc[:, :-2], table["y"]).predict(new))
+
+
+def test_a_row_that_preprocessing_cannot_take_does_not_stop_the_others(run):
+    measured(0).to_csv("train.csv", index=False)
+    run(f"{FIT} --absorbance --msc")
+    new = measured(1)
+    new.loc[4, "1230"] = 0
+    found = predictions(run, new)[0]
+    assert list(found.index[found["y"].isna()]) == [4]
+    assert "--absorbance needs reflectances above 0, but line 6 holds 0" in found["problem"][4]
+
+
+def test_a_batch_that_has_drifted_is_reported(run):
+    def noisy(seed, tilt=0):
+        table = measured(seed)
+        table.iloc[:, :-2] += np.random.default_rng(seed).normal(0, 0.01, (30, 40)) + tilt * np.cos(AXIS)
+        return table
+
+    noisy(0).to_csv("train.csv", index=False)
+    run(FIT)
+    assert not predictions(run, noisy(1))[1].err
+    assert "drifted" in predictions(run, noisy(1, 0.03))[1].err
+    assert "fit again with --standards" in run("evaluate fit/model.npz new.csv --out test").out
+
+
+def test_a_model_from_python_with_labels_and_dates(run):
+    table = (
+        measured(0).drop(columns="tube").assign(farm=["a", "b", "c"] * 10, day=pd.date_range("2020-01-01", periods=30))
+    )
+    model = widefit.SIMPLS(3, covariates=["farm", "day"]).fit(table.drop(columns="y"), table["y"])
+    Path("fit").mkdir()
+    model.save("fit/model.npz")
+    assert_allclose(predictions(run, table)[0]["prediction"], model.predict(table))

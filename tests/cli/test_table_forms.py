@@ -10,6 +10,8 @@ from numpy.testing import assert_allclose
 
 import widefit
 
+pytestmark = pytest.mark.usefixtures("no_report")
+
 FIT = "fit envelope table.csv --response fat --model simpls --n-components 2 --no-validate --out result"
 PREDICT = "predict result/model.npz new.csv --out predicted.csv"
 AXIS = [str(1100 + 2 * step) for step in range(8)]

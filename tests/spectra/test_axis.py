@@ -37,6 +37,12 @@ def test_accession_numbers_are_no_axis(form):
     assert not spectrum_columns(list(map(form.format, UNEVEN)), NOISE).any()
 
 
+def test_columns_that_rise_together_are_a_spectrum_only_if_they_are_few():
+    values = RNG.lognormal(0, 1, (30, 1)) * RNG.lognormal(0, 1, 60) * RNG.normal(1, 0.02, (30, 60))
+    assert is_spectrum(values[:, :12])
+    assert not is_spectrum(values)
+
+
 def test_a_numbered_spectrum_has_no_axis():
     names = ["water", *(f"V{at}" for at in range(1, 61))]
     assert axis_of(names, np.c_[NOISE[:, 0], SMOOTH])[0] is None

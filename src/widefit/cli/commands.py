@@ -35,7 +35,7 @@ def predict(
     covariate: list[str] | None = None,
     ignore: list[str] | None = None,
     history: Path | None = None,
-    samples_in_columns: bool = False,
+    form: TableOptions | None = None,
     reading: Reading | None = None,
     overwrite: bool = False,
 ) -> None:
@@ -62,15 +62,13 @@ def predict(
         Column that is not a predictor, for an envelope model fitted without column names. Repeat for several.
     history
         Table of earlier visits with their responses, from which a tensor model forecasts each subject.
-    samples_in_columns
-        The table has a column for each sample, and a row for each predictor.
     overwrite
         Replace an earlier result.
     """
     from widefit.cli.predict import predict_table
 
     given = Layout(id=id, image=image, covariates=covariate or [], ignored=ignore or [])
-    predict_table(model, table, given, out, overwrite, history, samples_in_columns, reading)
+    predict_table(model, table, given, out, overwrite, history, form, reading)
 
 
 @app.command
@@ -83,6 +81,7 @@ def evaluate(
     response: list[str] | None = None,
     id: str | None = None,
     group: str | None = None,
+    positive: str | None = None,
     ignore: list[str] | None = None,
     form: TableOptions | None = None,
     checking: Checking | None = None,
@@ -107,6 +106,8 @@ def evaluate(
         Column that names the samples.
     group
         Column that marks replicates of one sample.
+    positive
+        Of two classes, the one that the sensitivity is about.
     ignore
         Column that is not a predictor, for a model fitted without column names. Repeat for several.
     overwrite
@@ -115,7 +116,7 @@ def evaluate(
     from widefit.cli.evaluate import evaluate_table
 
     given = Layout(responses=response or [], id=id, group=group, ignored=ignore or [])
-    evaluate_table(model, table, given, form or TableOptions(), checking or Checking(), out, overwrite)
+    evaluate_table(model, table, given, form or TableOptions(), checking or Checking(), out, overwrite, positive)
 
 
 @app.command

@@ -17,7 +17,7 @@ from widefit.cli.options import Checking
 from widefit.cli.predict import load_model, with_codes
 from widefit.cli.samples import SampleStudy, known_rows, response_of, weights_of
 from widefit.cli.staging import staged
-from widefit.cli.study import Study
+from widefit.cli.study import Study, positive_class
 from widefit.cli.wording import reworded
 from widefit.envelope.base import ComponentModel
 from widefit.tables import markers
@@ -33,7 +33,14 @@ MEASURES = {
 
 
 def evaluate_table(
-    model_path: Path, path: Path, given: Layout, form: TableOptions, checking: Checking, out: Path, overwrite: bool
+    model_path: Path,
+    path: Path,
+    given: Layout,
+    form: TableOptions,
+    checking: Checking,
+    out: Path,
+    overwrite: bool,
+    positive: str | None,
 ) -> None:
     """Write a report on the test set. The parts named in `given` replace those that the model remembers."""
     if (out / results.MODEL).exists():
@@ -46,7 +53,8 @@ def evaluate_table(
             study = _study(path, model, layout, given, form, with_codes(checking, layout))
         results.check_inputs((out / name for name in FILES), [model_path, *study.inputs()])
         wording.model, wording.rows = model, study.rows
-        found = evaluate(model, study.X, study.y, study.groups, sample_weight=study.weights)
+        label = positive_class(positive, model.classes_ if is_classifier(model) else [])
+        found = evaluate(model, study.X, study.y, study.groups, sample_weight=study.weights, positive=label)
         say("Test", wording.of(found.verdict))
         measures = found.scores.loc[[MODEL]] if found.by_response is None else found.by_response
         for name, (_, row) in zip(study.layout.responses, measures.iterrows(), strict=True):
@@ -60,8 +68,7 @@ def _study(path: Path, model: Any, layout: Layout, given: Layout, form: TableOpt
     if not isinstance(model, ComponentModel):
         raise ValueError("`widefit evaluate` takes a model for tables. For scans, call widefit.evaluate in Python.")
     sources = [form.reference] if form.reference else []
-    dialect = checking.dialect(form.samples_in_columns, form.merge_repeated or layout.merge)
-    table, layout = read_new_table(path, model, layout, dialect, sources, [] if sources else layout.responses)
+    table, layout = read_new_table(path, model, layout, checking, form, [] if sources else layout.responses)
     # What only served the fit need not be in the test set.
     lacking: dict[str, Any] = {
         part: None

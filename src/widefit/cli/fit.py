@@ -41,7 +41,7 @@ def fit_and_write(read: Callable[[], Study], output: Output, method: str | None)
         model.table_layout_ = asdict(layout)
         findings = study.findings()
         if (label := results.favoured_class(model)) is not None:
-            findings["positive_class"] = label
+            findings["signs_describe"] = label
             say("Signs", f"a positive coefficient makes {str(label)!r} more likely than {str(model.classes_[0])!r}")
         with cluster.refitting(client, REPLICATES * seconds):
             inference = study.infer(method, REPLICATES) if method else None
@@ -81,7 +81,16 @@ def _validation(study: Study) -> Validation | None:
     folds = min(FOLDS, len(study.y) if units is None else len(np.unique(units)))
     settings: dict[str, Any] = {"n_jobs": model.n_jobs, "random_state": model.random_state, "verbose": model.verbose}
     try:
-        found = validate(model, study.X, study.y, study.groups, cv=folds, sample_weight=study.weights, **settings)
+        found = validate(
+            model,
+            study.X,
+            study.y,
+            study.groups,
+            cv=folds,
+            sample_weight=study.weights,
+            positive=study.positive,
+            **settings,
+        )
     except ValueError as error:
         warnings.warn(f"The model could not be validated, so its error on new rows is unknown. {error}", stacklevel=1)
         return None
@@ -106,7 +115,9 @@ def summary(study: Study, validation: Validation | None) -> dict[str, Any]:
 
 def _errors(validation: Validation, responses: list[str]) -> dict[str, Any]:
     scores = {name: row.dropna().to_dict() for name, row in validation.scores.iterrows()}
-    found = {"verdict": validation.verdict, "scores": scores}
+    found: dict[str, Any] = {"verdict": validation.verdict, "scores": scores}
+    if validation.classes is not None and len(validation.classes) == 2:
+        found["positive_class"] = validation.classes[validation.positive]
     if validation.by_response is not None:
         rows = (row.dropna().to_dict() for _, row in validation.by_response.iterrows())
         found["by_response"] = dict(zip(responses, rows, strict=True))

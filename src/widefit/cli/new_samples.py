@@ -1,5 +1,6 @@
 """From a table of new samples to the columns on which a model was fitted."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,41 +10,52 @@ from typing import Any
 import numpy as np
 
 from widefit.cli.batch import Batch, predicted
+from widefit.cli.envelope import TableOptions
 from widefit.cli.messages import abridged, say
-from widefit.cli.study import say_table
+from widefit.cli.options import Reading
+from widefit.cli.study import read_reference, say_table
 from widefit.cli.wording import Wording
 from widefit.core.checks import listing
 from widefit.core.frames import is_numbering, match_columns, terms_of
 from widefit.core.types import Array
 from widefit.spectra.axis import axis_of, interpolate
-from widefit.tables.covariates import term_frame
-from widefit.tables.dialect import Dialect
+from widefit.tables.covariates import Gaps, term_frame
 from widefit.tables.layout import Layout
 from widefit.tables.reading import FILE, read_table
+from widefit.tables.reference import joined, matches
+from widefit.tables.roles import date_columns, text_columns
 from widefit.tables.table import CellError, Table
 
 
-def new_samples(path: Path, model: Any, layout: Layout, dialect: Dialect) -> Batch:
+def new_samples(path: Path, model: Any, layout: Layout, reading: Reading, form: TableOptions) -> Batch:
     """The samples to predict, each with its distances from the calibration."""
-    table, layout = read_new_table(path, model, layout, dialect)
+    table, layout = read_new_table(path, model, layout, reading, form)
+    known = read_reference(form.reference, layout, reading, []) if form.reference else None
 
     def predict(rows: Table) -> tuple[Array, dict[str, Any]]:
+        if known is not None and layout.id:
+            rows.refuse(layout.id, (places := matches(rows, known, layout.id)) < 0, f"has no match in {known.path}.")
+            rows = joined(rows, known.take(places), [])
         X = predictors_of(rows, model, layout)
-        return _predicted(model, X, rows), dict(model.distances(X).items())
+        values = _predicted(model, X, rows)
+        if (drift := model.drift(X)).drifted:
+            warnings.warn(str(drift), stacklevel=1)
+        return values, dict(model.distances(X).items())
 
     return Batch(table, layout, predict)
 
 
 def read_new_table(
-    path: Path, model: Any, layout: Layout, dialect: Dialect, apart: Sequence[Path] = (), required: Sequence[str] = ()
+    path: Path, model: Any, layout: Layout, reading: Reading, form: TableOptions, required: Sequence[str] = ()
 ) -> tuple[Table, Layout]:
     """A table for a fitted model, with any further columns that are `required`, and the layout in its spellings."""
-    layout = replace(layout, id=layout.id or (FILE if path.is_dir() else None))
+    layout = replace(layout, id=layout.id or (FILE if path.is_dir() else None), levels=layout.levels | model.levels_)
     columns, needed = _columns(model, layout), _needed(model)
     used = [name for name, terms in columns.items() if needed[terms].any()]
     # A count could be a cell of any row, so it does not show which row is the header.
     named = [] if is_numbering(columns) else [*used[:2], *used[-2:]]
-    table = read_table(path, [*layout.identifiers(), *required, *named], dialect, layout.id, apart)
+    dialect, apart = reading.dialect(form.samples_in_columns, form.merge_repeated or layout.merge), form.reference
+    table = read_table(path, [*layout.identifiers(), *required, *named], dialect, layout.id, [apart] if apart else [])
     say_table(table)
     # The predictors are many, and are matched all at once by `predictors_of`.
     own = replace(layout, predictors=[]).resolved(table)
@@ -59,12 +71,20 @@ def predictors_of(table: Table, model: Any, layout: Layout) -> Array:
     X = np.full((len(table), len(needed)), np.nan)
     if absent := [name for name, terms in columns.items() if name not in found and needed[terms].any()]:
         X = _interpolated(table, model, absent, [columns[name][0] for name in absent])
+    if not layout.predictors:
+        # A model from Python took a column of dates in days too, but does not say which.
+        layout = replace(
+            layout,
+            dates=date_columns(
+                table, text_columns(table, [found[name] for name in found if name not in layout.levels])
+            ),
+        )
     is_coded = {*layout.levels, *layout.dates}
     names = [name for name in found if name not in is_coded or needed[columns[name]].any()]
     optional = np.array([not needed[columns[name]].any() for name in names], bool)
-    imputed = np.array([name not in [*layout.covariates, layout.offset] for name in names], bool)
-    imputed &= bool(model.preprocess and model.preprocess.allows_missing)
-    frame = term_frame(table, [found[name] for name in names], layout, "Correct it.", "Fill it in.", optional, imputed)
+    is_predictor = ~np.isin([columns[name][0] for name in names], [*model.covariate_columns_, model.offset_column_])
+    allowed = Gaps.of(optional, is_predictor, model.preprocess)
+    frame = term_frame(table, [found[name] for name in names], layout, "Correct it.", "Fill it in.", allowed)
     X[:, [term for name in names for term in columns[name]]] = frame.to_numpy()
     return np.where(np.isnan(X) & ~needed, model.x_mean_, X)
 
@@ -73,15 +93,17 @@ def _columns(model: Any, layout: Layout) -> dict[str, list[int]]:
     """For each column of the training table, the numbers of its terms in the model."""
     sources = {term: name for name in layout.levels for term in terms_of(name, layout.levels)}
     columns = defaultdict(list)
-    for at, term in enumerate(vars(model).get("feature_names_in_", map(str, range(model.n_features_in_)))):
+    for at, term in enumerate(map(str, range(model.n_features_in_)) if model.terms_ is None else model.terms_):
         columns[sources.get(term, term)].append(at)
     return dict(columns)
 
 
 def _needed(model: Any) -> Array:
     """The terms (p,) on which a prediction depends."""
-    used = model.support_ | np.atleast_2d(model.coef_).any(axis=0)
-    return np.asarray(used | bool(model.preprocess))
+    used = model.support_ | np.atleast_2d(model.coef_).any(axis=0) | bool(model.nonlinear_terms_)
+    if not (steps := model.preprocess_):
+        return np.asarray(used)
+    return np.asarray(steps.sources(used & np.isin(np.arange(len(used)), [*steps.columns, *steps.passed])))
 
 
 def _interpolated(table: Table, model: Any, absent: list[str], terms: list[int]) -> Array:
@@ -123,5 +145,6 @@ def _predicted(model: Any, X: Array, rows: Table) -> Array:
             try:
                 model.predict(X[row : row + 1])
             except ValueError as own:
-                reasons[row] = Wording(model, rows.take(np.array([row]))).of(own).partition(". ")[0]
+                cause = Wording(model, rows.take(np.array([row]))).of(own).partition(". ")[0]
+                reasons[row] = f"preprocessing: {cause}"
         raise CellError(Wording(model, rows).of(error), reasons) if reasons else error from None

@@ -10,6 +10,7 @@ from sklearn.base import is_classifier
 
 import widefit
 from widefit.cli.batch import Batch
+from widefit.cli.envelope import TableOptions
 from widefit.cli.messages import say
 from widefit.cli.new_samples import new_samples
 from widefit.cli.options import Reading
@@ -31,18 +32,19 @@ def predict_table(
     out: Path,
     overwrite: bool,
     history: Path | None = None,
-    in_columns: bool = False,
+    form: TableOptions | None = None,
     reading: Reading | None = None,
 ) -> None:
     """Write the predictions of a saved model. The parts named in `given` replace those that the model remembers."""
-    check_inputs([out], filter(None, (model_path, path, history)))
+    form = form or TableOptions()
+    check_inputs([out], filter(None, (model_path, path, history, form.reference)))
     model, layout = load_model(model_path, given)
     reading = with_codes(reading or Reading(), layout)
     if history and not layout.subject:
         raise ValueError("--history needs a model from `widefit fit tensor`. Leave it out, or fit the model there.")
-    _check_options(model, given, in_columns)
+    _check_options(model, given, form)
     with staged(out.parent, [out.name], overwrite) as draft, reworded() as wording:
-        batch = _batch(model, path, layout, reading, in_columns, history)
+        batch = _batch(model, path, layout, reading, form, history)
         table = batch.table
         check_inputs([out], table.files)
         table.require(replace(given, image=None).resolved(table).columns())
@@ -71,20 +73,21 @@ def with_codes(reading: AnyReading, layout: Layout) -> AnyReading:
     return replace(reading, missing=[*reading.missing, *layout.missing])
 
 
-def _batch(model: Any, path: Path, layout: Layout, reading: Reading, in_columns: bool, history: Path | None) -> Batch:
+def _batch(model: Any, path: Path, layout: Layout, reading: Reading, form: TableOptions, history: Path | None) -> Batch:
     if isinstance(model, ComponentModel):
-        return new_samples(path, model, layout, reading.dialect(in_columns, layout.merge))
+        return new_samples(path, model, layout, reading, form)
     from widefit.cli.visits import new_visits  # Only scans need nibabel.
 
     return new_visits(path, model, layout, reading, history)
 
 
-def _check_options(model: Any, given: Layout, in_columns: bool) -> None:
+def _check_options(model: Any, given: Layout, form: TableOptions) -> None:
     """Refuse the options that belong to the other kind of model."""
     if is_table := isinstance(model, ComponentModel):
         foreign = {"--image": bool(given.image), "--covariate": bool(given.covariates)}
     else:
-        foreign = {"--samples-in-columns": in_columns, "--ignore": bool(given.ignored)}
+        foreign = {f"--{name.replace('_', '-')}": bool(value) for name, value in vars(form).items()}
+        foreign["--ignore"] = bool(given.ignored)
     if used := [option for option, is_used in foreign.items() if is_used]:
         kind = "tables" if is_table else "images"
         raise ValueError(f"A model for {kind} does not take {' or '.join(used)}. Leave that out.")

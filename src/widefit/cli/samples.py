@@ -9,7 +9,7 @@ import pandas as pd
 
 import widefit
 from widefit.cli import results
-from widefit.cli.envelope import EnvelopeOptions, SpectraOptions, TableOptions
+from widefit.cli.envelope import TableOptions
 from widefit.cli.messages import abridged, say
 from widefit.cli.options import Checking
 from widefit.cli.study import (
@@ -18,6 +18,8 @@ from widefit.cli.study import (
     fitted_values,
     leave_out,
     most_classes,
+    positive_class,
+    read_reference,
     say_layout,
     say_levels,
     say_table,
@@ -25,13 +27,13 @@ from widefit.cli.study import (
     without_excluded,
 )
 from widefit.core.checks import listing
-from widefit.core.frames import match_columns
+from widefit.core.frames import match_columns, terms_of
 from widefit.core.inference import Inference
 from widefit.core.replicates import find_replicates
 from widefit.core.types import Array
 from widefit.spectra.axis import axis_of, is_spectrum
 from widefit.tables import markers
-from widefit.tables.covariates import term_frame, with_coding
+from widefit.tables.covariates import Gaps, term_frame, with_coding
 from widefit.tables.layout import Layout
 from widefit.tables.reading import FILE, read_table
 from widefit.tables.reference import joined, matches
@@ -39,7 +41,6 @@ from widefit.tables.roles import CHANNEL, unused_columns
 from widefit.tables.rows import refuse_gross
 from widefit.tables.table import Table
 
-MODELS = {"envelope": "EnvelopePLSRegressor", "simpls": "SIMPLS", "sparse-pls": "SparsePLS"}
 # The fitted attributes that the summary reports, where the model has them.
 FINDINGS = (
     "route",
@@ -49,11 +50,14 @@ FINDINGS = (
     "exponent",
     "eta",
     "separated",
+    "dispersion",
     "alpha",
     "classes",
     "converged",
     "n_iter",
 )
+# Whole numbers in this many columns are counts if some pass this value, which genotypes and scores do not.
+FEWEST_COUNTS, LARGEST_SCORE = 10, 20
 # Standard deviations that differ by more than this ratio suggest that the columns are in different units.
 UNLIKE_SPREADS = 30
 
@@ -61,15 +65,30 @@ UNLIKE_SPREADS = 30
 class SampleStudy(Study):
     """Samples with their predictors, for an envelope model or one of its baselines."""
 
+    def fit(self) -> None:
+        """Fit the model, with any weights."""
+        self.model.fit(self.X, self.y, groups=self.groups, sample_weight=self.weights)
+
+    def infer(self, method: str, n_boot: int) -> Inference:
+        """The fitted model's inference, with any weights."""
+        arguments = {"groups": self.groups, "n_boot": n_boot, "sample_weight": self.weights}
+        inference: Inference = self.model.inference(self.X, self.y, method, **arguments)
+        return inference
+
     def findings(self) -> dict[str, Any]:
         """Print the route, the settings and the predictors that are kept."""
         model, found = self.model, fitted_values(self.model, FINDINGS)
-        kept = found["kept"] = model.feature_names_in_[model.support_].tolist()
+        kept = found["kept"] = model.terms_[model.support_].tolist()
         found["importance"] = dict(zip(kept, model.importance_[model.support_], strict=True))
         numbers = [f"{name} {found[name]:.4g}" for name in ("n_components", "alpha") if name in found]
         say("Fitted", ", ".join([*numbers, "converged" if found["converged"] else "NOT converged"]))
         if "route" in found:
             say("Route", found["route"])
+        chosen = model.selection_[model.selection_["weight"] > 0]
+        found |= {"rule": model.selection_rule_, "members": [row.dropna().to_dict() for _, row in chosen.iterrows()]}
+        if len(chosen) > 1:
+            shares = chosen.groupby("route")["weight"].sum().sort_values(ascending=False)
+            say("Members", ", ".join(f"{route} {share:.0%}" for route, share in shares.items()))
         if model.bands_ is not None:
             found["bands"] = model.bands_.to_dict("records")
         ends = (dict.fromkeys([f"{band['start']:g}", f"{band['end']:g}"]) for band in found.get("bands", []))
@@ -80,19 +99,20 @@ class SampleStudy(Study):
     def write(self, folder: Path, inference: Inference | None) -> None:
         """Write the coefficients."""
         model = self.model
-        results.write_coefficients(folder, model, model.feature_names_in_, model.coef_, self.layout.responses)
+        results.write_coefficients(folder, model, model.terms_, model.coef_, self.layout.responses)
 
 
 def read_study(
     path: Path,
     layout: Layout,
-    options: EnvelopeOptions,
+    model: Any,
+    family: str | None,
     form: TableOptions,
     checking: Checking,
-    spectra: SpectraOptions,
+    positive: str | None,
 ) -> SampleStudy:
     """The predictors in `layout` are taken in addition to those that the table suggests."""
-    model, classes = _table_model(options, spectra), most_classes(options.family)
+    classes = most_classes(family)
     sources = [form.reference] if form.reference else []
     layout = replace(
         layout, id=layout.id or (FILE if path.is_dir() else None), missing=checking.missing, merge=form.merge_repeated
@@ -103,22 +123,27 @@ def read_study(
     rows, layout, left_out = known_rows(table, layout, form.reference, checking, classes)
     y = response_of(rows, layout, checking, classes)
 
-    if options.family == "binomial" and len(labels := np.unique(y)) > 2:
+    if family == "binomial" and len(labels := np.unique(y)) > 2:
         raise ValueError(
             f"--family binomial needs two classes, but {layout.responses[0]!r} holds {listing(labels)}. "
             "Correct the labels, or use --family multinomial."
         )
 
     asked, layout = layout.predictors, _with_predictors(rows, layout, y, checking)
-    layout = with_coding(rows, layout, layout.predictors, checking.numeric)
+    layout = with_coding(rows, layout, [*layout.predictors, *layout.covariates], checking.numeric)
     say_layout(table, layout)
     say_levels(rows, layout)
-    X = _predictors(rows, layout, model, asked, checking)
-    layout, groups = _with_replicates(rows, replace(layout, predictors=list(X.columns)), X.to_numpy(), y, bool(classes))
-    if -1 in (places := match_columns(options.support or [], layout.predictors)):
-        unknown = [name for name, at in zip(options.support or [], places, strict=True) if at < 0]
+    X = _terms(rows, layout, model, checking)
+    layout = replace(layout, predictors=[term for name in layout.predictors for term in terms_of(name, layout.levels)])
+    _check_predictors(X[layout.predictors], asked, model)
+    layout, groups = _with_replicates(rows, layout, X[layout.predictors].to_numpy(), y, bool(classes))
+    if "support" in model.get_params() and -1 in (places := match_columns(model.support or [], layout.predictors)):
+        unknown = [name for name, at in zip(model.support, places, strict=True) if at < 0]
         raise ValueError(f"--support names {listing(map(repr, unknown))}, not among the predictors. Name predictors.")
-    return SampleStudy(rows, layout, model, X, y, groups, left_out, sources)
+    covariates = [term for name in layout.covariates for term in terms_of(name, layout.levels)]
+    model.set_params(covariates=covariates or None, offset=layout.offset)
+    label = positive_class(positive, np.unique(y) if classes else [])
+    return SampleStudy(rows, layout, model, X, y, groups, left_out, sources, weights_of(rows, layout), label)
 
 
 def known_rows(
@@ -131,13 +156,10 @@ def known_rows(
     rows, left_out = without_excluded(table, here, checking)
     unmatched: LeftOut = []
     if reference:
-        if layout.id is None:
-            raise ValueError("--reference needs --id, the column that names the samples in both tables.")
-        dialect = replace(checking.dialect(), sheet=None, decimal=None)
-        known = read_table(reference, [layout.id, *layout.responses], dialect, layout.id)
-        places, key = matches(rows, known, layout.id), known.find(layout.id)
-        is_unused = ~np.isin(known.labels(key), table.text([layout.id]))
-        say("Reference", reference)
+        known = read_reference(reference, layout, checking, layout.responses)
+        id = str(layout.id)
+        places, key = matches(rows, known, id), known.find(id)
+        is_unused = ~np.isin(known.labels(key), table.text([id]))
         left_out += leave_out(rows.take(places < 0), here.identifiers(), f"no match in {reference}")
         unmatched = leave_out(known.take(is_unused), [key], f"no match in {table.path}")
         rows = joined(rows.take(places >= 0), known.take(places[places >= 0]), layout.responses)
@@ -189,38 +211,51 @@ def _with_predictors(rows: Table, layout: Layout, y: Array, checking: Checking) 
     )
 
 
-def _predictors(rows: Table, layout: Layout, model: Any, asked: list[str], checking: Checking) -> pd.DataFrame:
-    """The terms of the model. Columns that --wavelengths cuts may hold anything."""
-    names, values = layout.predictors, rows.floats(layout.predictors)
-    axis, unit = axis_of(names, values)
-    is_cut = np.zeros(len(names), bool)
+def _terms(rows: Table, layout: Layout, model: Any, checking: Checking) -> pd.DataFrame:
+    """The predictors, covariates and offset as numbers. Columns that --wavelengths cuts may hold anything."""
+    names = [*layout.predictors, *layout.covariates, *filter(None, [layout.offset])]
+    axis, unit = axis_of(layout.predictors, rows.floats(layout.predictors))
+    is_cut, is_predictor = np.zeros(len(names), bool), np.arange(len(names)) < len(layout.predictors)
     if axis is not None:
         say("Axis", f"{np.isfinite(axis).sum()} wavelengths, {np.nanmin(axis):g} to {np.nanmax(axis):g} {unit}".strip())
         if isinstance(model.preprocess, widefit.Spectra):
-            is_cut = np.all([(axis < low) | (axis > high) for low, high in model.preprocess.ranges], axis=0)
-    remedy = "Correct it, or name the column with --id or --ignore. If it stands for no value, add it with --missing."
-    X = term_frame(rows, names, layout, remedy, "Fill it in, or leave out the row with --exclude.", is_cut)
-    if is_cut.any():
-        X = X.fillna(0.0)
-    amounts = [
-        name for name, cut in zip(names, is_cut, strict=True) if not cut and name not in [*layout.levels, *layout.dates]
-    ]
+            is_cut[is_predictor] = np.all(
+                [(axis < low) | (axis > high) for low, high in model.preprocess.ranges], axis=0
+            )
+    remedy = (
+        "Correct it, or name the column with --id or --ignore. If it stands for no value, name it with --missing, "
+        "and if for one below a limit, add --impute half-minimum."
+    )
+    gaps = "Fill it in, leave out the row with --exclude or, for a predictor, add --impute median."
+    X = term_frame(rows, names, layout, remedy, gaps, Gaps.of(is_cut, is_predictor, model.preprocess))
+    is_coded = {*layout.levels, *layout.dates}
+    amounts = [name for name, cut in zip(names, is_cut, strict=True) if not cut and name not in is_coded]
     refuse_gross(rows, amounts, rows.floats(amounts), layout.row_ids(), checking.keep)
-    if axis is None:
-        _check_without_axis(X, asked, model)
-    return X
+    return X.fillna(0.0) if is_cut.any() else X
 
 
-def _check_without_axis(X: pd.DataFrame, asked: list[str], model: Any) -> None:
-    """With no wavelengths as headers, the estimator takes all columns to be of one kind."""
-    if model.preprocess and asked:
+def _check_predictors(X: pd.DataFrame, asked: list[str], model: Any) -> None:
+    """With no wavelengths as headers, the estimator takes all predictors to be of one kind."""
+    values = X.to_numpy()
+    has_axis = axis_of(X.columns, values)[0] is not None
+    if asked and model.preprocess and (isinstance(model.preprocess, widefit.Abundances) or not has_axis):
         raise ValueError(
-            f"The headers are not wavelengths, so {listing(map(repr, asked))} would be preprocessed as part of the "
-            "spectrum. Name the spectrum's columns by their wavelengths, or leave out --predictor."
+            f"{listing(map(repr, asked))} would be preprocessed together with the other predictors. "
+            "Use --covariate in place of --predictor or, for a spectrum, name its columns by their wavelengths."
         )
+    if has_axis or model.preprocess or CHANNEL.fullmatch(X.columns[0]) or is_spectrum(values):
+        return
     spreads = X.std()[lambda spreads: spreads > 0]
-    is_one_kind = CHANNEL.fullmatch(X.columns[0]) or is_spectrum(X.to_numpy())
-    if not (model.scale or is_one_kind) and spreads.max() > UNLIKE_SPREADS * spreads.min():
+    if (
+        X.shape[1] >= FEWEST_COUNTS
+        and values.min() >= 0
+        and values.max() > LARGEST_SCORE
+        and (values == values.round()).all()
+    ):
+        say(
+            "Note", "the predictors look like raw counts. If they are, add --abundances to normalise them and take logs"
+        )
+    elif not model.scale and spreads.max() > UNLIKE_SPREADS * spreads.min():
         ratio = f"{spreads.idxmax()} varies {spreads.max() / spreads.min():,.0f} times as widely as {spreads.idxmin()}"
         say("Note", f"{ratio}. If the columns are in different units, add --scale")
 
@@ -241,17 +276,3 @@ def _with_replicates(rows: Table, layout: Layout, X: Array, y: Array, has_classe
     say("Group", f"{marks}: {len(rows)} rows are replicates of {groups.max() + 1} samples, each kept in one fold")
     ignored = [name for name in layout.ignored if name not in names[:1]]
     return replace(layout, group=names[0] if names else None, ignored=ignored), groups
-
-
-def _table_model(options: EnvelopeOptions, spectra: SpectraOptions) -> Any:
-    settings = options.given()
-    name = settings.pop("model", "envelope")
-    model = getattr(widefit, MODELS[name])()
-    if name == "envelope" and options.family in ("binomial", "multinomial"):
-        model = widefit.EnvelopePLSClassifier()
-        del settings["family"]
-    if unknown := [f"--{key.replace('_', '-')}" for key in settings if key not in model.get_params()]:
-        raise ValueError(f"--model {name} does not take {listing(unknown)}. Leave that out, or choose another model.")
-    if spectra != SpectraOptions():
-        settings["preprocess"] = widefit.Spectra(**vars(spectra))
-    return model.set_params(**settings)

@@ -4,20 +4,21 @@ import math
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from widefit.cli.messages import abridged, say
-from widefit.cli.options import Checking
+from widefit.cli.options import Checking, Reading
 from widefit.core.checks import listing
+from widefit.core.frames import match_columns
 from widefit.core.inference import Inference
 from widefit.core.types import Array
 from widefit.tables import rows as checks
 from widefit.tables.layout import Layout
-from widefit.tables.reading import ROW_NAMES
+from widefit.tables.reading import ROW_NAMES, read_table
 from widefit.tables.table import Table
 
 LeftOut = list[dict[str, Any]]
@@ -40,6 +41,8 @@ class Study(ABC):
     sources: list[Path] = field(default_factory=list)
     "The files that were read besides the table."
     weights: Array | None = None
+    positive: Any = None
+    "The class that the sensitivity is about, if the user has named one."
 
     def fit(self) -> None:
         """Fit the model."""
@@ -74,6 +77,14 @@ class Study(ABC):
 def fitted_values(model: Any, names: Sequence[str]) -> dict[str, Any]:
     """The model's fitted attributes with these names, without their underscore. Not every fit sets each of them."""
     return {name: vars(model)[f"{name}_"] for name in names if f"{name}_" in vars(model)}
+
+
+def read_reference(path: Path, layout: Layout, reading: Reading, required: Sequence[str]) -> Table:
+    """The table of --reference. It may come from another program, so --sheet and --decimal are not about it."""
+    if layout.id is None:
+        raise ValueError("--reference needs --id, the column that names the samples in both tables.")
+    say("Reference", path)
+    return read_table(path, [layout.id, *required], replace(reading.dialect(), sheet=None, decimal=None), layout.id)
 
 
 def say_table(table: Table) -> None:
@@ -155,6 +166,17 @@ def with_responses(table: Table, layout: Layout, checking: Checking, classes: fl
 def most_classes(family: str | None) -> float:
     """How many classes the response of --family may have: 0 for numbers."""
     return {"binomial": 2, "multinomial": math.inf, "ordinal": math.inf}.get(family or "", 0)
+
+
+def positive_class(name: str | None, classes: Sequence[Any] | Array) -> Any:
+    """The class that --positive names, if it is given."""
+    if name is None:
+        return None
+    labels = list(map(str, classes))
+    if len(labels) != 2 or (at := match_columns([name], labels)[0]) < 0:
+        known = f", but the response holds {listing(labels)}" if labels else " of --family binomial"
+        raise ValueError(f"--positive {name} must be one of two classes{known}. Correct it or leave it out.")
+    return np.asarray(classes).tolist()[at]
 
 
 def leave_out(rows: Table, identifiers: Sequence[str], reason: str) -> LeftOut:

@@ -13,7 +13,7 @@ from widefit.spectra.preprocessing import Spectra
 from widefit.tables.table import Table
 
 ARGUMENT = re.compile(r"\b(?P<name>[a-z_]+)=(?:'(?P<text>[^']*)'|(?P<value>\([^)]*\)|[\w.+-]*\w))")
-PYTHON_ROW = re.compile(r"\brow (\d+)(, column [^,]+)?, counting from 0")
+PYTHON_ROW = re.compile(r"\brow (\d+)(, column [^,]+)?, counting from 0(,(?= holds))?")
 # The options that are not named after their argument, or belong to no estimator.
 OPTIONS = {"method": "inference"} | {part.name: part.name for kind in (Spectra, Abundances) for part in fields(kind)}
 

@@ -26,6 +26,8 @@ LARGEST_POSITION = 50_000
 # Neighbours in a spectrum differ by less than this share of what distant columns do, or else are this correlated.
 # Real spectra have a share below 0.1, and other real tables one above 0.45.
 ROUGHNESS, CORRELATION = 0.35, 0.95
+# Only a filter instrument's few wavelengths are judged by correlation. Counts correlate too, by their library size.
+MOST_FILTERS = 25
 # The rows and the pairs of columns on which that is judged, and the fewest rows that show a correlation.
 ROWS, PAIRS, FEWEST_ROWS = 32, 128, 8
 # A step this many times as long as those round it skips a band.
@@ -159,6 +161,8 @@ def _are_alike(X: Array, columns: Array) -> bool:
     steps, spans = (np.quantile(np.abs(own - other).mean(axis=0), 0.75) for other in (near, far))
     if steps < ROUGHNESS * spans:
         return True
+    if len(columns) > MOST_FILTERS:
+        return False
     own, near = own - own.mean(axis=0), near - near.mean(axis=0)
     lengths = np.linalg.norm(own, axis=0) * np.linalg.norm(near, axis=0)
     return bool(len(own) >= FEWEST_ROWS and np.mean((own * near).sum(axis=0) > CORRELATION * lengths) > 0.5)

@@ -3,13 +3,16 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from widefit.core.checks import listing
 from widefit.core.frames import coded
+from widefit.core.preprocessing import Preprocessor
 from widefit.core.types import Array
+from widefit.omics import Abundances
 from widefit.tables.layout import Layout
 from widefit.tables.records import spelling
 from widefit.tables.roles import are_codes, date_columns, is_site, padded_columns, text_columns
@@ -17,6 +20,20 @@ from widefit.tables.table import Table
 
 # What laboratories write for a value below the limit of detection.
 BELOW_LIMIT = re.compile(r"[<\u2264].+|n\.?d\.?|b\.?[dq]\.?l\.?|bl[qd]|l?lo[dq]|not detected", re.IGNORECASE)
+
+
+class Gaps(NamedTuple):
+    """Which columns (p,) may hold anything, which may have missing cells, and which also cells below a limit."""
+
+    unused: Array
+    imputed: Array
+    censored: Array
+
+    @classmethod
+    def of(cls, unused: Array, is_predictor: Array, preprocess: Preprocessor | None) -> Self:
+        """The gaps that a model's `preprocess` fills, and those in its `unused` columns."""
+        impute = preprocess.impute if isinstance(preprocess, Abundances) else None
+        return cls(unused, is_predictor & bool(impute), is_predictor & (impute == "half-minimum"))
 
 
 def with_coding(table: Table, layout: Layout, names: Sequence[str], numeric: Sequence[str] = ()) -> Layout:
@@ -47,22 +64,20 @@ def term_frame(
     layout: Layout,
     remedy: str = "Correct it.",
     gaps: str = "Fill it in, or leave out the row with --exclude.",
-    optional: Array | None = None,
-    imputed: Array | None = None,
+    allowed: Gaps | None = None,
 ) -> pd.DataFrame:
-    """These columns as numbers, coded as `layout` says.
+    """These columns as numbers, coded as `layout` says, with NaN in the gaps that are `allowed`.
 
-    A numeric column that is `optional` (len(names),) has NaN for any cell that is no number, and one that is `imputed`
-    for those that are missing or below a limit.
+    `remedy` is the advice for text among numbers, and `gaps` that for a missing value.
     """
     names, layout = list(map(table.spelled, names)), replace(layout, predictors=[]).resolved(table)
     values = table.floats(names)
     special = {at: name for at, name in enumerate(names) if name in layout.levels or name in layout.dates}
-    bad = np.isnan(values) & (True if optional is None else ~optional)
+    bad = np.isnan(values)
     bad[:, list(special)] = False
-    if imputed is not None and imputed.any():
-        bad &= ~(imputed & table.missing(names))
-        places = np.flatnonzero(imputed & bad.any(axis=0))
+    if allowed and bad.any():
+        bad &= ~allowed.unused & ~(allowed.imputed & table.missing(names))
+        places = np.flatnonzero(allowed.censored & bad.any(axis=0))
         for at, cells in zip(places, table.text([names[at] for at in places]).T, strict=True):
             bad[bad[:, at], at] = [not BELOW_LIMIT.fullmatch(cell) for cell in cells[bad[:, at]]]
     table.refuse_numbers(names, bad, remedy, gaps)

@@ -61,7 +61,9 @@ def read_rds(path: Path) -> Frame:
         import xarray
 
         makers = rdata.conversion.DEFAULT_CLASS_MAP
-        flat: dict[Any, Any] = {"data.frame": lambda columns, facts: makers["data.frame"](dict(_vectors(columns)), facts)}
+        flat: dict[Any, Any] = {
+            "data.frame": lambda columns, facts: makers["data.frame"](dict(_vectors(columns)), facts)
+        }
         found = rdata.read_rds(path, constructor_dict={**makers, **flat})
     if isinstance(found, xarray.DataArray) and found.ndim == 2:
         found = found.to_pandas().rename_axis(index=None, columns=None)
