@@ -35,7 +35,7 @@ def test_fit_writes_what_python_gives(run, samples):
     assert summary()["columns"] == {"responses": ["y"], "predictors": PREDICTORS, "id": ["sample"]}
     assert summary()["settings"] == model.get_params()
     assert "Predictors: a, b, c, d, e, f Id: sample Ignored: none" in " ".join(printed.split())
-    files = {"model.npz", "coefficients.csv", "summary.json", "report.html"}
+    files = {"model.npz", "coefficients.csv", "equation.json", "summary.json", "report.html"}
     assert {path.name for path in Path("result").iterdir()} == files
 
 

@@ -22,6 +22,7 @@ def test_the_reported_error_is_that_of_the_held_out_predictions(run, samples):
     error = np.sqrt(np.mean((held_out["predicted_y"] - samples["y"]) ** 2))
     assert summary["scores"]["widefit"]["rmse"] == pytest.approx(error)
     assert summary["verdict"] in printed
+    assert list(held_out)[-4:] == ["score_distance", "residual_distance", "outside", "large_residual"]
 
 
 def test_validation_can_be_skipped_and_leaves_no_earlier_file(run, samples):

@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import widefit
+from widefit.export import equation_of
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -142,7 +143,8 @@ def test_replicate_scans_are_grouped(run, spectra, option):
 def test_preprocessing_options(run, spectra):
     run(f"{FIT} --snv --derivative 1 --window 5 --wavelengths 1102 1112")
     preprocess = widefit.Spectra(snv=True, derivative=1, window=5, wavelengths=(1102, 1112))
-    assert_fitted_on(spectra[AXIS], spectra["fat"], preprocess=preprocess)
+    model = assert_fitted_on(spectra[AXIS], spectra["fat"], preprocess=preprocess)
+    assert json.loads(Path("result/equation.json").read_text()).keys() == {"responses", *equation_of(model)}
 
 
 @pytest.mark.parametrize(

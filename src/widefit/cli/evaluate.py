@@ -55,7 +55,8 @@ def evaluate_table(
         wording.model, wording.rows = model, study.rows
         label = positive_class(positive, model.classes_ if is_classifier(model) else [])
         found = evaluate(model, study.X, study.y, study.groups, sample_weight=study.weights, positive=label)
-        say("Test", wording.of(found.verdict))
+        found = replace(found, verdict=wording.of(found.verdict))
+        say("Test", found.verdict)
         measures = found.scores.loc[[MODEL]] if found.by_response is None else found.by_response
         for name, (_, row) in zip(study.layout.responses, measures.iterrows(), strict=True):
             say(name, ", ".join(f"{label} {row[key]:.3g}" for key, label in MEASURES.items() if key in row))

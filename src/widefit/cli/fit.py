@@ -3,7 +3,7 @@
 import time
 import warnings
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from widefit.cli.messages import recorded, say
 from widefit.cli.options import Output
 from widefit.cli.staging import staged
 from widefit.cli.study import Study
-from widefit.cli.wording import reworded
+from widefit.cli.wording import Wording, reworded
 from widefit.report import write_report
 from widefit.validation import Validation, validate
 
@@ -48,7 +48,7 @@ def fit_and_write(read: Callable[[], Study], output: Output, method: str | None)
         if inference:
             say("Inference", inference.method)
         with cluster.refitting(client, FOLDS * seconds):
-            validation = None if output.no_validate else _validation(study)
+            validation = None if output.no_validate else _validation(study, wording)
 
         model.save(draft / results.MODEL)
         study.write(draft, inference)
@@ -75,7 +75,7 @@ def write_pages(folder: Path, study: Study, validation: Validation | None, shown
         results.write_validation(folder, validation, ids or [("line", rows.lines)], responses)
 
 
-def _validation(study: Study) -> Validation | None:
+def _validation(study: Study, wording: Wording) -> Validation | None:
     """A study too small to validate still gets its fit, with a warning."""
     model, units = study.model, study.units()
     folds = min(FOLDS, len(study.y) if units is None else len(np.unique(units)))
@@ -94,8 +94,8 @@ def _validation(study: Study) -> Validation | None:
     except ValueError as error:
         warnings.warn(f"The model could not be validated, so its error on new rows is unknown. {error}", stacklevel=1)
         return None
-    say("Validation", found.verdict)
-    return found
+    say("Validation", verdict := wording.of(found.verdict))
+    return replace(found, verdict=verdict)
 
 
 def summary(study: Study, validation: Validation | None) -> dict[str, Any]:

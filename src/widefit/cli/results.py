@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy import special
 from sklearn.base import is_classifier
 
 from widefit.core.inference import Inference
@@ -20,23 +19,26 @@ if TYPE_CHECKING:
 MODEL = "model.npz"
 COEFFICIENTS = "coefficients.csv"
 NIFTI_MAP = "coefficients.nii.gz"
+EQUATION = "equation.json"
 INFERENCE = "inference.csv"
 SUMMARY = "summary.json"
 VALIDATION = "validation.csv"
 REPORT = "report.html"
 INFERENCE_MAPS = ("std_error", "p_value", "q_value", "selection_frequency")
 MAP_FILES = [name + ending for name in ("coefficients", *INFERENCE_MAPS) for ending in (".nii.gz", ".npy")]
-RESULT_FILES = (COEFFICIENTS, *MAP_FILES, INFERENCE, VALIDATION, REPORT, SUMMARY, MODEL)
-# A held-out error is flagged beyond this many standard deviations, judged by the median: 1 in 2,000 normal ones.
-LARGE_RESIDUAL = 3.5
+RESULT_FILES = (COEFFICIENTS, EQUATION, *MAP_FILES, INFERENCE, VALIDATION, REPORT, SUMMARY, MODEL)
 
 Columns = Sequence[tuple[str, Any]]
 
 
 def write_summary(folder: Path, summary: dict[str, Any]) -> None:
     """Write the summary as JSON."""
-    text = json.dumps(summary, indent=2, ensure_ascii=False, default=_plain)
-    (folder / SUMMARY).write_text(text + "\n", encoding="utf-8")
+    write_json(folder / SUMMARY, summary, indent=2)
+
+
+def write_json(path: Path, content: dict[str, Any], indent: int | None = None) -> None:
+    """Write arrays as lists, and records as their fields."""
+    path.write_text(json.dumps(content, indent=indent, ensure_ascii=False, default=_plain) + "\n", encoding="utf-8")
 
 
 def write_coefficients(folder: Path, model: Any, terms: Sequence[str], slopes: Array, responses: Sequence[str]) -> None:
@@ -69,11 +71,8 @@ def write_validation(folder: Path, validation: "Validation", ids: Columns, respo
     columns += predicted_columns(own, classes, [f"predicted_{name}" for name in responses])
     if validation.distances is not None:
         columns += validation.distances.items()
-    if classes is None:
-        errors = np.abs(own - validation.observed)
-        columns.append(
-            ("large_residual", (errors > LARGE_RESIDUAL * np.median(errors, axis=0) / special.ndtri(0.75)).any(axis=1))
-        )
+    if validation.large_residuals is not None:
+        columns.append(("large_residual", validation.large_residuals))
     write_table(folder / VALIDATION, columns)
 
 

@@ -31,6 +31,7 @@ from widefit.core.frames import match_columns, terms_of
 from widefit.core.inference import Inference
 from widefit.core.replicates import find_replicates
 from widefit.core.types import Array
+from widefit.export import equation_of
 from widefit.spectra.axis import axis_of, is_spectrum
 from widefit.tables import markers
 from widefit.tables.covariates import Gaps, term_frame, with_coding
@@ -97,9 +98,15 @@ class SampleStudy(Study):
         return found
 
     def write(self, folder: Path, inference: Inference | None) -> None:
-        """Write the coefficients."""
+        """Write the coefficients, and the equation with its preprocessing. A model with kernel fits has neither."""
         model = self.model
+        if model.nonlinear_terms_:
+            say("Note", f"the model is not linear, so it has no {results.COEFFICIENTS}; use `widefit predict`")
+            return
         results.write_coefficients(folder, model, model.terms_, model.coef_, self.layout.responses)
+        results.write_json(folder / results.EQUATION, {"responses": self.layout.responses} | equation_of(model))
+        if model.preprocess:
+            say("Note", f"the coefficients apply after {model.preprocess}; {results.EQUATION} has those steps")
 
 
 def read_study(

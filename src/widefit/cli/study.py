@@ -80,11 +80,11 @@ def fitted_values(model: Any, names: Sequence[str]) -> dict[str, Any]:
 
 
 def read_reference(path: Path, layout: Layout, reading: Reading, required: Sequence[str]) -> Table:
-    """The table of --reference. It may come from another program, so --sheet and --decimal are not about it."""
+    """The table of --reference. It has a row for each sample, and --sheet is not about it."""
     if layout.id is None:
         raise ValueError("--reference needs --id, the column that names the samples in both tables.")
     say("Reference", path)
-    return read_table(path, [layout.id, *required], replace(reading.dialect(), sheet=None, decimal=None), layout.id)
+    return read_table(path, [layout.id, *required], replace(reading.dialect(), sheet=None), layout.id)
 
 
 def say_table(table: Table) -> None:

@@ -15,7 +15,7 @@ from widefit.core.types import Array
 from widefit.tables import exports
 from widefit.tables.dialect import Dialect
 from widefit.tables.formats import Frame, reader_for
-from widefit.tables.numbers import decimal_mark, parse_records, plain_names
+from widefit.tables.numbers import MIXED, decimal_mark, parse_records, plain_names
 from widefit.tables.records import BREAK, Start, cells_of, find_start, read_records, squared, transposed
 from widefit.tables.sources import read_lines
 from widefit.tables.table import Table
@@ -94,8 +94,10 @@ def _from_text(path: Path, named: Sequence[str], dialect: Dialect) -> tuple[Tabl
         raise ValueError(f"{path}, {place} is a second header row. Remove it.")
     body = np.array(records[1:], dtype=object)
     # A workbook's numbers were written out with points, whatever its text cells hold.
-    decimal = (dialect.decimal or decimal_mark(body, start.separator != ",")) if is_text else "."
-    values = parse_records(body, decimal, is_text and bool(dialect.decimal))
+    decimal = decimal_mark(body, start.separator != ",") if is_text else "."
+    # The stated mark settles a doubt. It may be meant for the command's other table, if this one shows its own.
+    is_stated = bool(is_text and dialect.decimal and decimal in (None, MIXED, dialect.decimal))
+    values = parse_records(body, decimal := dialect.decimal if is_stated else decimal, is_stated)
     names = plain_names([" ".join(name.split()) for name in records[0].removeprefix("# ").split(BREAK)], decimal)
     if count:
         facts["categorical"] = frozenset(names[at] for at in labels if at < len(names))
