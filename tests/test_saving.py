@@ -1,4 +1,5 @@
 import json
+from dataclasses import asdict, is_dataclass
 from pathlib import Path
 
 import nibabel as nib
@@ -68,6 +69,8 @@ def test_round_trip(tmp_path, fit):
     for name, value in vars(model).items():
         if isinstance(value, pd.DataFrame):
             pd.testing.assert_frame_equal(getattr(loaded, name), value)
+        elif is_dataclass(value):
+            assert_equal(asdict(getattr(loaded, name)), asdict(value))
         else:
             assert_equal(getattr(loaded, name), value)
     if fit is tensor_on_nifti:

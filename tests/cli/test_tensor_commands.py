@@ -37,7 +37,7 @@ def test_fit_and_predict_give_what_python_gives(run, study, column):
     study.table[::-1].to_csv("study/visits.csv", index=False)
     run(PREDICT)
     predicted = pd.read_csv("predicted.csv", dtype={"who": str})[::-1]
-    assert list(predicted) == ["who", "month", "score"]
+    assert list(predicted) == ["who", "month", "score", "outside"]
     assert list(predicted["who"]) == list(study.table["who"])
     assert_allclose(predicted["score"], model.predict(scans_of(study)), atol=1e-3)
 
@@ -209,7 +209,8 @@ def test_reordered_copies_predict_the_same_and_shifted_ones_are_named(run, refus
         rewrite(lambda image: image.as_reoriented([[0, -1], [1, 1], [2, 1]]), rows)
         assert_allclose(predictions(run), expected)
     rewrite(lambda image: nib.Nifti1Image(image.get_fdata(), image.affine + 6 * np.eye(4, k=3)), [7])
-    assert "affine of study/7.nii.gz" in refused(f"{PREDICT} --overwrite")
+    assert_allclose(predictions(run), np.where(study.table.index == 7, np.nan, expected))
+    assert "affine of study/7.nii.gz" in pd.read_csv("predicted.csv")["problem"][7]
     study.table[7:8].to_csv("study/visits.csv", index=False)
     assert "affine of study/7.nii.gz" in refused(f"{PREDICT} --overwrite")
 

@@ -21,6 +21,7 @@ ORDINARY = {
     "offset": lambda rng, n: 1e4 + rng.normal(size=(n, 12, 12)),
     "log-normal": lambda rng, n: rng.lognormal(0, 1.5, (n, 10, 10)),
     "lesions": lambda rng, n: 1.0 * (rng.random((n, 12, 12)) < rng.lognormal(-4, 1.5, (n, 1, 1))),
+    "some faint": lambda rng, n: rng.normal(30, 9, (n, 8, 9)) / np.where(np.arange(n) == 7, 15, 1)[:, None, None],
     "counts": lambda rng, n: rng.negative_binomial(0.5, 0.05, (n, 3)),
     "one column": lambda rng, n: rng.lognormal(size=(n, 1)),
 }

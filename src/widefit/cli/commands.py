@@ -31,8 +31,9 @@ def predict(
     *,
     out: Path,
     id: str | None = None,
-    image: str | None = None,
+    image: list[str] | None = None,
     covariate: list[str] | None = None,
+    offset: str | None = None,
     ignore: list[str] | None = None,
     history: Path | None = None,
     form: TableOptions | None = None,
@@ -55,9 +56,11 @@ def predict(
     id
         Column to copy beside the predictions.
     image
-        Column of image paths, for a tensor model.
+        Column of image paths, for a tensor model. Repeat for each modality, in the model's order.
     covariate
         Column of a tensor model's covariate. Repeat for each, in the model's order.
+    offset
+        Column of a tensor model's offset.
     ignore
         Column that is not a predictor, for an envelope model fitted without column names. Repeat for several.
     history
@@ -67,7 +70,7 @@ def predict(
     """
     from widefit.cli.predict import predict_table
 
-    given = Layout(id=id, image=image, covariates=covariate or [], ignored=ignore or [])
+    given = Layout(id=id, image=image, covariates=covariate or [], offset=offset, ignored=ignore or [])
     predict_table(model, table, given, out, overwrite, history, form, reading)
 
 

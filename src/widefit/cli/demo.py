@@ -16,13 +16,14 @@ from widefit.cli.messages import say
 from widefit.cli.options import Output
 from widefit.cli.predict import predict_table
 from widefit.cli.results import MODEL, NIFTI_MAP
-from widefit.cli.tensor import tensor
-from widefit.datasets import load_tecator, make_scans, make_signal
+from widefit.cli.tensor import Design, ImageOptions, InferenceOptions, tensor
+from widefit.datasets import load_tecator, make_brains
+from widefit.images.grids import as_nifti
 from widefit.tables.layout import Layout
 
 # Every fifth sample, or subject, is held out.
 HOLD_OUT = 5
-SUBJECTS, VISITS, SHAPE = 100, 4, (16, 16, 16)
+SUBJECTS, VISITS = 125, 4
 COMPILE = "import widefit as w; t = w.datasets.load_tecator(); w.EnvelopePLSRegressor().fit(t.data, t.target['fat'])"
 TRAINING, HELD_OUT, RESULT, PREDICTIONS = "training.csv", "held-out.csv", "result", "predictions.csv"
 
@@ -51,24 +52,26 @@ def _tecator(folder: Path) -> None:
 
 
 def _simulated_scans(folder: Path) -> None:
-    print("Tensor GEE on SIMULATED data: a score, from 3-D scans at repeated visits with two planted regions\n")
-    study = make_scans(make_signal("cubes", SHAPE), SUBJECTS, VISITS, n_covariates=1, dtype=np.float32)
-    table = pd.DataFrame({"subject": [f"sub-{subject + 1:03}" for subject in study.subjects], "visit": study.times})
-    table = table.astype({"visit": int}).assign(dose=study.covariates[:, 0], score=study.y)
+    print("Tensor GEE on SIMULATED data: a memory score, from yearly maps of grey matter in made-up brains\n")
+    study = make_brains(SUBJECTS, VISITS)
+    table = study.visits.rename(columns={"years": "visit"})
     table["scan"] = "scans/" + table["subject"] + "_visit-" + table["visit"].astype(str) + ".nii"
     (folder / "scans").mkdir(parents=True, exist_ok=True)
-    for name, image in [*zip(table["scan"], study.images, strict=True), ("true-coefficients.nii.gz", study.coef)]:
-        nib.Nifti1Image(image, np.eye(4)).to_filename(folder / name)
-    _split(folder, table, study.subjects % HOLD_OUT == 0)
-    output = Output(out=folder / RESULT, overwrite=True)
+    maps = {"true-coefficients": study.coef, "mask": study.mask.astype(np.uint8), "atlas": study.atlas}
+    maps["hippocampi"] = (study.coef > 0).astype(np.uint8)
+    for name, image in [*zip(table["scan"], study.images, strict=True), *((f"{k}.nii.gz", v) for k, v in maps.items())]:
+        as_nifti(image, study.affine).to_filename(folder / name)
+    pd.Series(study.atlas_names, name="name").rename_axis("index").to_csv(folder / "atlas.tsv", sep="\t")
+    _split(folder, table, table.index // VISITS % HOLD_OUT == 0)
     tensor(
         folder / TRAINING,
-        output=output,
+        output=Output(out=folder / RESULT, overwrite=True),
         response="score",
         subject="subject",
         time="visit",
-        image="scan",
-        covariate=["dose"],
+        images=ImageOptions(image=["scan"], mask=folder / "mask.nii.gz"),
+        design=Design(covariate=["age", "sex", "visit", "dose"]),
+        tests=InferenceOptions(atlas=folder / "atlas.nii.gz"),
     )
     _score(folder, "score", "visits of new subjects")
     fitted = nib.Nifti1Image.from_filename(folder / RESULT / NIFTI_MAP).get_fdata()

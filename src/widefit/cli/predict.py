@@ -76,7 +76,7 @@ def with_codes(reading: AnyReading, layout: Layout) -> AnyReading:
 def _batch(model: Any, path: Path, layout: Layout, reading: Reading, form: TableOptions, history: Path | None) -> Batch:
     if isinstance(model, ComponentModel):
         return new_samples(path, model, layout, reading, form)
-    from widefit.cli.visits import new_visits  # Only scans need nibabel.
+    from widefit.cli.new_visits import new_visits  # Only scans need nibabel.
 
     return new_visits(path, model, layout, reading, history)
 
@@ -84,7 +84,7 @@ def _batch(model: Any, path: Path, layout: Layout, reading: Reading, form: Table
 def _check_options(model: Any, given: Layout, form: TableOptions) -> None:
     """Refuse the options that belong to the other kind of model."""
     if is_table := isinstance(model, ComponentModel):
-        foreign = {"--image": bool(given.image), "--covariate": bool(given.covariates)}
+        foreign = {"--image": bool(given.image), "--covariate": bool(given.covariates), "--offset": bool(given.offset)}
     else:
         foreign = {f"--{name.replace('_', '-')}": bool(value) for name, value in vars(form).items()}
         foreign["--ignore"] = bool(given.ignored)

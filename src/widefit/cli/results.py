@@ -10,7 +10,6 @@ from sklearn.base import is_classifier
 
 from widefit.core.inference import Inference
 from widefit.core.types import Array
-from widefit.images.grids import as_nifti
 from widefit.tables.table import write_table
 
 if TYPE_CHECKING:
@@ -25,8 +24,16 @@ SUMMARY = "summary.json"
 VALIDATION = "validation.csv"
 REPORT = "report.html"
 INFERENCE_MAPS = ("std_error", "p_value", "q_value", "selection_frequency")
-MAP_FILES = [name + ending for name in ("coefficients", *INFERENCE_MAPS) for ending in (".nii.gz", ".npy")]
+ASSOCIATION_MAPS = ("association", "association_p_value", "clusters")
+CLUSTERS, CLUSTER_FIGURE, REGIONS = "clusters.csv", "clusters.pdf", "regions.csv"
+# The map of change over time has the same files as the map of the level, under this prefix.
+SLOPE = "slope_"
+MAPS = (*INFERENCE_MAPS, *(prefix + name for prefix in ("", SLOPE) for name in ("coefficients", *ASSOCIATION_MAPS)))
+MAP_FILES = [name + ending for name in MAPS for ending in (".nii.gz", ".npy")]
+MAP_FILES += [REGIONS, *(prefix + name for prefix in ("", SLOPE) for name in (CLUSTERS, CLUSTER_FIGURE))]
 RESULT_FILES = (COEFFICIENTS, EQUATION, *MAP_FILES, INFERENCE, VALIDATION, REPORT, SUMMARY, MODEL)
+# A held-out error is flagged beyond this many standard deviations, judged by the median: 1 in 2,000 normal ones.
+LARGE_RESIDUAL = 3.5
 
 Columns = Sequence[tuple[str, Any]]
 
@@ -84,14 +91,6 @@ def predicted_columns(values: Array, classes: Array | None, responses: Sequence[
     if classes is not None:
         columns += zip([f"probability_{label}" for label in classes], values.T, strict=True)
     return columns
-
-
-def write_map(folder: Path, name: str, values: Array, affine: Array | None) -> None:
-    """Write an image as NIfTI, or as .npy if it has no place in space."""
-    if affine is None:
-        np.save(folder / f"{name}.npy", values)
-    else:
-        as_nifti(values, affine).to_filename(folder / f"{name}.nii.gz")
 
 
 def check_inputs(targets: Iterable[Path], inputs: Iterable[Path]) -> None:

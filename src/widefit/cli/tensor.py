@@ -1,6 +1,6 @@
 """`widefit fit tensor` and its help."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -17,7 +17,7 @@ class TensorOptions(ModelOptions):
 
     rank: int | Literal["auto"] | None = None
     "Rank of the coefficient image."
-    family: Literal["gaussian", "poisson", "gamma", "binomial"] | None = None
+    family: Literal["gaussian", "poisson", "negative-binomial", "gamma", "binomial"] | None = None
     "Distribution of the response; binomial takes two classes, as numbers or text."
     correlation: str | None = None
     "Working correlation of a subject's visits: independence, exchangeable, ar1, unstructured or auto."
@@ -28,12 +28,38 @@ class TensorOptions(ModelOptions):
     downsample: list[int] | None = None
     "Fit on averages over blocks of this many voxels along each axis. Give it once, or once for each axis."
 
+    def needs_times(self) -> bool:
+        """Whether the model needs the visits in order of time."""
+        return False
+
+
+@Parameter(name="*", group="Design")
+@dataclass(frozen=True, kw_only=True)
+class Design:
+    """What the model adjusts for, and how rows count."""
+
+    covariate: list[str] = field(default_factory=list)
+    "Column of numbers, dates or text to adjust for, or an interaction such as age:sex or age*sex. Repeat for several."
+    reference_level: list[str] = field(default_factory=list)
+    "COLUMN=LEVEL, such as arm=placebo: the level with which a covariate's others are compared. Repeat for several."
+    site: str | None = None
+    "Column that names the sites. It is adjusted for, and validation holds out whole sites."
+    offset: str | None = None
+    "Column to add to the linear predictor, such as the log of an exposure."
+    weight: str | None = None
+    "Column of weights: 2 counts a row twice, and 0 removes it."
+    skip_incomplete: bool = False
+    "Leave out, and list, the rows with no scan or with a blank in a column that is used."
+
 
 @Parameter(name="*", group="Images")
 @dataclass(frozen=True, kw_only=True)
 class ImageOptions:
-    """Which voxels of the files are used, and on which grid."""
+    """Which files and voxels are used, and on which grid."""
 
+    image: list[str]
+    """Column of image paths, or a pattern whose fields are columns, such as
+    `sub-{subject}/ses-{visit}/anat/*_T1w.nii.gz`. Both are relative to the table. Repeat for several modalities."""
     volume: str | None = None
     "Column that says which volume of its 4-D file each row takes, counted from 0."
     mask: Path | None = None
@@ -44,6 +70,34 @@ class ImageOptions:
     "Largest shape to fit on, such as 32x32x32. It sets --downsample, so maps keep the scans' own grid."
 
 
+@Parameter(name="*", group="Tests")
+@dataclass(frozen=True, kw_only=True)
+class InferenceOptions:
+    """What is tested after the fit."""
+
+    inference: (
+        Literal["auto", "none", "debiased", "sandwich", "kauermann-carroll", "mancl-derouen", "model", "bootstrap"]
+        | None
+    ) = None
+    """Method for the covariates' intervals and the regions' tests. Any but none also writes the association map and its
+    clusters. It is auto, unless --no-validate asks for the fit alone."""
+    region: list[Path] = field(default_factory=list)
+    "Image that is not zero in a region, chosen beforehand, whose mean effect is tested. Repeat for several."
+    atlas: Path | None = None
+    "Image of whole-number labels, in the scans' space, by which the clusters are named."
+    atlas_names: Path | None = None
+    "Table with the columns index and name for the labels of --atlas. By default, the .tsv file of the same name."
+
+    def method(self, validates: bool) -> str | None:
+        """The method of inference, or None for no tests."""
+        if self.atlas_names and not self.atlas:
+            raise ValueError("--atlas-names names the labels of an atlas. Give its image with --atlas.")
+        if self.inference == "none" and (self.region or self.atlas):
+            raise ValueError("--region and --atlas need the tests that --inference none skips. Leave that out.")
+        wanted = self.inference or ("auto" if validates or self.region or self.atlas else "none")
+        return None if wanted == "none" else wanted
+
+
 def tensor(
     visits: Path,
     /,
@@ -51,13 +105,12 @@ def tensor(
     output: Output,
     response: str,
     subject: str,
-    image: str,
+    images: ImageOptions,
     time: str | None = None,
-    covariate: list[str] | None = None,
     id: str | None = None,
-    inference: Literal["auto", "sandwich", "kauermann-carroll", "mancl-derouen", "model", "bootstrap"] | None = None,
+    tests: InferenceOptions | None = None,
     checking: Checking | None = None,
-    images: ImageOptions | None = None,
+    design: Design | None = None,
     options: TensorOptions | None = None,
 ) -> None:
     """Tensor GEE, for images taken at repeated visits.
@@ -70,23 +123,15 @@ def tensor(
         Column to predict.
     subject
         Column that names the subjects.
-    image
-        Column of NIfTI or .npy paths, or a pattern whose fields are columns, such as
-        `sub-{subject}/ses-{visit}/anat/*_T1w.nii.gz`. Both are relative to the table.
     time
         Column of visit times: numbers, dates, or codes such as bl and m06.
-    covariate
-        Column of numbers or text to adjust for. Repeat for several.
     id
         Column that names the visits.
-    inference
-        Also write the covariates' intervals, and maps of standard errors, p-values and q-values, by this method.
     """
     from widefit.cli.fit import fit_and_write
     from widefit.cli.visits import read_study
 
-    layout = Layout(responses=[response], id=id, subject=subject, time=time, image=image, covariates=covariate or [])
-    read = partial(
-        read_study, visits, layout, checking or Checking(), images or ImageOptions(), options or TensorOptions()
-    )
-    fit_and_write(read, output, inference)
+    layout = Layout(responses=[response], id=id, subject=subject, time=time)
+    tests = tests or InferenceOptions()
+    settings = design or Design(), checking or Checking(), images, options or TensorOptions(), tests
+    fit_and_write(partial(read_study, visits, layout, *settings), output, tests.method(not output.no_validate))

@@ -1,239 +1,194 @@
-"""From a table of visits and its image files to what the tensor models take."""
+"""From a table of visits and its image files to what the tensor models are fitted on."""
 
 import math
 import re
-import warnings
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-import nibabel as nib
 import numpy as np
+import pandas as pd
 
 import widefit
-from widefit.cli import results
-from widefit.cli.batch import Batch, predicted
-from widefit.cli.image_paths import fields, is_pattern, matched_paths
+from widefit.cli.image_paths import ImageLayout, is_pattern
 from widefit.cli.messages import say
-from widefit.cli.options import Checking, Reading
-from widefit.cli.study import Study, fitted_values, most_classes, say_layout, say_levels, say_table, usable_rows
-from widefit.cli.tensor import ImageOptions, TensorOptions
-from widefit.core.inference import Inference
+from widefit.cli.options import Checking
+from widefit.cli.study import LeftOut, Study, leave_out, most_classes, say_layout, say_levels, say_table, usable_rows
+from widefit.cli.tensor import Design, ImageOptions, InferenceOptions, TensorOptions
+from widefit.cli.visit_columns import check_distinct_times, covariate_frame, numbers_in, response_of
+from widefit.cli.visit_study import VisitStudy
+from widefit.cli.voxel_tests import VoxelTests
+from widefit.core.checks import listing
+from widefit.core.frames import match_columns
 from widefit.core.types import Array
-from widefit.images.files import read_for_model, read_mask
-from widefit.images.grids import Grid
+from widefit.images.blocks import Blocks
+from widefit.images.covariates import formula_terms
+from widefit.images.files import Stack, read_images, refuse
+from widefit.images.intensities import Intensities, share_between
 from widefit.images.reduction import Reduction
 from widefit.images.scans import Scans
-from widefit.tables.covariates import term_frame, with_coding
+from widefit.tables.covariates import with_coding
 from widefit.tables.layout import Layout
 from widefit.tables.reading import read_table
-from widefit.tables.rows import refuse_gross
+from widefit.tables.rows import kept, refuse_gross, row_ids
 from widefit.tables.table import Table
 from widefit.tensor.forecast import TIMED
 
-# The fitted attributes that the summary reports.
-FINDINGS = (
-    *("rank", "penalty", "alpha", "classes", "correlation", "correlation_params", "correlation_repaired"),
-    *("df", "scale", "converged", "n_iter"),
-)
+OPERATOR = re.compile(r"[:*+]")
 
 
-@dataclass(frozen=True)
-class ImageLayout:
-    """How rows become images. `fit` saves this with the model, as the dict `image_layout_`, for `predict` to use."""
-
-    pattern: str | None = None
-    volume: str | None = None
-    resampled: bool = False
-
-    def columns(self) -> list[str]:
-        """The columns that it reads."""
-        return [*fields(self.pattern), *filter(None, [self.volume])]
-
-
-class VisitStudy(Study):
-    """Visits with their scans, for a tensor model."""
-
-    def units(self) -> Array:
-        """The subjects."""
-        return np.asarray(self.X.subjects)
-
-    def findings(self) -> dict[str, Any]:
-        """Print the rank, the penalty and the working correlation."""
-        model = self.model
-        say("Fitted", f"rank {model.rank_}, alpha {model.alpha_:.4g}, {'' if model.converged_ else 'NOT '}converged")
-        say("Penalty", model.penalty_ or "none")
-        say("Correlation", model.correlation_)
-        return fitted_values(model, FINDINGS)
-
-    def write(self, folder: Path, inference: Inference | None) -> None:
-        """Write the covariates' coefficients and the maps."""
-        model = self.model
-        results.write_coefficients(
-            folder, model, model.covariate_names_ or [], model.covariate_coef_, self.layout.responses
-        )
-        results.write_map(folder, "coefficients", model.coef_, model.affine_)
-        for name in results.INFERENCE_MAPS if inference else ():
-            if (values := getattr(inference, name)) is not None:
-                results.write_map(folder, name, values, model.affine_)
-
-
-def read_study(path: Path, layout: Layout, checking: Checking, images: ImageOptions, options: TensorOptions) -> Study:
-    """Columns that have no part in `layout` or in finding the images are ignored."""
-    model, cells = _estimator(options), _cells(images.resize, options)
-    layout, source = _part_pattern(layout, ImageLayout(None, images.volume, images.reference is not None))
-    table = read_table(path, [*layout.columns(), *source.columns()], checking.dialect())
-    layout, used = layout.resolved(table), [table.spelled(name) for name in source.columns()]
-    table.require([*layout.columns(), *used])
-    layout = replace(layout, ignored=[name for name in layout.others(table.columns) if name not in used])
-    layout.check()
-    say_table(table)
-    say_layout(table, layout)
+def read_study(
+    path: Path,
+    layout: Layout,
+    design: Design,
+    checking: Checking,
+    images: ImageOptions,
+    options: TensorOptions,
+    tests: InferenceOptions,
+) -> Study:
+    """Columns that have no part in `layout`, in `design` or in finding the images are ignored."""
+    model, cells = _estimator(options, layout), _cells(images.resize, options)
+    source = ImageLayout(images.image, images.volume, images.reference is not None)
+    table, layout, formula = _read_columns(path, layout, design, source, checking)
     rows, left_out = usable_rows(table, layout, checking, most_classes(options.family))
-    y = _response(rows, layout, model)
-    layout = with_coding(rows, replace(layout, missing=checking.missing), layout.covariates, checking.numeric)
-    amounts = [name for name in layout.covariates if name not in [*layout.levels, *layout.dates]]
-    for names in (amounts, [] if most_classes(options.family) else layout.responses):
-        refuse_gross(rows, names, rows.floats(names), layout.row_ids(), checking.keep)
-    scans = _read_scans(rows, layout, source, model.correlation in TIMED, images.mask, images.reference)
+    if design.skip_incomplete:
+        rows, incomplete = _complete_rows(rows, layout, source)
+        left_out += incomplete
+    y, weights = response_of(rows, layout, model), numbers_in(rows, layout.weight)
+    if weights is not None:
+        rows.refuse(str(layout.weight), weights < 0, "is no weight. Give numbers of at least 0.")
+    names = list(dict.fromkeys([*layout.covariates, *filter(None, [layout.site])]))
+    layout = _with_levels(rows.with_labels(filter(None, [layout.site])), layout, names, design, checking)
+    amounts = [name for name in [*names, *filter(None, [layout.offset])] if name not in [*layout.levels, *layout.dates]]
+    covariates, offset = covariate_frame(rows, names, layout), numbers_in(rows, layout.offset)
+    for own in (amounts, [] if most_classes(options.family) else layout.responses):
+        refuse_gross(rows, own, rows.floats(own), layout.row_ids(), checking.keep)
     say_levels(rows, layout)
+    subjects, is_timed = rows.labels(str(layout.subject)), model.correlation in TIMED
+    times = rows.times(layout.time, is_timed or options.needs_times()) if layout.time else None
+    if times is not None:
+        check_distinct_times(rows, subjects, times, is_timed)
+
+    paths = source.paths(rows)
+    stacks = _read_stacks(rows, paths, source, images)
+    for stack in stacks.values():
+        _refuse_gross_scans(rows, stack, layout, checking.keep)
+    parts = stacks if len(stacks) > 1 else next(iter(stacks.values()))
+    scans = Scans(parts, subjects, times, covariates, offset=offset, formula=formula, site=layout.site)
     if cells:
-        model.set_params(downsample=_block_lengths(scans.image_shape, cells))
+        model.set_params(downsample=_block_lengths(next(iter(stacks.values())).grid.shape, cells))
     model.image_layout_ = asdict(source)
     _say_scans(scans, source, images.reference, model.downsample)
-    sources = [*_paths(rows, layout, source), *filter(None, [images.mask, images.reference])]
-    return VisitStudy(rows, layout, model, scans, y, None, left_out, sources)
+    voxels = VoxelTests.read(tests, scans, source.resampled)
+    files = [*(path for own in paths for path in own), *filter(None, [images.mask, images.reference]), *voxels.files]
+    is_asked = bool(tests.inference or tests.region or tests.atlas)
+    return VisitStudy(rows, layout, model, scans, y, _sites(scans), left_out, files, weights, voxels, is_asked)
 
 
-def new_visits(path: Path, model: Any, layout: Layout, reading: Reading, history: Path | None) -> Batch:
-    """The visits to predict: by their population mean, or with a `history` by a forecast for their subject."""
-    is_timed = bool(history) and model.correlation_ in TIMED
-    table, own = _table_for(path, model, layout, reading, [layout.subject, layout.time] if history else [])
-    if not history:
-        # The population mean does not depend on whose visit a row is, so the table need not say.
-        complete = _without(own, ["subject", "time"], lambda name: bool(table.missing([name]).any()))
-        return Batch(table, own, lambda rows: (predicted(model, _scans_for(rows, complete, model, False)), {}))
-    needed = [layout.subject, layout.time, *layout.responses]
-    earlier, theirs = _table_for(history, model, layout, replace(reading, sheet=None), needed)
-    earlier = usable_rows(earlier, theirs, Checking())[0]
-    y, before = _response(earlier, theirs, model), _scans_for(earlier, theirs, model, is_timed)
-
-    def forecast(rows: Table) -> tuple[Array, dict[str, Any]]:
-        scans = _scans_for(rows, own, model, is_timed)
-        say(
-            "History", f"found for the subjects of {np.isin(scans.subjects, before.subjects).sum()} of {len(rows)} rows"
-        )
-        return model.forecast(scans, before, y), {}
-
-    return Batch(table, own, forecast)
-
-
-def _table_for(
-    path: Path, model: Any, layout: Layout, reading: Reading, required: list[str | None]
-) -> tuple[Table, Layout]:
-    """A table of visits for a fitted model, and `layout` in its spelling, without the identifiers that it lacks."""
-    columns, source = _saved_source(layout, model)
-    needed = list(filter(None, [columns.image, *source.columns(), *layout.covariates, *required]))
-    table = read_table(path, [*filter(None, [layout.id]), *needed], reading.dialect())
-    table.require(map(table.spelled, needed))
-    layout = replace(layout, ignored=[]).resolved(table)
-    return table, _without(layout, ["id", "subject", "time"], lambda name: name not in table.columns)
-
-
-def _scans_for(table: Table, layout: Layout, model: Any, is_timed: bool) -> Scans:
-    """The visits of a table, read as the training scans of `model` were."""
-    layout, source = _saved_source(layout, model)
-    # Files are checked for NaN as they are read, so the reader needs the model's mask.
-    mask = model.mask_
-    if mask is not None and model.affine_ is not None:
-        mask = nib.Nifti1Image(mask.astype(np.uint8), model.affine_)
-    reference = model.coef_img_ if source.resampled else None
-    scans = _read_scans(table, layout, source, is_timed, mask, reference, Grid(model.coef_.shape, model.affine_))
-    # The columns stand in the model's order, whatever this table calls them.
-    scans.covariate_names = None
-    return scans
-
-
-def _saved_source(layout: Layout, model: Any) -> tuple[Layout, ImageLayout]:
-    layout, source = _part_pattern(layout, ImageLayout(**getattr(model, "image_layout_", {})))
-    if not (layout.image or source.pattern):
-        raise ValueError("This model does not know the column of image paths. Name it with --image.")
-    return layout, source
-
-
-def _without(layout: Layout, parts: list[str], is_lacking: Callable[[str], bool]) -> Layout:
-    """`layout` with none of these parts whose column `is_lacking`."""
-    dropped: dict[str, Any] = {part: None for part in parts if (name := getattr(layout, part)) and is_lacking(name)}
-    return replace(layout, **dropped)
-
-
-def _estimator(options: TensorOptions) -> Any:
+def _estimator(options: TensorOptions, layout: Layout) -> Any:
     settings = options.given()
     if options.penalty and options.penalty.lower() == "none":
         settings["penalty"] = None
     if options.downsample and len(options.downsample) == 1:
         settings["downsample"] = options.downsample[0]
-    if binary := options.family == "binomial":
-        del settings["family"]
-    return (widefit.TensorGEEClassifier if binary else widefit.TensorGEERegressor)().set_params(**settings)
+    if options.needs_times() and not layout.time:
+        raise ValueError("--time-effect and --dropout need the times of the visits. Name their column with --time.")
+    if not most_classes(options.family):
+        return widefit.TensorGEERegressor().set_params(**settings)
+    if settings.pop("family") == "ordinal":
+        settings["ordinal"] = True
+    return widefit.TensorGEEClassifier().set_params(**settings)
 
 
-def _response(table: Table, layout: Layout, model: Any) -> Array:
-    is_binary = isinstance(model, widefit.TensorGEEClassifier)
-    return table.classes(layout.responses[0]) if is_binary else table.numbers(layout.responses)[:, 0]
+def _read_columns(
+    path: Path, layout: Layout, design: Design, source: ImageLayout, checking: Checking
+) -> tuple[Table, Layout, str | None]:
+    """The table, `layout` in its spelling with the columns of `design`, and a formula if terms combine columns."""
+    layout = replace(layout, site=design.site, offset=design.offset, weight=design.weight)
+    plain = [text for text in design.covariate if not OPERATOR.search(text)]
+    table = read_table(path, [*layout.columns(), *plain, *source.columns()], checking.dialect())
+    terms = [
+        tuple(map(table.spelled, term))
+        for text in design.covariate
+        for term in ([(text,)] if text in plain or table.spelled(text) in table.columns else formula_terms(text))
+    ]
+    formula = " + ".join(":".join(f"`{name}`" for name in term) for term in terms)
+    layout = replace(layout.resolved(table), covariates=list(dict.fromkeys(name for term in terms for name in term)))
+    used = list(map(table.spelled, source.columns()))
+    table.require([*layout.columns(), *used])
+    layout = replace(layout, ignored=[name for name in layout.others(table.columns) if name not in used])
+    layout.check()
+    say_table(table)
+    say_layout(table, replace(layout, image=", ".join(source.images)))
+    return table, layout, formula if any(len(term) > 1 for term in terms) else None
 
 
-def _part_pattern(layout: Layout, source: ImageLayout) -> tuple[Layout, ImageLayout]:
-    """Move a pattern out of `layout`, which holds only columns. What `layout` says replaces a saved pattern."""
-    if layout.image is None:
-        return layout, source
-    if is_pattern(layout.image):
-        return replace(layout, image=None), replace(source, pattern=layout.image)
-    return layout, replace(source, pattern=None)
+def _complete_rows(rows: Table, layout: Layout, source: ImageLayout) -> tuple[Table, LeftOut]:
+    """The rows that have a scan and a value in every column that is used, and a record of the others."""
+    left_out = []
+    for name in [None, *filter(None, [*layout.covariates, layout.site, layout.offset, layout.weight, layout.time])]:
+        lacks = rows.missing([name])[:, 0] if name else source.lacking(rows)
+        if lacks.all():
+            raise ValueError(f"--skip-incomplete leaves no row of {rows.path}: none has {name or 'a scan'}.")
+        left_out += leave_out(rows.take(lacks), layout.identifiers(), f"no {name or 'scan'}")
+        rows = rows.take(~lacks)
+    say("Complete", f"{len(rows)} rows")
+    return rows, left_out
 
 
-def _read_scans(
-    table: Table,
-    layout: Layout,
-    source: ImageLayout,
-    is_timed: bool,
-    mask: Any,
-    reference: Any,
-    fitted: Grid | None = None,
-) -> Scans:
-    """The scans of the table's rows. `fitted` is the model's grid at prediction."""
-    subjects = table.labels(layout.subject) if layout.subject else np.arange(len(table))
-    times = table.times(layout.time, is_timed) if layout.time else None
-    if times is not None and (is_timed or not fitted):
-        _check_distinct_times(table, subjects, times, is_timed)
-    covariates = term_frame(table, layout.covariates, layout)
-    volumes = table.numbers([table.find(source.volume)])[:, 0] if source.volume else None
-    paths: Any = _paths(table, layout, source)
-    if fitted and not source.resampled:
-        chosen = None if volumes is None else volumes.astype(int).tolist()
-        paths, mask = read_for_model(paths, chosen, fitted, read_mask(mask, fitted), None), None
-    if not fitted and volumes is None and len(set(paths)) == 1 < len(paths):
-        raise ValueError(f"Every row has the image {paths[0]}. If it is a 4-D file, name a column with --volume.")
-    return Scans(
-        paths, subjects, times, covariates if layout.covariates else None, mask, volumes=volumes, reference=reference
-    )
+def _with_levels(rows: Table, layout: Layout, names: list[str], design: Design, checking: Checking) -> Layout:
+    """`layout` with the levels of its text covariates, each starting at its reference."""
+    chosen = dict(text.partition("=")[::2] for text in design.reference_level)
+    layout = with_coding(rows.with_labels(chosen), replace(layout, missing=checking.missing), names, checking.numeric)
+    levels = dict(layout.levels)
+    for name, level in chosen.items():
+        own = levels.get(rows.spelled(name), [])
+        if (at := match_columns([level], own)[0]) < 0:
+            known = f"Its levels are {listing(own)}." if own else "Give COLUMN=LEVEL, for a column of --covariate."
+            raise ValueError(f"--reference-level {name}={level} names no level. {known}")
+        levels[rows.spelled(name)] = [own[at], *own[:at], *own[at + 1 :]]
+    return replace(layout, levels=levels)
 
 
-def _paths(table: Table, layout: Layout, source: ImageLayout) -> list[Path]:
-    return table.paths(layout.image) if layout.image else matched_paths(table, source.pattern or "")
+def _read_stacks(rows: Table, paths: list[list[Path]], source: ImageLayout, images: ImageOptions) -> dict[str, Stack]:
+    """Each modality's images, under the name of its column, or else its number."""
+    volumes, stacks = source.volumes(rows), {}
+    if len(set(source.images)) < len(source.images):
+        raise ValueError("--image has the same value twice. Give it once for each modality.")
+    for number, (image, own) in enumerate(zip(source.images, paths, strict=True), 1):
+        if volumes is None and len(set(own)) == 1 < len(own):
+            raise ValueError(f"Every row has the image {own[0]}. If it is a 4-D file, name a column with --volume.")
+        name = f"image {number}" if is_pattern(image) else rows.spelled(image)
+        stacks[name] = read_images(own, images.mask, volumes, images.reference)
+    refuse([fault for stack in stacks.values() for fault in stack.faults_by_row().values()])
+    return stacks
 
 
-def _check_distinct_times(table: Table, subjects: Array, times: Array, is_timed: bool) -> None:
-    """A timed estimator refuses a tie too, but only once the images are read, and it cannot name the lines."""
-    lines: dict[tuple[Any, float], int] = {}
-    for subject, time, line in zip(subjects, times, table.lines, strict=True):
-        if (earlier := lines.setdefault((subject, time), line)) != line:
-            tie = f"{table.path}, lines {earlier} and {line} are both subject {subject} at one time."
-            if is_timed:
-                raise ValueError(f"{tie} Correct one, or fit with --correlation exchangeable.")
-            warnings.warn(f"{tie} If they are two people, as at two sites, give each their own id.", stacklevel=1)
-            return
+def _refuse_gross_scans(rows: Table, stack: Stack, layout: Layout, keep: list[str]) -> None:
+    is_kept = kept(rows, layout.row_ids(), keep)
+    gross = Intensities.of(Blocks(stack.images, stack.rows)).gross()
+    if found := [row for row in gross if not is_kept[row]]:
+        first, *others = row_ids(rows, layout.row_ids(), found)
+        name = stack.names[stack.rows[found[0]]]
+        raise ValueError(
+            f"{rows.path}, {rows.place(found[0])}: the scan {name} is so unlike the others that it could decide the "
+            f"whole fit: {gross[found[0]]}. Correct it, leave out its row with "
+            f"--exclude {first}, or vouch for it with --keep {first}."
+            + (f" The same holds for {listing(others)}." if others else "")
+        )
+
+
+def _sites(scans: Scans) -> Array | None:
+    """The site of each subject's first row, for all of its rows, so that a subject who moved is held out whole."""
+    if scans.sites is None:
+        return None
+    sites = pd.Series(scans.sites).groupby(scans.subjects).transform("first").to_numpy()
+    if (count := len(set(sites))) < 2:
+        raise ValueError(f"--site {scans.site} holds one site. Leave the option out.")
+    first = np.unique(scans.subjects, return_index=True)[1]
+    share = share_between(scans.blocks().take(first), sites[first])
+    say("Sites", f"{count}, which explain {share:.0%} of the variance of the voxels between subjects")
+    return np.asarray(sites)
 
 
 def _cells(resize: str | None, options: TensorOptions) -> list[int]:
@@ -255,10 +210,10 @@ def _block_lengths(shape: tuple[int, ...], cells: list[int]) -> list[int]:
 
 
 def _say_scans(scans: Scans, source: ImageLayout, reference: Path | None, downsample: Any) -> None:
-    grid = Reduction.of(downsample, scans.image_shape, None).grid
+    grid = Reduction.of(downsample, scans.image_shape, None, bool(scans.modalities)).grid
     facts = [
-        f"{len(scans)} of {len(set(scans.subjects))} subjects",
-        source.pattern and f"found by {source.pattern}",
+        f"{len(scans.images)} of {len(set(scans.subjects))} subjects",
+        len(scans.images) < len(scans) and f"for {len(scans)} visits",
         source.volume and f"volumes in column {source.volume}",
         reference and f"resampled to {reference}",
         f"{' x '.join(map(str, scans.image_shape))} voxels",
@@ -266,3 +221,5 @@ def _say_scans(scans: Scans, source: ImageLayout, reference: Path | None, downsa
         grid != scans.image_shape and f"fitted as {' x '.join(map(str, grid))} block averages",
     ]
     say("Scans", ", ".join(str(fact) for fact in facts if fact))
+    if scans.modalities:
+        say("Modalities", ", ".join(f"{name} divided by {scale:.4g}" for name, scale in scans.modalities.items()))

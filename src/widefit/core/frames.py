@@ -76,10 +76,11 @@ def is_numbering(names: Iterable[str]) -> bool:
     return all(name == str(at) for at, name in enumerate(names))
 
 
-def levels_of(frame: pd.DataFrame) -> dict[str, list[str]]:
+def levels_of(frame: pd.DataFrame, for_fit: bool = True) -> dict[str, list[str]]:
     """The levels of each categorical column, in their own order, and of each text column, sorted.
 
     The first is the reference. A boolean column is its own indicator, and numbers or dates held as text are no levels.
+    Text that differs in every row is refused `for_fit`.
     """
     levels = {}
     for at in _not_numeric(frame):
@@ -88,7 +89,7 @@ def levels_of(frame: pd.DataFrame) -> dict[str, list[str]]:
             levels[name] = as_text(column.cat.remove_unused_categories().cat.categories).tolist()
         elif _holds_labels(column):
             levels[name] = sorted(set(as_text(column)), key=lambda level: (level.casefold(), level))
-            if len(levels[name]) == len(column) > 2:
+            if for_fit and len(levels[name]) == len(column) > 2:
                 raise ValueError(
                     f"Column {name!r} holds different text in every row ({listing(levels[name], 3)}), "
                     "so nothing can be learned from it. Give it as numbers or dates, or leave it out."

@@ -24,13 +24,13 @@ LIKENESS = 0.9
 def make_brains(n_subjects: int = 100, n_visits: int = 3, *, voxel_size: float = 8, random_state: int = 0) -> Bunch:
     """Simulate yearly grey-matter maps and a memory score, at five sites.
 
-    More grey matter in the hippocampi gives a higher score, and more in the precunei a slower decline. Age, sex and
-    site act on the score, and age and site on the images too. `voxel_size` is in millimetres.
+    More grey matter in the hippocampi gives a higher score, and more in the precunei a slower decline. Age, sex, site
+    and a drug's dose act on the score, and age and site on the images too. `voxel_size` is in millimetres.
 
     Returns
     -------
-    A Bunch with images (rows, p1, p2, p3); visits, a DataFrame of subject, years, age, sex, site and score; affine;
-    and, shaped like one image, mask, the true coef and slope_coef, and an atlas whose labels have atlas_names.
+    A Bunch with images (rows, p1, p2, p3); visits, a DataFrame of subject, years, age, sex, site, dose and score;
+    affine; and, shaped like one image, mask, the true coef and slope_coef, and an atlas with atlas_names.
     """
     check_number("n_subjects", n_subjects, 2, whole=True)
     check_number("n_visits", n_visits, 1, whole=True)
@@ -58,12 +58,13 @@ def make_brains(n_subjects: int = 100, n_visits: int = 3, *, voxel_size: float =
     coef, slope_coef = 25 * hippocampi / hippocampi.sum(), 8 * precunei / precunei.sum()
     level, slope = (np.tensordot(images - grey, image, 3) for image in (coef, slope_coef))
     person = 26 - 0.08 * (age - 72) - 0.6 * male + rng.normal(0, 0.5, len(SITES))[site] + rng.normal(size=n_subjects)
-    score = person[who] + level + years * (slope - 0.5) + rng.normal(0, 0.7, len(who))
+    dose = rng.uniform(0, 10, len(who)).round(1)
+    score = person[who] + 0.1 * dose + level + years * (slope - 0.5) + rng.normal(0, 0.7, len(who))
     visits = pd.DataFrame({"subject": [f"sub-{number + 1:03}" for number in who], "years": years, "age": age[who]})
     return Bunch(
         images=images.astype(np.float32),
         visits=visits.assign(
-            sex=np.array(["F", "M"])[male[who]], site=np.array(SITES)[site[who]], score=score.round(2)
+            sex=np.array(["F", "M"])[male[who]], site=np.array(SITES)[site[who]], dose=dose, score=score.round(2)
         ),
         affine=affine,
         mask=grey > 0,

@@ -44,7 +44,12 @@ def distinct_names(name: str, frame: pd.DataFrame) -> list[str]:
 
 
 def formula_columns(formula: str) -> list[str]:
-    """The columns that a formula names. Calls are refused, because a saved model holds the formula and runs no code."""
+    """The columns that a formula names."""
+    return list(dict.fromkeys(name for term in formula_terms(formula) for name in term))
+
+
+def formula_terms(formula: str) -> list[tuple[str, ...]]:
+    """The columns in each term of a formula. Calls are refused, because a saved model must run no code."""
     from formulaic import Formula, SimpleFormula
     from formulaic.errors import FormulaicError
     from formulaic.parser.types import Factor
@@ -59,7 +64,10 @@ def formula_columns(formula: str) -> list[str]:
     factors = [factor for term in terms for factor in term.factors]
     if calls := [factor.expr for factor in factors if factor.eval_method == Factor.EvalMethod.PYTHON]:
         raise ValueError(f"The formula calls {listing(calls)}. Compute that as a column of the table, and name it.")
-    return list(dict.fromkeys(factor.expr for factor in factors if factor.eval_method == Factor.EvalMethod.LOOKUP))
+    named = (
+        tuple(each.expr for each in term.factors if each.eval_method == Factor.EvalMethod.LOOKUP) for term in terms
+    )
+    return list(filter(None, named))
 
 
 def code_covariates(

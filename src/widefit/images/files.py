@@ -25,7 +25,7 @@ THREADS = 4
 # A scan that misses more of the reference than this is hardly in the same space.
 LEAST_COVER = 0.5
 
-UNREADABLE = "There are files that cannot be read: {}. Correct the paths, replace the files or remove those rows."
+UNREADABLE = "Cannot read {}. Correct the paths, replace the files or remove those rows."
 NOT_FINITE = "There are missing (NaN) or infinite values in {}. Fill them in, or give a mask that leaves them out."
 OFF_REFERENCE = "Most of the reference lies outside {}. Register the scans to the reference."
 OFF_MASK = "Part of the mask lies outside {}. Register the scans, or give a mask that every scan covers."
@@ -62,7 +62,7 @@ class Gap(NamedTuple):
 class Stack:
     """Distinct `images` (any number, p1, ..., pD), with zeros outside `mask`, and which of them each of `rows` takes.
 
-    `faults` and `gaps` are by the place in `images`.
+    `faults`, `gaps` and the files' `names` are by the place in `images`.
     """
 
     images: Array
@@ -71,6 +71,7 @@ class Stack:
     mask: Array | None
     faults: dict[int, Fault] = field(default_factory=dict)
     gaps: dict[int, Gap] = field(default_factory=dict)
+    names: dict[int, str] = field(default_factory=dict)
 
     def take(self, rows: Array) -> "Stack":
         """Some of the rows."""
@@ -82,15 +83,20 @@ class Stack:
 
 
 def refuse(faults: Sequence[Fault]) -> None:
-    """Raise one ValueError for all the faults, if there are any. Every file that cannot be read is named."""
+    """Raise one ValueError for all the faults, if there are any."""
+    if faults:
+        raise ValueError(describe_faults(faults))
+
+
+def describe_faults(faults: Sequence[Fault]) -> str:
+    """One message, which names every file that cannot be read."""
     details = defaultdict(list)
     for fault in dict.fromkeys(faults):
         details[fault.sentence].append(fault.detail)
     sentences = details.pop("{}", [])
     parts = [each.format(listing(own, len(own) if each == UNREADABLE else 8)) for each, own in details.items()]
     more = [f"In all, {len(sentences)} files do not fit."] if len(sentences) > 1 else []
-    if parts or sentences:
-        raise ValueError(" ".join([*parts, *sentences[:1], *more]))
+    return " ".join([*parts, *sentences[:1], *more])
 
 
 def read_images(
@@ -247,7 +253,7 @@ def _read_file(stack: Stack, to: _Target, file: _File) -> None:
     used = math.prod(to.grid.shape) if stack.mask is None else np.count_nonzero(stack.mask)
     try:
         for (volume, at), voxels in zip(file.places.items(), file.source.read(list(file.places)), strict=True):
-            name = file.source.name + ("" if volume is None else f" volume {volume}")
+            stack.names[at] = name = file.source.name + ("" if volume is None else f" volume {volume}")
             if turn:
                 voxels = turn.apply(voxels)
             else:

@@ -16,6 +16,8 @@ from widefit.images.blocks import Blocks, in_cache
 # A gross scan differs from the usual one by this factor, and by this many standard deviations of the logarithms.
 # The second keeps skewed data, such as lesion maps, from being called gross.
 GROSS_FACTOR, GROSS_DEVIATIONS = 10.0, 8.0
+# A faint scan can be real, such as a nearly blind visual field, so it is gross only at this factor.
+FAINT_FACTOR = 50.0
 # Few scans give a rough standard deviation, so with this many the number of them is doubled.
 FEW_SCANS = 12
 # A blank scan counts as this share of the usual spread, so that it is gross only where scans are otherwise alike.
@@ -27,6 +29,9 @@ FEWEST_VOXELS = 16
 LIMIT_DEVIATIONS, LEAST_MARGIN = 3.5, 0.1
 # The limits come from these quantiles and the median, so that a tenth of the training scans may be bad.
 TAIL = 0.1
+# A variance below this share of the mean square is taken from centred voxels, since single precision would lose it.
+CANCELS = 0.02
+GROSS_WARNING = "X has scans so unlike the others that they can ruin the fit"
 
 
 @dataclass(frozen=True)
@@ -80,7 +85,7 @@ class ScanRange:
         found = Intensities.of(images)
         if gross := found.gross():
             warnings.warn(
-                f"X has scans so unlike the others that they can ruin the fit, in rows counted from 0: "
+                f"{GROSS_WARNING}, in rows counted from 0: "
                 f"{listing((f'{row} ({fault})' for row, fault in gross.items()), 4)}. Correct or remove them.",
                 stacklevel=4,
             )
@@ -125,12 +130,14 @@ def _sums_about(origin: Array, data: Array, rows: Array, _: Array) -> tuple[Arra
 
 
 def _measure(data: Array, rows: Array, _: Array) -> tuple[Array, Array]:
-    lines = []
+    lines, ones = [], np.ones(data.shape[1], data.dtype)
     for part in in_cache(data, rows):
-        mean = part.mean(axis=1)
-        centred = part - mean[:, None]
-        spread = np.sqrt(np.vecdot(centred, centred) / part.shape[1])
-        lines.append(np.column_stack([mean, spread, part.min(axis=1), part.max(axis=1)]))
+        mean, square = part @ ones / len(ones), np.vecdot(part, part) / len(ones)
+        variance = square - mean**2
+        if not (variance > CANCELS * square).all():
+            centred = part - mean[:, None]
+            variance = np.vecdot(centred, centred) / len(ones)
+        lines.append(np.column_stack([mean, np.sqrt(variance), part.min(axis=1), part.max(axis=1)]))
     return np.vstack(lines, dtype=float), np.zeros(0)
 
 
@@ -144,7 +151,7 @@ def _grossness(sizes: Array) -> Array:
     # Blank scans among small lesions hide how much the small ones vary, which the large ones then show.
     deviation = np.where(logs > 0, central, max(central, top / ndtri(1 - TAIL)))
     deviations = GROSS_DEVIATIONS * (1 + FEW_SCANS / len(sizes))
-    return np.asarray(logs / np.maximum(np.log(GROSS_FACTOR), deviations * deviation))
+    return np.asarray(logs / np.maximum(np.log(np.where(logs > 0, GROSS_FACTOR, FAINT_FACTOR)), deviations * deviation))
 
 
 def _limits(values: Array, margin: float) -> tuple[float, float]:

@@ -47,8 +47,6 @@ def summarise(images: Blocks, weights: Array, coarse_shape: Sequence[int] | None
     return ImageSummary(next(maps), next(maps), next(maps), variance, coarse.reshape(-1, *coarse_shape))
 
 
-survey = summarise
-Survey = ImageSummary
 
 
 def gradient(images: Blocks, weights: Array) -> Array:

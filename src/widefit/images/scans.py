@@ -77,7 +77,7 @@ class Scans:
         self.columns: list[str] | None = None
         if (frame := as_frame(images)) is not None:
             self.columns, images = distinct_names("images", frame), coded(frame, {}).to_numpy()
-        parts = dict(images) if isinstance(images, Mapping) else {"images": images}
+        parts = dict(images) if _are_modalities(images) else {"images": images}
         if not parts:
             raise ValueError("images is an empty dict. Give the images of at least one modality.")
         parts = {name: _listed(part, volumes, reference) for name, part in parts.items()}
@@ -92,7 +92,7 @@ class Scans:
         stacks = {name: _stack(part, mask, chosen, reference) for name, part in parts.items()}
         refuse([fault for stack in stacks.values() for fault in stack.faults_by_row().values()])
         self.modalities: dict[str, float] | None = None
-        if isinstance(images, Mapping):
+        if _are_modalities(images):
             stack, self.modalities = stack_modalities(stacks)
         else:
             stack = stacks["images"]
@@ -112,7 +112,7 @@ class Scans:
             table = table[list(dict.fromkeys(wanted))]
         if self.site:
             table = table.astype({self.site: "category"})
-        self.covariate_table, self.levels = table, levels_of(table) if is_named else {}
+        self.covariate_table, self.levels = table, levels_of(table, for_fit=False) if is_named else {}
         self.covariates, names = code_covariates(table, self.levels, self.formula)
         self.covariate_names = names if is_named else None
 
@@ -183,7 +183,7 @@ def as_scans(X: Any, groups: Any = None) -> Scans:
         if groups is not None:
             _check_same_subjects(X.subjects, _labels("groups", groups, len(X)))
         return X
-    if isinstance(X, Mapping):
+    if _are_modalities(X):
         count = _count(_listed(next(iter(X.values()), []), None, None), None)
     elif (files := _file_list(X)) is not None:
         X, count = files, len(files)
@@ -215,6 +215,11 @@ def _check_same_subjects(subjects: Array, groups: Array) -> None:
             f"groups does not divide the rows as the subjects of X do: row {row} has group {groups[row]} and subject "
             f"{subjects[row]}. Leave groups out; X already holds the subjects."
         )
+
+
+def _are_modalities(images: Any) -> bool:
+    """One kind of sparse matrix is a dict too."""
+    return isinstance(images, Mapping) and not sparse.issparse(images)
 
 
 def _listed(images: Any, volumes: Any, reference: Any) -> Any:

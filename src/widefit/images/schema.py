@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from widefit.core.checks import listing
-from widefit.core.frames import is_numbering, match_columns
+from widefit.core.frames import is_numbering, levels_of, match_columns
 from widefit.core.saving import saveable
 from widefit.core.types import Array
 from widefit.images.covariates import code_covariates, code_with_new_sites
@@ -45,6 +45,7 @@ class Schema:
     @classmethod
     def of(cls, scans: Scans) -> "Schema":
         """The schema of training scans."""
+        levels_of(scans.covariate_table)  # This refuses text that differs in every row, which new rows may have.
         return cls(
             shape=scans.image_shape,
             affine=scans.affine,
@@ -90,6 +91,15 @@ class Schema:
     def grid(self) -> Grid:
         """The grid of the training scans."""
         return Grid(self.shape, self.affine, self.space)
+
+    @property
+    def scan_grid(self) -> Grid:
+        """The grid of one modality's files."""
+        return Grid(self.shape[:-1] if self.modalities else self.shape, self.affine, self.space)
+
+    def of_one_modality(self, voxels: Array | None) -> Array | None:
+        """Where on `scan_grid` any modality has one of these `voxels`."""
+        return np.asarray(voxels.any(axis=-1)) if self.modalities and voxels is not None else voxels
 
     def image(self, values: Array) -> Any:
         """A map as a NIfTI image in the space of the training scans."""

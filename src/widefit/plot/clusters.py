@@ -38,18 +38,16 @@ def cluster_map(model: Any, association: Any) -> Figure:
         for ax, cut in zip(axes, planes, strict=True):
             image = volume.draw_slice(ax, cut, top)
             ax.set(xticks=[], yticks=[], ylabel="", xlabel=volume.where(cut, short=True))
-        panel.suptitle(
-            _title(cluster, model) if cluster else "No cluster is significant.", fontsize=8, x=0.02, ha="left"
-        )
+        panel.suptitle(_title(cluster) if cluster else "No cluster is significant.", fontsize=8, x=0.02, ha="left")
     if shown:
         more = f". The first {len(shown)} of {len(clusters)} clusters." if len(clusters) > len(shown) else ""
         foot.colorbar(image, cax=foot.add_axes((0.3, 0.75, 0.4, 0.16)), orientation="horizontal", label=LABEL + more)
     return figure
 
 
-def _title(cluster: dict[str, Any], model: Any) -> str:
-    modalities = list(model.schema_.modalities or [])
-    names = [modalities and modalities[cluster["peak"][-1]], cluster.get("region")]
+def _title(cluster: dict[str, Any]) -> str:
+    # Of a region's description, the first name is enough.
+    names = [cluster.get("modality"), cluster.get("region", "").partition(";")[0]]
     named = "".join(f"{plain(name, 30)}, " for name in names if name)
     return f"{cluster['cluster']}. {named}{cluster['size']} voxels, p = {cluster['p_value']:.2g}"
 

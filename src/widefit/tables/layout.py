@@ -17,7 +17,7 @@ class Layout:
 
     responses: list[str] = field(default_factory=list)
     predictors: list[str] = field(default_factory=list)
-    image: str | None = None
+    image: str | list[str] | None = None
     covariates: list[str] = field(default_factory=list)
     offset: str | None = None
     weight: str | None = None

@@ -67,7 +67,7 @@ class Flattened:
         most = MOST_NUMBERS // len(images) if len(images) <= MOST_SIDE else MOST_SIDE
         shapes = (tuple(math.ceil(size / block) for size in images.shape) for block in range(1, max(images.shape) + 1))
         shape = next(shape for shape in shapes if math.prod(shape) <= most)
-        scores = flat = passes.survey(images, np.zeros(len(images)), shape).coarse.reshape(len(images), -1)
+        scores = flat = passes.summarise(images, np.zeros(len(images)), shape).coarse.reshape(len(images), -1)
         if flat.shape[1] > len(flat):
             variances, vectors = np.linalg.eigh(flat @ flat.T)
             scores = vectors * np.sqrt(np.maximum(variances, 0))
