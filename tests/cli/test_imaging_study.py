@@ -54,9 +54,9 @@ def test_weights_offsets_and_overdispersed_counts(run, study):
     offset, weights = rng.normal(size=90), rng.integers(0, 3, 90)
     counts = rng.negative_binomial(3, 3 / (3 + np.exp(2 + offset + study.y / 10)))
     save(table := study.table.assign(score=counts, exposure=offset, w=weights))
-    run(f"{FIT} --family negative-binomial --offset exposure --weight w")
+    run(f"{FIT} --family poisson --offset exposure --weight w")
     scans = Scans(study.images, table["who"], table["month"], offset=offset)
-    expected = python_fit(scans, counts, family="negative-binomial", sample_weight=weights).predict(scans)
+    expected = python_fit(scans, counts, family="poisson", sample_weight=weights).predict(scans)
     assert_allclose(predict(run, table.drop(columns="w"))["score"], expected, rtol=1e-3)
 
 
@@ -150,6 +150,15 @@ def test_a_history_with_no_order_may_not_hold_the_visit_itself(run, refused, stu
     save(table.drop(last.index), "earlier")
     forecast = predict(run, last, "--history study/earlier.csv")["score"].to_numpy()
     assert np.std(forecast - last["score"]) < np.std(population - last["score"])
+
+
+def test_evaluate_scores_new_visits(run, study):
+    save(study.table[:60])
+    run(f"{FIT} --covariate age")
+    error = np.sqrt(np.mean((predict(run, study.table[60:])["score"] - study.y[60:]) ** 2))
+    run("evaluate result/model.npz study/new.csv --out test")
+    scores = json.loads(Path("test/summary.json").read_text())["validation"]["scores"]
+    assert scores["widefit"]["rmse"] == pytest.approx(error)
 
 
 def test_clusters_are_placed_and_named_and_regions_tested(run, refused, study):

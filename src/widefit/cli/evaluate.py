@@ -67,7 +67,9 @@ def evaluate_table(
 
 def _study(path: Path, model: Any, layout: Layout, given: Layout, form: TableOptions, checking: Checking) -> Study:
     if not isinstance(model, ComponentModel):
-        raise ValueError("`widefit evaluate` takes a model for tables. For scans, call widefit.evaluate in Python.")
+        from widefit.cli.new_visits import known_visits  # Only scans need nibabel.
+
+        return known_visits(path, model, layout, checking)
     sources = [form.reference] if form.reference else []
     table, layout = read_new_table(path, model, layout, checking, form, [] if sources else layout.responses)
     # What only served the fit need not be in the test set.

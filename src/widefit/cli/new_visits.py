@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import is_classifier
 
 from widefit.cli.batch import Batch, predicted
 from widefit.cli.image_paths import ImageLayout
 from widefit.cli.messages import say
 from widefit.cli.options import Checking, Reading
-from widefit.cli.study import usable_rows
+from widefit.cli.study import Study, say_table, usable_rows
 from widefit.cli.visit_columns import check_distinct_times, covariate_frame, numbers_in, response_of
+from widefit.cli.visit_study import VisitStudy
 from widefit.core.frames import coded
 from widefit.core.types import Array
 from widefit.images.files import Stack, describe_faults, read_for_model
@@ -43,6 +45,19 @@ def new_visits(path: Path, model: Any, layout: Layout, reading: Reading, history
         return model.forecast(scans, before, y) if history else predicted(model, scans), extra
 
     return Batch(visits.table, visits.layout, predict)
+
+
+def known_visits(path: Path, model: Any, layout: Layout, checking: Checking) -> Study:
+    """A test set: the visits that have a response, with their scans."""
+    visits = _Visits.read(path, model, *_remembered(model, layout), checking, [*layout.responses])
+    say_table(visits.table)
+    rows, left_out = usable_rows(
+        visits.table, visits.layout, checking, len(model.classes_) if is_classifier(model) else 0
+    )
+    y, files = response_of(rows, visits.layout, model), [path for own in visits.source.paths(rows) for path in own]
+    if is_classifier(model):
+        rows.refuse(visits.layout.responses[0], ~np.isin(y, model.classes_), "is none of the model's classes.")
+    return VisitStudy(rows, visits.layout, model, visits.scans(rows, is_placed=True), y, None, left_out, files)
 
 
 def _remembered(model: Any, layout: Layout) -> tuple[Layout, ImageLayout]:
@@ -90,7 +105,7 @@ class _Visits:
         return cls(table, replace(layout, **absent), source, model)
 
     def scans(self, rows: Table, is_placed: bool) -> Scans:
-        """The population mean does not depend on whose visit a row is, nor when, so only forecasts are `is_placed`."""
+        """The rows as Scans. Subjects and times are read only if `is_placed`: the population mean needs neither."""
         layout, schema, is_timed = self.layout, self.model.schema_, self.model.correlation_ in TIMED
         subjects = rows.labels(layout.subject) if is_placed and layout.subject else np.arange(len(rows))
         times = rows.times(layout.time, is_timed) if is_placed and layout.time else None

@@ -15,7 +15,6 @@ from widefit.core.inference import Inference
 from widefit.core.parallel import quiet
 from widefit.core.types import Array
 from widefit.images.intensities import GROSS_WARNING
-from widefit.plot.clusters import cluster_map
 from widefit.tables.table import write_table
 
 # The fitted attributes that the summary reports.
@@ -65,6 +64,8 @@ class VisitStudy(Study):
 
     def write(self, folder: Path, inference: Inference | None) -> None:
         """Write the covariates' coefficients, the maps, and the tables of clusters and regions."""
+        from widefit.plot.clusters import cluster_map  # `predict` loads this module too, and draws nothing.
+
         model, responses = self.model, self.layout.responses
         results.write_coefficients(folder, model, model.covariate_names_ or [], model.covariate_coef_, responses)
         self._write_map(folder, "coefficients", model.coef_)
