@@ -54,9 +54,9 @@ def test_weights_offsets_and_overdispersed_counts(run, study):
     offset, weights = rng.normal(size=90), rng.integers(0, 3, 90)
     counts = rng.negative_binomial(3, 3 / (3 + np.exp(2 + offset + study.y / 10)))
     save(table := study.table.assign(score=counts, exposure=offset, w=weights))
-    run(f"{FIT} --family poisson --offset exposure --weight w")
+    run(f"{FIT} --family negative-binomial --offset exposure --weight w")
     scans = Scans(study.images, table["who"], table["month"], offset=offset)
-    expected = python_fit(scans, counts, family="poisson", sample_weight=weights).predict(scans)
+    expected = python_fit(scans, counts, family="negative-binomial", sample_weight=weights).predict(scans)
     assert_allclose(predict(run, table.drop(columns="w"))["score"], expected, rtol=1e-3)
 
 

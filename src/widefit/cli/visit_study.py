@@ -52,6 +52,11 @@ class VisitStudy(Study):
         """The sites, or else the subjects."""
         return np.asarray(self.X.subjects if self.groups is None else self.groups)
 
+    def report_arguments(self) -> dict[str, Any]:
+        """The association maps and the regions' tests."""
+        maps = {f"{prefix}association": found for prefix, found in self.voxels.associations.items()}
+        return maps | {"regions": self.voxels.region_table}
+
     def findings(self) -> dict[str, Any]:
         """Print the rank, the penalty and the working correlation."""
         model = self.model
