@@ -62,7 +62,8 @@ def test_predictions_never_replace_their_input(run, refused, samples):
 @pytest.mark.skipif(not hasattr(os, "openpty"), reason="needs a pseudo-terminal")
 def test_a_terminal_shows_progress(samples):
     reader, terminal = os.openpty()
-    command = [sys.executable, "-c", "from widefit.cli import main; main()", *FIT.split(), "--model", "simpls"]
+    script = "from widefit.core import progress; progress.PATIENCE_SECONDS = 0; from widefit.cli import main; main()"
+    command = [sys.executable, "-c", script, *FIT.split(), "--model", "simpls"]
     with subprocess.Popen(command, stderr=terminal, stdout=subprocess.DEVNULL, env=os.environ | {"TERM": "xterm"}):
         shown = b""
         os.close(terminal)

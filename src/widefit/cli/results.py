@@ -32,8 +32,6 @@ MAPS = (*INFERENCE_MAPS, *(prefix + name for prefix in ("", SLOPE) for name in (
 MAP_FILES = [name + ending for name in MAPS for ending in (".nii.gz", ".npy")]
 MAP_FILES += [REGIONS, *(prefix + name for prefix in ("", SLOPE) for name in (CLUSTERS, CLUSTER_FIGURE))]
 RESULT_FILES = (COEFFICIENTS, EQUATION, *MAP_FILES, INFERENCE, VALIDATION, REPORT, SUMMARY, MODEL)
-# A held-out error is flagged beyond this many standard deviations, judged by the median: 1 in 2,000 normal ones.
-LARGE_RESIDUAL = 3.5
 
 Columns = Sequence[tuple[str, Any]]
 
