@@ -82,7 +82,9 @@ def read_study(
     voxels = VoxelTests.read(tests, scans, source.resampled)
     files = [*(path for own in paths for path in own), *filter(None, [images.mask, images.reference]), *voxels.files]
     is_asked = bool(tests.inference or tests.region or tests.atlas)
-    return VisitStudy(rows, layout, model, scans, y, _sites(scans), left_out, files, weights, voxels, is_asked)
+    return VisitStudy(
+        rows, layout, model, scans, y, _sites(scans), left_out, files, weights, voxels=voxels, needs_inference=is_asked
+    )
 
 
 def _estimator(options: TensorOptions, layout: Layout) -> Any:
