@@ -65,6 +65,7 @@ def test_rows_of_statistics_are_left_out_whatever_their_labels(prepared, genes, 
     study = prepared(f"{FIT} --id tube")
     assert_array_equal(study.y, genes["y"])
     assert f"{len(statistics)} with statistics of the other rows: Zeile 0" in study.printed
+    assert_array_equal(prepared(f"{FIT} --id tube --exclude 5").y, genes["y"].drop(5))
 
 
 def test_a_row_that_is_only_called_a_summary_is_refused(prepared, refused, genes):
@@ -214,6 +215,25 @@ def test_ordinary_tables_pass_whole(prepared, rng):
         study = prepared(FIT)
         assert_allclose(np.c_[study.X, study.y], table)
         assert study.groups is None
+
+
+def test_a_standard_that_is_measured_twice_is_no_minimum(prepared, rng):
+    table = pd.DataFrame(np.outer(np.r_[1:21, 1], rng.uniform(1, 2, 4)), columns=[*"abcy"])
+    Path("t.csv").write_text(table.to_csv(index=False).replace(",", ", "))
+    assert_allclose(prepared(FIT).y, table["y"])
+
+
+def test_the_visits_table_gets_the_same_checks(prepared, refused, study):
+    table = study.table.assign(clinic=np.tile([2, 11, 127], 30), unit=np.repeat([13, 94, 611], 30))
+    table["seen"] = pd.date_range("1970-01-01", periods=90, freq="7D")
+    table.loc[4, "age"] = -999
+    table.to_csv("study/visits.csv", index=False)
+    command = "fit tensor study/visits.csv --response score --subject who --image array --out result"
+    assert "--exclude line:6" in refused(f"{command} --covariate age")
+    assert "--categorical unit" in refused(f"{command} --covariate unit")
+    found = prepared(f"{command} --covariate clinic --covariate seen --covariate age --exclude 001")
+    assert found.layout.levels == {"clinic": ["2", "11", "127"]}
+    assert_array_equal(found.X.covariates[:, 2], 7 * np.delete(np.arange(90), [3, 4, 5]))
 
 
 def test_real_tables_pass_whole(prepared, shared):

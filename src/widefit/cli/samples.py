@@ -10,7 +10,7 @@ import pandas as pd
 import widefit
 from widefit.cli import results
 from widefit.cli.envelope import TableOptions
-from widefit.cli.messages import abridged, say
+from widefit.cli.messages import ENDS, abridged, say
 from widefit.cli.options import Checking
 from widefit.cli.study import (
     LeftOut,
@@ -94,7 +94,12 @@ class SampleStudy(Study):
             found["bands"] = model.bands_.to_dict("records")
         ends = (dict.fromkeys([f"{band['start']:g}", f"{band['end']:g}"]) for band in found.get("bands", []))
         bands = [f"{'-'.join(band)} {model.axis_unit_}".strip() for band in ends]
-        say("Kept", f"{len(kept)} predictors, in the bands {abridged(bands)}" if bands else abridged(kept))
+        if bands:
+            say("Kept", f"{len(kept)} predictors, in the bands {abridged(bands)}")
+        elif len(kept) > 2 * ENDS:
+            say("Kept", f"{len(kept)} predictors, led by {listing(sorted(kept, key=found['importance'].get)[::-1])}")
+        else:
+            say("Kept", abridged(kept))
         return found
 
     def write(self, folder: Path, inference: Inference | None) -> None:

@@ -22,6 +22,7 @@ from widefit.tables.reading import ROW_NAMES, read_table
 from widefit.tables.table import Table
 
 LeftOut = list[dict[str, Any]]
+SUMMARIES = "statistics of the other rows"
 
 
 @dataclass(frozen=True)
@@ -138,7 +139,14 @@ def without_excluded(table: Table, layout: Layout, checking: Checking) -> tuple[
     checks.check_ids(table, layout.row_ids(), "--keep", [id for id in checking.keep if id != checks.EVERY_ROW])
     if (excluded := checks.selected(table, layout.row_ids(), checking.exclude)).all():
         raise ValueError(f"--exclude leaves no row of {table.path}. Exclude fewer.")
-    return table.take(~excluded), leave_out(table.take(excluded), layout.identifiers(), "--exclude")
+    left_out = leave_out(table.take(excluded), layout.identifiers(), "--exclude")
+    if excluded.any():
+        # The table's own statistics are those of all its rows, so they could not be recognised later.
+        proven = checks.summaries(table, layout.responses)[0] & ~excluded
+        proven &= ~checks.kept(table, layout.row_ids(), checking.keep)
+        left_out += leave_out(table.take(proven), layout.identifiers(), SUMMARIES)
+        excluded |= proven
+    return table.take(~excluded), left_out
 
 
 def with_responses(table: Table, layout: Layout, checking: Checking, classes: float) -> tuple[Table, LeftOut]:
@@ -147,7 +155,7 @@ def with_responses(table: Table, layout: Layout, checking: Checking, classes: fl
     is_kept, words = checks.kept(table, layout.row_ids(), checking.keep), checks.summary_labels(table, layout.row_ids())
     proven, doubtful = checks.summaries(table, layout.responses)
     proven &= ~is_kept
-    left_out = leave_out(table.take(proven), layout.identifiers(), "statistics of the other rows")
+    left_out = leave_out(table.take(proven), layout.identifiers(), SUMMARIES)
     doubtful, table = ((doubtful | (words != "")) & ~is_kept)[~proven], table.take(~proven)
     table = checks.with_classes(table, layout.responses[0], classes) if classes else table
     missing = np.asarray(table.missing(layout.responses).any(axis=1))

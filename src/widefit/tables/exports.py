@@ -6,7 +6,7 @@ from collections import defaultdict
 from widefit.tables.records import BREAK
 
 SPACED_CELL = re.compile(r'"[^"]*"|\S+')
-NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
+NUMBER = re.compile(r"[-+]?(\d+(\.\d*|,\d+)?|\.\d+)([eE][-+]?\d+)?")
 # The lines at the end of a file that show whether spaces part its columns.
 LAST_LINES = 3
 # The names of types in Orange, R, pandas, Weka and SQL.

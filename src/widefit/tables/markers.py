@@ -44,6 +44,10 @@ def numbered_samples(table: Table, names: Sequence[str], y: Array) -> list[str]:
     values = table.floats(names)
     span = np.ptp(values, axis=0) + 1
     possible = (values == values.round()).all(axis=0) & (span >= FEWEST_GROUPS) & (span < DENSE * len(table))
+    # A few rows rule out nearly all of a table of counts.
+    levels = _levels(y)
+    for row in range(min(FEWEST_GROUPS, len(table))):
+        possible[possible] = ~(values[:, possible] == values[row, possible])[levels != levels[row]].any(axis=0)
     found = []
     for at in np.flatnonzero(possible).tolist():
         codes = np.unique(values[:, at], return_inverse=True)[1]
@@ -51,7 +55,7 @@ def numbered_samples(table: Table, names: Sequence[str], y: Array) -> list[str]:
         is_dense = _could_mark(count, len(table)) and span[at] < DENSE * count
         # A designed factor may fix the response too, but then the response rises or falls with it.
         if is_dense and _share_responses(codes, y) and not AMOUNT_NAME.search(words(names[at])):
-            first = _levels(y)[np.unique(codes, return_index=True)[1]]
+            first = levels[np.unique(codes, return_index=True)[1]]
             is_trend = len(set(first)) > 2 and len(set(np.sign(np.diff(first)))) == 1
             found += [] if is_trend else [names[at]]
     return found

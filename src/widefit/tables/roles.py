@@ -24,6 +24,7 @@ MOST_MARKS = 3
 # R writes a matrix of spectra as NIR.1, NIR.2 and so on, without their wavelengths.
 CHANNEL = re.compile(r"(nir|mir|ftir|raman|spc|spectr(a|um)|absorbance)[ _.]?\d+", re.IGNORECASE)
 
+WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|[_.\-]")
 # These match a name's `words`.
 _SUFFIX = r"( ?(id|no|nr|num|number|name|code|#))?"
 UNIT_NAME = re.compile(rf"(sample|specimen|subj(ect)?|patient|participant|donor|individual|animal|mouse){_SUFFIX}")
@@ -43,7 +44,7 @@ MOST_CODES, SAMPLES_PER_CODE, CODE_SPACING = 30, 5, 10
 
 def words(name: str) -> str:
     """A column's name in lower case, with spaces between its words, as in "patient id" for PatientID."""
-    return " ".join(re.sub(r"(?<=[a-z])(?=[A-Z])|[_.\-]", " ", name).lower().split())
+    return " ".join(WORD_BREAK.sub(" ", name).lower().split())
 
 
 def unused_columns(table: Table, names: Sequence[str]) -> dict[str, str]:
@@ -105,11 +106,11 @@ def is_site(table: Table, name: str) -> bool:
 def are_codes(values: Array, samples: int) -> Array:
     """Which columns (p,) of `values` (n, p) hold a few recurring whole numbers that no one would choose as doses."""
     found = np.zeros(values.shape[1], bool)
-    possible = np.flatnonzero((values[0] > 0) & (values[0] == values[0].round()))
+    possible = np.flatnonzero((values.min(axis=0) > 0) & (values[0] == values[0].round()))
     sizes = 1 + np.count_nonzero(np.diff(np.sort(values[:, possible], axis=0), axis=0), axis=0)
     for at in possible[(sizes > 2) & (sizes <= min(MOST_CODES, samples / SAMPLES_PER_CODE))]:
         levels, counts = np.unique(values[:, at], return_counts=True)
-        if levels[0] > 0 and (levels == levels.round()).all() and np.median(counts) > 2 and levels[-1] < 2**53:
+        if (levels == levels.round()).all() and np.median(counts) > 2 and levels[-1] < 2**53:
             codes = levels.astype(int)
             is_round = (codes < 10) | (codes % 5 == 0) | (codes & (codes - 1) == 0)
             is_spread = np.ptp(codes) > CODE_SPACING * len(codes)

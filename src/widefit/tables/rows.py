@@ -22,10 +22,10 @@ SUMMARY = re.compile(
 MOST_SUMMARIES = 12
 # Only their labels are sought in a taller table, which nobody sums by hand, since sorting it would outlast a fit.
 TALLEST = 5000
-# A row is set beside the statistics of about this many columns, and a summary has those of at least two.
+# A row is set beside the statistics of about this many columns.
 SUMMED_COLUMNS = 8
-# A value that is rounded more coarsely than this share of its column's spread could match a statistic by chance.
-COARSEST = 0.05
+# A row must agree with a statistic more closely than this share of ordinary rows would, as about 100 pairs are tried.
+CHANCE = 1e-6
 # Only programs write these. Other words for "missing" may name a class, such as North America or a null genotype.
 NO_CLASS = frozenset({"", "nan", "#n/a", "<na>"})
 SIGNS = re.compile(r"[-+\u00b1\u2013\u2014/()]+")
@@ -103,13 +103,18 @@ def summary_labels(table: Table, identifiers: Sequence[str]) -> Array:
 def summaries(table: Table, responses: Sequence[str]) -> tuple[Array, Array]:
     """The rows (rows,) at either end that hold statistics of the others, and those among them that are not known to."""
     names = list(table.columns)
-    names = list(dict.fromkeys([*responses, *names[:: len(names) // SUMMED_COLUMNS + 1]]))
+    names = list(
+        dict.fromkeys(
+            [*(name for name in responses if name in table.columns), *names[:: len(names) // SUMMED_COLUMNS + 1]]
+        )
+    )
     values = table.floats(names)
     proven, among = np.zeros((2, len(table)), bool)
     for order in (np.arange(len(table)), np.arange(len(table))[::-1]) if len(table) <= TALLEST else ():
         ordered, most = values[order], 0
         for count in range(1, min(MOST_SUMMARIES, len(table) - 3) + 1):
-            if (found := _are_statistics(ordered[-count:], ordered[:-count])).sum() > most:
+            found = _are_statistics(ordered[-count:], ordered[:-count])
+            if found.sum() > most and 2 * found.sum() >= count:
                 most, block, known = found.sum(), order[-count:], found
         if most:
             proven[block], among[block] = known, True
@@ -143,6 +148,8 @@ def _are_statistics(rows: Array, body: Array) -> Array:
     """Which `rows` (m, k) hold one statistic of `body` (n, k) in each column that could tell, to their own rounding."""
     counts = np.isfinite(body).sum(axis=0)
     usable = (counts >= 3) & (np.fmax.reduce(body) > np.fmin.reduce(body))
+    # The lowest standard of a series may have been measured twice.
+    is_copy = (rows[:, None] == body).all(axis=2).any(axis=1)
     rows, body, counts = rows[:, usable], np.sort(body[:, usable], axis=0), counts[usable]
     mean, spread = np.nanmean(body, axis=0), np.nanstd(body, axis=0, ddof=1)
     spreads = [spread, spread**2, spread / np.sqrt(counts), spread * np.sqrt(1 - 1 / counts)]
@@ -152,11 +159,14 @@ def _are_statistics(rows: Array, body: Array) -> Array:
     digits = [Decimal(repr(value)).normalize().as_tuple().exponent for value in np.nan_to_num(rows).ravel().tolist()]
     rounding = 0.5 * 10.0 ** np.minimum(np.array(digits, float), 0).reshape(rows.shape) + 1e-9 * np.abs(rows)
     agrees = np.abs(rows[:, None] - statistics) <= rounding[:, None]
-    # A design's centre point has the mean of its factors, and a sparse row the least count of each column. A sum or a
-    # count that lies among the column's own values is no evidence either.
+    # A value agrees by chance if it is coarsely rounded or often repeated, and hardly if it lies beyond all the others.
+    repeats = np.maximum((rows[:, None] == body).sum(axis=1) - 1, 0) / counts
+    chance = np.maximum(2 * rounding / np.maximum(above[3] - below[1], rounding), repeats).clip(CHANCE, 1)
+    # A design's centre point has the mean of its factors, so columns with few values are no evidence.
     is_continuous = 2 * (np.diff(body, axis=0) > 0).sum(axis=0) > counts
     is_beyond = (statistics > above[-1] + 2 * spread) | (statistics < below[0] - 2 * spread)
-    tells = (is_continuous & (rounding <= COARSEST * spread))[:, None] | is_beyond
+    chances = np.where(is_beyond, CHANCE, np.where(is_continuous, chance[:, None], 1))
+    is_rare = np.where(agrees, chances, 1).prod(axis=2) < CHANCE
     # A running number beside the measurements may have gone on counting.
-    votes, against = (agrees & tells).sum(axis=2), (~agrees & np.isfinite(rows)[:, None]).sum(axis=2)
-    return np.asarray((votes >= 2 + 2 * against).any(axis=1))
+    is_whole = agrees.sum(axis=2) > 3 * (~agrees & np.isfinite(rows)[:, None]).sum(axis=2)
+    return np.asarray((is_rare & is_whole).any(axis=1) & ~is_copy)

@@ -31,9 +31,14 @@ def read_lines(path: Path, encoding: str | None) -> tuple[list[str], list[str]]:
     return (text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text).split("\n"), notes
 
 
+def fits(rows: int, columns: int) -> bool:
+    """Whether a table of this size is within the limits."""
+    return rows * columns <= MAX_CELLS and rows <= MAX_ROWS
+
+
 def check_cells(path: Path, rows: int, columns: int) -> None:
     """Refuse a table with too many rows or cells."""
-    if rows * columns > MAX_CELLS or rows > MAX_ROWS:
+    if not fits(rows, columns):
         raise ValueError(
             f"{path} spans {rows:,} rows and {columns:,} columns, over the limit of {MAX_CELLS:,} cells in "
             f"{MAX_ROWS:,} rows. Remove stray cells, or rows and columns that are not needed."

@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -84,8 +85,7 @@ class Table:
         """The table's own spelling of a name, or the name itself if no one column answers to it."""
         if name in self.columns:
             return name
-        wanted = spelling(name)
-        matches = [column for column in self.columns if spelling(column) == wanted]
+        matches = self._by_spelling.get(spelling(name), [])
         return matches[0] if len(matches) == 1 else name
 
     def find(self, name: str) -> str:
@@ -220,6 +220,13 @@ class Table:
             cells, fault = self.text([name])[:, 0], problem.partition(". ")[0]
             reasons = {row: f"column {name!r}: {cells[row][:60]!r} {fault}" for row in np.flatnonzero(bad).tolist()}
             raise CellError(self._message(name, bad, problem), reasons)
+
+    @cached_property
+    def _by_spelling(self) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = {}
+        for name in self.columns:
+            names.setdefault(spelling(name), []).append(name)
+        return names
 
     def _message(self, name: str, bad: Array, problem: str) -> str:
         if self.reference is not None and name in self.reference.columns:

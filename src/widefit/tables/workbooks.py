@@ -10,14 +10,14 @@ from pathlib import Path
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, CellError
 
-from widefit.tables.sources import check_cells, check_size
+from widefit.tables.sources import check_cells, check_size, fits
 
 # A workbook's cells are all held as objects, so it gets less room than text: about 20 million cells.
 MAX_WORKBOOK_BYTES = 10**9
 ZIP, OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 UNCALCULATED = "#UNCALCULATED!"
-CELL_COLUMN = re.compile(rb"""\br=["']([A-Z]+)\d""")
-ROW_NUMBER = re.compile(rb"""\br=["'][A-Z]*(\d+)["']""")
+CELL_COLUMN = re.compile(rb"""r(?<=\sr)=["']([A-Z]+)\d""")
+ROW_NUMBER = re.compile(rb"""r(?<=\sr)=["'][A-Z]*(\d+)["']""")
 EMPTY_CELL, EMPTY_ROW = (re.compile(rb"<%s\b[^<>]*(?:/>|></%s>)" % (tag, tag)) for tag in (b"c", b"row"))
 FORMULA = re.compile(rb"<c\b([^<>]*)><f\b[^<>]*(?:/>|>[^<]*</f>)(?:<v ?/>|<v>([^<]*)</v>)?</c>")
 CELL_TYPE = re.compile(rb' t="\w+"')
@@ -60,13 +60,19 @@ def _checked(path: Path) -> io.BytesIO:
             for name in dict.fromkeys(archive.namelist()):
                 content = archive.read(name)
                 if "worksheets/" in name:
-                    content = EMPTY_ROW.sub(b"", EMPTY_CELL.sub(b"", content))
-                    rows = max(map(int, set(ROW_NUMBER.findall(content))), default=0)
-                    check_cells(path, rows, max(map(_column_number, set(CELL_COLUMN.findall(content))), default=0))
+                    # Cells that have only a style are not loaded, and matter only in a sheet that seems too large.
+                    if not fits(*_extent(content)):
+                        content = EMPTY_ROW.sub(b"", EMPTY_CELL.sub(b"", content))
+                        check_cells(path, *_extent(content))
                     content = FORMULA.sub(lambda cell: _marked(cell, blanks), content) if b"<f" in content else content
                 checked.writestr(name, content)
     copy.seek(0)
     return copy
+
+
+def _extent(sheet: bytes) -> tuple[int, int]:
+    rows = max(map(int, set(ROW_NUMBER.findall(sheet))), default=0)
+    return rows, max(map(_column_number, set(CELL_COLUMN.findall(sheet))), default=0)
 
 
 def _marked(cell: re.Match[bytes], blanks: tuple[bytes | None, ...]) -> bytes:
