@@ -34,7 +34,9 @@ def brains(folder, seeds):
             seconds, errors = time.process_time() - start, model.predict(scans[600:]) - study.y[600:]
             likeness = np.corrcoef(model.coef_[study.mask], study.coef[study.mask])[0, 1] if model.coef_.any() else 0
             results.append([np.sqrt(np.mean(errors**2)), likeness, seconds])
-        print(effect, "RMSE {:.3f}, correlation {:.3f}, {:.2f} s".format(*np.mean(results[-seeds:], axis=0)), flush=True)
+        print(
+            effect, "RMSE {:.3f}, correlation {:.3f}, {:.2f} s".format(*np.mean(results[-seeds:], axis=0)), flush=True
+        )
     print("mean RMSE {:.3f}, correlation {:.3f}, {:.2f} s".format(*np.mean(results, axis=0)))
 
 
@@ -63,7 +65,9 @@ def real_tasks(folder):
 
 
 def real(folder, _):
-    print("| Task | Default | Ridge | Standardised ridge | Over the better ridge | Seconds a fit | 95% intervals cover |")
+    print(
+        "| Task | Default | Ridge | Standardised ridge | Over the better ridge | Seconds a fit | 95% intervals cover |"
+    )
     for name, images, y, subjects, folds in real_tasks(folder):
         scans, flat, has_classes = Scans(images, subjects), images.reshape(len(y), -1).astype(float), len(set(y)) == 2
         found, covered, seconds = np.zeros((3, len(y))), [], []
@@ -79,7 +83,10 @@ def real(folder, _):
                 low, high = model.predict_interval(scans[test])
                 covered += list((low <= y[test]) & (y[test] <= high))
         errors = np.sqrt(np.mean(np.square(found - y)[:, folds >= 0], axis=1))
-        cells = [f"{error:.4g}" for error in errors] + [f"{errors[0] / errors[1:].min():.3f}", f"{np.mean(seconds):.2f}"]
+        cells = [f"{error:.4g}" for error in errors] + [
+            f"{errors[0] / errors[1:].min():.3f}",
+            f"{np.mean(seconds):.2f}",
+        ]
         print("|", " | ".join([name, *cells, f"{np.mean(covered):.1%}" if covered else "-"]), "|", flush=True)
 
 

@@ -25,7 +25,7 @@ LARGEST_TABLE, LARGEST_SIDE = 2**25, 2048
 LEAST_OVERLAP = 0.1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Lattice:
     """`table` (rows, q) holds the centred images, in units of their spread, times the bumps that are `used`.
 

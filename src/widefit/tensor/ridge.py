@@ -26,8 +26,13 @@ class RidgeFit(NamedTuple):
 
 
 class BestRidge(NamedTuple):
-    """The mean squared Pearson residual of left-out subjects, at the best `ridge`, and the `df` there."""
+    """The best `ridge`, with its `df`, and the mean squared Pearson residual of left-out subjects there.
 
+    Whitened residuals, which are the less noisy, give the `score` that compares fits under one working correlation.
+    Plain ones give the `loss` that compares any.
+    """
+
+    score: float
     loss: float
     ridge: float
     df: float
@@ -95,25 +100,26 @@ def best_ridge(problem: Problem, correlation: Independence, table: Array, eta: A
     principal = Principal.of(own.X)
     values, axes = principal.values, principal.scores(own.X) / np.sqrt(principal.values)
     # Single precision leaves a table's smaller components as noise.
-    ridges = principal.ridges[principal.ridges > 1e-10 * values.sum()]
+    ridges = principal.ridges[principal.ridges > 1e-8 * values.sum()]
     kept = values / (values + ridges[:, None])
     residuals = own.y - (kept * (own.y @ axes)) @ axes.T
     kept, axes = np.hstack([kept, np.ones((len(kept), own.basis.shape[1]))]), np.hstack([axes, own.basis])
-    losses = _left_out_squares(correlation, axes, kept, residuals) / problem.visits.count
-    at = first_best(range(len(losses)), losses.__getitem__)
-    return BestRidge(float(losses[at]), float(ridges[at]), float(kept[at].sum()))
+    scores, losses = _left_out_squares(correlation, axes, kept, residuals) / problem.visits.count
+    at = first_best(range(len(scores)), lambda at: np.log(scores[at]), tie=1e-4)
+    return BestRidge(float(scores[at]), float(losses[at]), float(ridges[at]), float(kept[at].sum()))
 
 
 def _left_out_squares(correlation: Independence, axes: Array, kept: Array, residuals: Array) -> Array:
-    """For each of L fits, the weighted sum of squares of every subject's residuals under the fit to the others.
+    """(2, L): the sums of squares, whitened and plain, of each subject's residuals under L fits to the others.
 
     The fits' hat matrices are `axes` (rows, m) diag(`kept` (L, m)) `axes`', and `residuals` (L, rows) are whitened.
     """
-    total, visits = np.zeros(len(kept)), correlation.visits
+    total, visits = np.full((2, len(kept)), np.finfo(float).tiny), correlation.visits
     for rows, whitening in zip(visits.by_size, correlation.blocks(), strict=True):
         own, size = axes[rows], rows.shape[1]
         hats = np.stack([(own * own[:, j : j + 1]).reshape(rows.size, -1) @ kept.T for j in range(size)])
-        left = np.eye(size) * (1 + 1e-9) - hats.reshape(size, *rows.shape, -1).transpose(3, 1, 2, 0)
-        errors = np.linalg.solve(left @ whitening, residuals[:, rows, None])[..., 0]
-        total += np.einsum("lsv,sv->l", errors**2, visits.weights[rows])
+        left = np.eye(size) * (1 + 1e-12) - hats.reshape(size, *rows.shape, -1).transpose(3, 1, 2, 0)
+        whitened = np.linalg.solve(left, residuals[:, rows, None])
+        plain = np.sqrt(visits.weights[rows])[..., None] * np.linalg.inv(whitening) @ whitened
+        total += np.square([whitened, plain]).sum(axis=(2, 3, 4))
     return total

@@ -164,7 +164,7 @@ class Policy:
         if request.averages and self._is_ahead(first, FAR_AHEAD * ridges.best.loss):
             return self._by_criterion(first)
         finalists = [first]
-        is_blind = not first.finds_an_image and ridges.best.loss > (1 - CLEAR_FALL) * self._null_squares
+        is_blind = not first.finds_an_image and ridges.best.loss > (1 - CLEAR_FALL) * ridges.null_loss
         if len(ridges.correlations) > 1 and (ridges.best.correlation == "independence" or is_blind):
             finalists.append(self._finalist(self._independent))
         self._advance()
@@ -198,12 +198,12 @@ class Policy:
     def _by_folds(self, finalists: list[Finalist], ridges: RidgeSearch) -> Choice:
         """The average, or the best low-rank fit if only such were asked for. Without evidence of an effect, B = 0."""
         request, selection, search = self.request, self._selection, finalists[0].search
-        # The test is blind to a small region, which the criterion can find and folds can confirm.
+        null = search.candidate(LowRank(), "cv")
         if self._may_vanish and ridges.chance_of_no_effect(request.random_state) > EFFECT_LEVEL:
-            finalists = [own for own in finalists if own.finds_an_image]
-            null = search.candidate(LowRank(), "cv")
-            finalists = [own for own in finalists if selection.clearly_better(own.validated, null, CLEAR_FALL)]
-            if not finalists:
+            # The test is blind to a small region, and to a faint component. A fit may find either, and folds confirm it.
+            claims = [own.validated for own in finalists if own.finds_an_image]
+            claims += ridges.members[:1] if ridges.best.loss < (1 - CLEAR_FALL) * ridges.null_loss else []
+            if not any(selection.clearly_better(own, null, CLEAR_FALL) for own in claims):
                 rule = "The map is zero: neither a test that flips the subjects' signs nor folds found an effect."
                 return self._alone(search, LowRank(), rule)
         best = self._best_of(finalists)
@@ -213,7 +213,9 @@ class Policy:
             if selection.clearly_better(pair[1], pair[0], 0, errors=float(best.finds_an_image)):
                 best = best._replace(settings=shrunk, criterion="cv")
             return self._by_criterion(best._replace(finds_an_image=True))
-        average, shares = selection.average([best.validated, *ridges.members()])
+        # A member that predicts no better than the covariates would only shrink the others, which are tuned already.
+        members = [best.validated, *ridges.members]
+        average, shares = selection.average([own for own in members if own.cv_loss < null.cv_loss] or members)
         if best.validated.cv_loss <= min(own.cv_loss for own in (average, *shares)):
             return self._by_criterion(best._replace(finds_an_image=True))
         rule = (
@@ -332,10 +334,6 @@ class Policy:
     @cached_property
     def _null_loss(self) -> float:
         return self.problem.deviance(self._fits.base.eta) / self.problem.visits.count
-
-    @property
-    def _null_squares(self) -> float:
-        return float(self.problem.data.shares @ self.problem.pearson(self._fits.base.eta)[0] ** 2)
 
     @property
     def _is_constant(self) -> bool:

@@ -4,14 +4,17 @@ Exact leave-one-subject-out residuals of the linearised model choose the lattice
 The chosen fits are then repeated in the folds that the low-rank fit has, so that their losses compare.
 """
 
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import linalg
 
 from widefit.core.data import Equation
-from widefit.core.ridge import Principal, reweighting
+from widefit.core.ridge import RIDGE_SHARES, Principal, reweighting
 from widefit.core.selection import Candidate, Selection, first_best
 from widefit.core.types import Array
 from widefit.tensor.correlation import Independence
@@ -25,16 +28,16 @@ from widefit.tensor.solver.problem import Problem
 REWEIGHTING_CELLS, REWEIGHTING_BOLDNESS = 1.5, 4.0
 # A p-value near 0.05 is then known to about 0.01.
 EFFECT_FLIPS = 400
+# In that test, components above this share of the images' variance count alike, so that none drowns the others.
+EFFECT_RIDGE = 0.01
 
 
 class Tuned(NamedTuple):
-    """A lattice under a working correlation, with its best `ridge`, and there its `df` and its `loss`.
-
-    That is the mean squared Pearson residual of left-out subjects, in the linearised model.
-    """
+    """A lattice under a working correlation, with the parts of its `BestRidge`."""
 
     lattice: Lattice
     correlation: str
+    score: float
     loss: float
     ridge: float
     df: float
@@ -48,6 +51,7 @@ class RidgeSearch:
     selection: Selection
     correlations: dict[str, Independence]
     clear_fall: float
+    _tried: dict[tuple[Lattice, str], Tuned] = field(default_factory=dict, init=False)
 
     @cached_property
     def lattices(self) -> list[Lattice]:
@@ -57,30 +61,42 @@ class RidgeSearch:
     @cached_property
     def best(self) -> Tuned:
         """The lattice and the working correlation that predict left-out subjects best."""
-        return min(self._tuned, key=_loss)
+        return min(self._tuned, key=_score)
+
+    @property
+    def null_loss(self) -> float:
+        """The mean squared Pearson residual of the covariates alone."""
+        problem = self.fits.problem
+        return float(problem.data.shares @ problem.pearson(self.fits.base.eta)[0] ** 2)
 
     def chance_of_no_effect(self, random_state: Any) -> float:
         """A p-value for B = 0: how often the score image is as long when whole subjects' residuals change sign.
 
-        Each lattice and working correlation gives a length, in standard deviations, and the largest is the statistic.
+        Each fine lattice and working correlation gives a length, in standard deviations. The statistic is the largest.
         """
         problem, eta, groups = self.fits.problem, self.fits.base.eta, self.selection.folds.data.groups
         signs = np.random.default_rng(random_state).choice([-1.0, 1.0], (EFFECT_FLIPS, groups.max() + 1))
         signs[0], largest = 1, np.full(EFFECT_FLIPS, -np.inf)
         for correlation in self.correlations.values():
-            for lattice in self.lattices:
-                own = Whitened.at(problem, correlation, lattice.compact, eta)
-                scores = _sums(groups, own.X * own.y[:, None])
+            tables = (Whitened.at(problem, correlation, own.compact, eta) for own in self.lattices[:3])
+            for scores in chain.from_iterable(_group_scores(own, groups) for own in tables):
                 # The signs go to the groups in the order of their data, so that their labels do not matter.
                 scores = scores[np.argsort(np.square(scores).sum(axis=1), kind="stable")]
                 lengths = np.square(signs @ scores).sum(axis=1)
                 largest = np.maximum(largest, (lengths - lengths.mean()) / (lengths.std() or 1))
         return float(np.mean(largest >= largest[0] - 1e-9))
 
+    @cached_property
     def members(self) -> list[Candidate]:
-        """The best ridge, and a re-weighted one on the finest bumps, each with its predictions in the folds."""
+        """The best ridge, the same under independence if that was tried, and a re-weighted one, all run in the folds.
+
+        The finest bumps are re-weighted, since they can place a small region, unless they clearly suit the images ill.
+        """
         finest = next((own for own in self._tuned if own.lattice.width), self.best)
-        return [self._plain(self.best), self._reweighted(finest)]
+        finest = self.best if self.best.score < (1 - self.clear_fall) * finest.score else finest
+        plain = [self._tune(self.best.lattice, name) for name in self.correlations]
+        plain = [own for own in plain if own.correlation == "independence" or own is self.best]
+        return [*map(self._plain, sorted(plain, key=lambda own: own.loss)), self._reweighted(finest)]
 
     @cached_property
     def _tuned(self) -> list[Tuned]:
@@ -88,21 +104,25 @@ class RidgeSearch:
         first, *others = self.correlations
         found = [self._tune(lattice, first) for lattice in self.lattices]
         for name in others:
-            held = min(found, key=_loss)
-            if (other := self._tune(held.lattice, name)).loss < (1 - self.clear_fall) * held.loss:
-                found = [other if own is held.lattice else self._tune(own, name) for own in self.lattices]
+            held = min(found, key=_score)
+            other = self._tune(held.lattice, name)
+            # Where the images explain little, half of all that they explain is a clear gain too.
+            if held.loss - other.loss > max(min(self.clear_fall * held.loss, (self.null_loss - other.loss) / 2), 0):
+                found = [self._tune(lattice, name) for lattice in self.lattices]
         return found
 
     def _tune(self, lattice: Lattice, name: str) -> Tuned:
-        best = best_ridge(self.fits.problem, self.correlations[name], lattice.compact, self.fits.base.eta)
-        found = Tuned(lattice, name, *best)
-        self.selection.add(lattice.route, self._settings(found, "left-out subjects"), score=found.loss)
-        return found
+        if (lattice, name) not in self._tried:
+            best = best_ridge(self.fits.problem, self.correlations[name], lattice.compact, self.fits.base.eta)
+            self._tried[lattice, name] = found = Tuned(lattice, name, *best)
+            self.selection.add(lattice.route, self._settings(found, "left-out subjects"), score=found.loss)
+        return self._tried[lattice, name]
 
     def _plain(self, tuned: Tuned) -> Candidate:
-        """For a model that is not linear, folds also try lower ridges than the linearised one chose."""
+        """For a model that is not linear, folds also try other ridges than the linearised one chose."""
         starts = [self.fits.base.eta[train] for train, _ in self.selection.folds.pairs]
 
+        @cache
         def validated(ridge: float) -> Candidate:
             table, own, held_out = tuned.lattice.compact, tuned._replace(ridge=ridge), []
             for at, (problem, correlation, train, test) in enumerate(self._folds(tuned.correlation)):
@@ -112,8 +132,13 @@ class RidgeSearch:
             found = {"held_out": np.concatenate(held_out)[:, None], "fit": partial(self._equation, own, False)}
             return self.selection.add(tuned.lattice.route, self._settings(own, "cv"), **found)
 
-        ridges = tuned.ridge / 10 ** (np.arange(1 if self.fits.problem.family.is_linear else 5) / 2)
-        return first_best(map(validated, ridges), lambda own: np.log(own.cv_loss), patience=1, tie=0.01)
+        if self.fits.problem.family.is_linear:
+            return validated(tuned.ridge)
+        for step in (10**-0.5, 10**0.5):
+            walk = (validated(tuned.ridge * step**power) for power in range(len(RIDGE_SHARES) // 2))
+            if (best := first_best(walk, lambda own: np.log(own.cv_loss), 1, tie=0.01)) is not validated(tuned.ridge):
+                break
+        return best
 
     def _reweighted(self, tuned: Tuned) -> Candidate:
         held_out, table = [], tuned.lattice.table
@@ -166,8 +191,19 @@ class RidgeSearch:
         return named | {"criterion": criterion, "df": tuned.df}
 
 
-def _loss(tuned: Tuned) -> float:
-    return tuned.loss
+def _score(tuned: Tuned) -> float:
+    return tuned.score
+
+
+def _group_scores(own: Whitened, groups: Array) -> Iterator[Array]:
+    """Each group's score (groups, any): as it is, and in a metric in which the images' large components count alike."""
+    # Residuals have no part along the covariates, but flipped ones do. Left out, it would shorten every flipped score.
+    parts = np.array([_sums(groups, own.X * column[:, None]) for column in (own.y, *own.basis.T)])
+    along, products = _sums(groups, own.basis * own.y[:, None]), own.X.T @ own.X
+    products.flat[:: len(products) + 1] += EFFECT_RIDGE * np.trace(products) + np.finfo(float).tiny
+    evened = linalg.solve_triangular(linalg.cholesky(products), parts.reshape(-1, len(products)).T, "T")
+    for scores, *of_covariates in (parts, evened.T.reshape(parts.shape)):
+        yield np.hstack([scores, along * np.linalg.norm(of_covariates, axis=(1, 2))])
 
 
 def _sums(groups: Array, lines: Array) -> Array:
