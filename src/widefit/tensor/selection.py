@@ -7,6 +7,7 @@ average. B is zero without evidence of an effect. Any setting that the user name
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -199,13 +200,9 @@ class Policy:
         """The average, or the best low-rank fit if only such were asked for. Without evidence of an effect, B = 0."""
         request, selection, search = self.request, self._selection, finalists[0].search
         null = search.candidate(LowRank(), "cv")
-        if self._may_vanish and ridges.chance_of_no_effect(request.random_state) > EFFECT_LEVEL:
-            # The test is blind to a small region, and to a faint component. A fit may find either, and folds confirm it.
-            claims = [own.validated for own in finalists if own.finds_an_image]
-            claims += ridges.members[:1] if ridges.best.loss < (1 - CLEAR_FALL) * ridges.null_loss else []
-            if not any(selection.clearly_better(own, null, CLEAR_FALL) for own in claims):
-                rule = "The map is zero: neither a test that flips the subjects' signs nor folds found an effect."
-                return self._alone(search, LowRank(), rule)
+        if self._may_vanish and not self._has_effect(finalists, ridges, null):
+            rule = "The map is zero: neither folds nor a test that flips the subjects' signs found an effect."
+            return self._alone(search, LowRank(), rule)
         best = self._best_of(finalists)
         if not request.averages:
             shrunk = best.search.tuned("cv", best.settings.rank, request.penalties[-1])
@@ -215,7 +212,7 @@ class Policy:
             return self._by_criterion(best._replace(finds_an_image=True))
         # A member that predicts no better than the covariates would only shrink the others, which are tuned already.
         members = [best.validated, *ridges.members]
-        average, shares = selection.average([own for own in members if own.cv_loss < null.cv_loss] or members)
+        average, shares = self._weighed([own for own in members if own.cv_loss < null.cv_loss] or members)
         if best.validated.cv_loss <= min(own.cv_loss for own in (average, *shares)):
             return self._by_criterion(best._replace(finds_an_image=True))
         rule = (
@@ -224,6 +221,21 @@ class Policy:
         )
         selection.decide(shares, rule)
         return self._average(average, shares, best)
+
+    def _weighed(self, members: list[Candidate]) -> tuple[Candidate, dict[Candidate, float]]:
+        logs = np.log(np.maximum([member.cv_loss for member in members], np.finfo(float).tiny))
+        weights = np.exp(np.sqrt(len(self.problem.y)) / 2 * (logs.min() - logs))
+        weights[weights < 0.02] = 0
+        shares = {member: float(own) for member, own in zip(members, weights / weights.sum(), strict=True) if own}
+        held_out = np.tensordot(list(shares.values()), np.array([member.held_out for member in shares]), 1)
+        return self._selection.add("average", held_out=held_out), shares
+
+    def _has_effect(self, finalists: list[Finalist], ridges: RidgeSearch, null: Candidate) -> bool:
+        """Whether folds confirm what a fit claims, which may be a small region, or else the test finds a broad effect."""
+        ridge = ridges.members[:1] if ridges.best.loss < (1 - CLEAR_FALL) * ridges.null_loss else []
+        claims = chain(ridge, (own.validated for own in finalists if own.finds_an_image))
+        is_confirmed = any(self._selection.clearly_better(own, null, CLEAR_FALL) for own in claims)
+        return is_confirmed or ridges.chance_of_no_effect(self.request.random_state) <= EFFECT_LEVEL
 
     def _best_of(self, finalists: list[Finalist]) -> Finalist:
         """Of those that found an image, if any did, the one with the least held-out loss."""
@@ -275,9 +287,9 @@ class Policy:
 
     def _average(self, average: Candidate, shares: dict[Candidate, float], low_rank: Finalist) -> Choice:
         """Its scale and correlation are those of the held-out residuals, since a ridge fits its own rows too well."""
-        assert average.fit is not None
         assert average.held_out is not None
-        problem, equation, rows = self.problem, average.fit(), self._selection.folds.rows
+        problem, rows = self.problem, self._selection.folds.rows
+        equation = Equation.mixture([member.fit() for member in shares if member.fit], list(shares.values()))
         eta = equation.on(problem.data)[:, 0]
         eta[rows] = average.held_out[:, 0]
         family = problem.family.estimated(problem.y, eta, problem.visits.weights)
