@@ -54,6 +54,10 @@ def test_a_bad_row_gets_a_reason_and_the_others_a_prediction(run, refused):
         assert cause in found["problem"][row]
     assert_allclose(found["y"].drop(bad), expected["y"].drop(bad))
     assert "5 of 30 rows have no prediction" in printed.err
+    with Path("new.csv").open("a") as file:
+        file.write("0.5,0.25\n")
+    run(PREDICT)
+    assert "has 2 cells" in pd.read_csv("predicted.csv")["problem"][30]
     new.loc[[5]].to_csv("new.csv")
     assert "line 2, column '1250': the value 'sat.'" in refused(PREDICT)
 

@@ -15,7 +15,7 @@ from numpy.testing import assert_array_equal
 
 from widefit.tables.dialect import Dialect
 from widefit.tables.reading import read_table
-from widefit.tables.table import write_table
+from widefit.tables.writing import write_table
 
 CLEAN = "sample,fat,1100,1102.5\n007,12.5,0.5,-1234.5\nZürich,8,0.125,2\n009,3.25,1.234,3\n"
 NAMES = ["fat", "1100", "1102.5"]

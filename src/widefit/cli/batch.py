@@ -30,6 +30,8 @@ class Batch:
         words = summary_labels(self.table, ids)
         problems = np.array([word and f"the row looks like a summary, {word!r}" for word in words], object)
         problems[:] = "" if problems.all() else problems
+        for row in np.flatnonzero(np.isin(self.table.lines, list(self.table.ragged))):
+            problems[row] = f"the row {self.table.ragged[self.table.lines[row]]}"
         first = None
         while len(rows := np.flatnonzero(problems == "")):
             try:
@@ -37,7 +39,7 @@ class Batch:
             except CellError as error:
                 first = first or error
                 problems[rows[list(error.reasons)]] = list(error.reasons.values())
-        raise ValueError(first)
+        raise ValueError(first or f"{self.table.path}, {self.table.place(0)}: {problems[0]}. Correct the table.")
 
 
 def predicted(model: Any, X: Any) -> Array:

@@ -15,7 +15,8 @@ from widefit.cli.messages import recorded, say
 from widefit.cli.new_samples import predictors_of, read_new_table
 from widefit.cli.options import Checking
 from widefit.cli.predict import load_model, with_codes
-from widefit.cli.samples import SampleStudy, known_rows, response_of, weights_of
+from widefit.cli.sample_study import SampleStudy
+from widefit.cli.samples import known_rows, response_of, weights_of
 from widefit.cli.staging import staged
 from widefit.cli.study import Study, positive_class
 from widefit.cli.wording import reworded
@@ -71,7 +72,7 @@ def _study(path: Path, model: Any, layout: Layout, given: Layout, form: TableOpt
 
         return known_visits(path, model, layout, checking)
     sources = [form.reference] if form.reference else []
-    table, layout = read_new_table(path, model, layout, checking, form, [] if sources else layout.responses)
+    table, layout = read_new_table(path, model, layout, checking, form, is_batch=False)
     # What only served the fit need not be in the test set.
     lacking: dict[str, Any] = {
         part: None

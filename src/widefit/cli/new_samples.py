@@ -2,7 +2,6 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -29,7 +28,7 @@ from widefit.tables.table import CellError, Table
 
 def new_samples(path: Path, model: Any, layout: Layout, reading: Reading, form: TableOptions) -> Batch:
     """The samples to predict, each with its distances from the calibration."""
-    table, layout = read_new_table(path, model, layout, reading, form)
+    table, layout = read_new_table(path, model, layout, reading, form, is_batch=True)
     known = read_reference(form.reference, layout, reading, []) if form.reference else None
 
     def predict(rows: Table) -> tuple[Array, dict[str, Any]]:
@@ -46,16 +45,23 @@ def new_samples(path: Path, model: Any, layout: Layout, reading: Reading, form: 
 
 
 def read_new_table(
-    path: Path, model: Any, layout: Layout, reading: Reading, form: TableOptions, required: Sequence[str] = ()
+    path: Path, model: Any, layout: Layout, reading: Reading, form: TableOptions, is_batch: bool
 ) -> tuple[Table, Layout]:
-    """A table for a fitted model, with any further columns that are `required`, and the layout in its spellings."""
+    """A table for a fitted model, and the layout in its spellings. A batch needs no responses, and may be ragged."""
     layout = replace(layout, id=layout.id or (FILE if path.is_dir() else None), levels=layout.levels | model.levels_)
     columns, needed = _columns(model, layout), _needed(model)
     used = [name for name, terms in columns.items() if needed[terms].any()]
     # A count could be a cell of any row, so it does not show which row is the header.
     named = [] if is_numbering(columns) else [*used[:2], *used[-2:]]
     dialect, apart = reading.dialect(form.samples_in_columns, form.merge_repeated or layout.merge), form.reference
-    table = read_table(path, [*layout.identifiers(), *required, *named], dialect, layout.id, [apart] if apart else [])
+    named += [] if is_batch or apart else layout.responses
+    table = read_table(
+        path,
+        [*layout.identifiers(), *named],
+        replace(dialect, allows_ragged=is_batch),
+        layout.id,
+        [apart] if apart else [],
+    )
     say_table(table)
     # The predictors are many, and are matched all at once by `predictors_of`.
     own = replace(layout, predictors=[]).resolved(table)

@@ -20,7 +20,7 @@ from widefit.cli.wording import reworded
 from widefit.core.types import Array
 from widefit.envelope.base import ComponentModel
 from widefit.tables.layout import Layout
-from widefit.tables.table import write_table
+from widefit.tables.writing import write_table
 
 AnyReading = TypeVar("AnyReading", bound=Reading)
 

@@ -10,7 +10,7 @@ from sklearn.base import is_classifier
 
 from widefit.core.inference import Inference
 from widefit.core.types import Array
-from widefit.tables.table import write_table
+from widefit.tables.writing import write_table
 
 if TYPE_CHECKING:
     from widefit.validation import Validation

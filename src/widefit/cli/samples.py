@@ -8,14 +8,12 @@ import numpy as np
 import pandas as pd
 
 import widefit
-from widefit.cli import results
 from widefit.cli.envelope import TableOptions
-from widefit.cli.messages import ENDS, abridged, say
+from widefit.cli.messages import say
 from widefit.cli.options import Checking
+from widefit.cli.sample_study import SampleStudy
 from widefit.cli.study import (
     LeftOut,
-    Study,
-    fitted_values,
     leave_out,
     most_classes,
     positive_class,
@@ -28,10 +26,7 @@ from widefit.cli.study import (
 )
 from widefit.core.checks import listing
 from widefit.core.frames import match_columns, terms_of
-from widefit.core.inference import Inference
-from widefit.core.replicates import find_replicates
 from widefit.core.types import Array
-from widefit.export import equation_of
 from widefit.spectra.axis import axis_of, is_spectrum
 from widefit.tables import markers
 from widefit.tables.covariates import Gaps, term_frame, with_coding
@@ -42,76 +37,10 @@ from widefit.tables.roles import CHANNEL, unused_columns
 from widefit.tables.rows import refuse_gross
 from widefit.tables.table import Table
 
-# The fitted attributes that the summary reports, where the model has them.
-FINDINGS = (
-    "route",
-    "n_components",
-    "covariance",
-    "ridge",
-    "exponent",
-    "eta",
-    "separated",
-    "dispersion",
-    "alpha",
-    "classes",
-    "converged",
-    "n_iter",
-)
 # Whole numbers in this many columns are counts if some pass this value, which genotypes and scores do not.
 FEWEST_COUNTS, LARGEST_SCORE = 10, 20
 # Standard deviations that differ by more than this ratio suggest that the columns are in different units.
 UNLIKE_SPREADS = 30
-
-
-class SampleStudy(Study):
-    """Samples with their predictors, for an envelope model or one of its baselines."""
-
-    def fit(self) -> None:
-        """Fit the model, with any weights."""
-        self.model.fit(self.X, self.y, groups=self.groups, sample_weight=self.weights)
-
-    def infer(self, method: str, n_boot: int) -> Inference:
-        """The fitted model's inference, with any weights."""
-        arguments = {"groups": self.groups, "n_boot": n_boot, "sample_weight": self.weights}
-        inference: Inference = self.model.inference(self.X, self.y, method, **arguments)
-        return inference
-
-    def findings(self) -> dict[str, Any]:
-        """Print the route, the settings and the predictors that are kept."""
-        model, found = self.model, fitted_values(self.model, FINDINGS)
-        kept = found["kept"] = model.terms_[model.support_].tolist()
-        found["importance"] = dict(zip(kept, model.importance_[model.support_], strict=True))
-        numbers = [f"{name} {found[name]:.4g}" for name in ("n_components", "alpha") if name in found]
-        say("Fitted", ", ".join([*numbers, "converged" if found["converged"] else "NOT converged"]))
-        if "route" in found:
-            say("Route", found["route"])
-        chosen = model.selection_[model.selection_["weight"] > 0]
-        found |= {"rule": model.selection_rule_, "members": [row.dropna().to_dict() for _, row in chosen.iterrows()]}
-        if len(chosen) > 1:
-            shares = chosen.groupby("route")["weight"].sum().sort_values(ascending=False)
-            say("Members", ", ".join(f"{route} {share:.0%}" for route, share in shares.items()))
-        if model.bands_ is not None:
-            found["bands"] = model.bands_.to_dict("records")
-        ends = (dict.fromkeys([f"{band['start']:g}", f"{band['end']:g}"]) for band in found.get("bands", []))
-        bands = [f"{'-'.join(band)} {model.axis_unit_}".strip() for band in ends]
-        if bands:
-            say("Kept", f"{len(kept)} predictors, in the bands {abridged(bands)}")
-        elif len(kept) > 2 * ENDS:
-            say("Kept", f"{len(kept)} predictors, led by {listing(sorted(kept, key=found['importance'].get)[::-1])}")
-        else:
-            say("Kept", abridged(kept))
-        return found
-
-    def write(self, folder: Path, inference: Inference | None) -> None:
-        """Write the coefficients, and the equation with its preprocessing. A model with kernel fits has neither."""
-        model = self.model
-        if model.nonlinear_terms_:
-            say("Note", f"the model is not linear, so it has no {results.COEFFICIENTS}; use `widefit predict`")
-            return
-        results.write_coefficients(folder, model, model.terms_, model.coef_, self.layout.responses)
-        results.write_json(folder / results.EQUATION, {"responses": self.layout.responses} | equation_of(model))
-        if model.preprocess:
-            say("Note", f"the coefficients apply after {model.preprocess}; {results.EQUATION} has those steps")
 
 
 def read_study(
@@ -276,15 +205,10 @@ def _with_replicates(rows: Table, layout: Layout, X: Array, y: Array, has_classe
     """The groups of rows that repeat one sample. Split between folds, they would flatter the validation."""
     if layout.group:
         return layout, rows.labels(layout.group)
-    X = np.where(np.isnan(X), np.nanmean(X), X) if np.isnan(X).any() else X
-    names = [layout.id] if layout.id and 1 < markers.codes_of(rows, layout.id).max() + 1 < len(rows) else []
-    names += markers.marker_columns(rows, layout.ignored, X, y, has_classes)
-    groupings = [markers.codes_of(rows, name) for name in names]
-    if (copies := find_replicates(X, y[:, None] == np.unique(y) if has_classes else y)) is not None:
-        groupings.append(copies)
-    if not groupings:
+    groups, names, has_copies = markers.replicate_groups(rows, layout, X, y, has_classes)
+    if groups is None:
         return layout, None
-    groups, marks = markers.merged(groupings), ", ".join([*names, *["near copies"] * (copies is not None)])
+    marks = ", ".join([*names, *["near copies"] * has_copies])
     say("Group", f"{marks}: {len(rows)} rows are replicates of {groups.max() + 1} samples, each kept in one fold")
     ignored = [name for name in layout.ignored if name not in names[:1]]
     return replace(layout, group=names[0] if names else None, ignored=ignored), groups

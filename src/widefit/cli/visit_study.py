@@ -15,7 +15,7 @@ from widefit.core.inference import Inference
 from widefit.core.parallel import quiet
 from widefit.core.types import Array
 from widefit.images.intensities import GROSS_WARNING
-from widefit.tables.table import write_table
+from widefit.tables.writing import write_table
 
 # The fitted attributes that the summary reports.
 FINDINGS = (

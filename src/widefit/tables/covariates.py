@@ -87,13 +87,13 @@ def term_frame(
     return coded(frame, layout.levels) if special else frame
 
 
-def _labels(table: Table, name: str) -> Array:
-    """The column's labels, with a whole number that is written as 2.0 as 2."""
-    return np.array([re.sub(r"^(\d+)[.,]0*$", r"\1", label) for label in table.labels(name)], object)
+def _whole(label: str) -> str:
+    """The label, with a whole number that is written as 2.0 as 2."""
+    return re.sub(r"^(\d+)[.,]0*$", r"\1", label)
 
 
 def _levels(table: Table, name: str) -> list[str]:
-    distinct = set(_labels(table, name))
+    distinct = set(map(_whole, table.labels(name).tolist()))
     levels = sorted(distinct, key=int if all(map(str.isdecimal, distinct)) else spelling)
     if len(levels) == len(table) > 2:
         raise ValueError(
@@ -105,9 +105,8 @@ def _levels(table: Table, name: str) -> list[str]:
 
 def _known_labels(table: Table, name: str, levels: list[str]) -> Array:
     known = {spelling(level): level for level in levels}
-    # A level such as NA was a label at the fit.
-    own = table.with_labels([name]) if set(table.text([name])[table.missing([name])]) & set(levels) else table
-    labels = np.array([known.get(spelling(label), "") for label in _labels(own, name)], object)
+    labels = np.array([known.get(spelling(_whole(cell)), "") for cell in table.text([name])[:, 0]], object)
+    table.refuse(name, (labels == "") & table.missing([name])[:, 0], "is missing. Fill it in.")
     table.refuse(name, labels == "", f"is a level that the model has not seen. It knows {listing(levels)}.")
     return labels
 

@@ -7,7 +7,9 @@ import pandas as pd
 from scipy import sparse, stats
 from scipy.sparse.csgraph import connected_components
 
+from widefit.core.replicates import find_replicates
 from widefit.core.types import Array
+from widefit.tables.layout import Layout
 from widefit.tables.roles import AMOUNT_NAME, DENSE, UNIT_NAME, words
 from widefit.tables.table import Table
 
@@ -19,24 +21,17 @@ FALSE_ALARM = 1e-4
 WITHIN, COLUMNS = 0.5, 64
 
 
-def marker_columns(table: Table, names: Sequence[str], X: Array, y: Array, has_classes: bool) -> list[str]:
-    """Those of the columns `names` whose recurring values mark replicates.
-
-    Its name may say so. Otherwise its groups each have one response, or their rows of X (n, p) are much alike.
-    """
-    found = []
-    for name in names:
-        values, codes = table.floats([name])[:, 0], codes_of(table, name)
-        count = codes.max() + 1
-        if count == len(table) or (values != values.round())[np.isfinite(values)].any():
-            continue
-        # A column that names the classes would leave each of them out of one training set.
-        if has_classes and count < 2 * len(set(y)):
-            continue
-        is_named = count >= FEWEST_NAMED and UNIT_NAME.fullmatch(words(name))
-        if is_named or (_could_mark(count, len(table)) and (_share_responses(codes, y) or _are_alike(codes, X))):
-            found.append(name)
-    return found
+def replicate_groups(
+    table: Table, layout: Layout, X: Array, y: Array, has_classes: bool
+) -> tuple[Array | None, list[str], bool]:
+    """The groups (n,) of replicates if there are any, the columns that mark some, and whether some rows are copies."""
+    if (gaps := np.isnan(X)).any():
+        X = np.where(gaps, np.nansum(X, axis=0) / np.maximum((~gaps).sum(axis=0), 1), X)
+    names = [layout.id] if layout.id and 1 < codes_of(table, layout.id).max() + 1 < len(table) else []
+    names += _marker_columns(table, layout.ignored, X, y, has_classes)
+    copies = find_replicates(X, y[:, None] == np.unique(y) if has_classes else y)
+    groupings = [codes_of(table, name) for name in names] + ([] if copies is None else [copies])
+    return _merged(groupings) if groupings else None, names, copies is not None
 
 
 def numbered_samples(table: Table, names: Sequence[str], y: Array) -> list[str]:
@@ -67,7 +62,27 @@ def codes_of(table: Table, name: str) -> Array:
     return np.asarray(pd.factorize(cells)[0])
 
 
-def merged(groupings: Sequence[Array]) -> Array:
+def _marker_columns(table: Table, names: Sequence[str], X: Array, y: Array, has_classes: bool) -> list[str]:
+    """Those of the columns `names` whose recurring values mark replicates.
+
+    Its name may say so. Otherwise its groups each have one response, or their rows of X (n, p) are much alike.
+    """
+    found = []
+    for name in names:
+        values, codes = table.floats([name])[:, 0], codes_of(table, name)
+        count = codes.max() + 1
+        if count == len(table) or (values != values.round())[np.isfinite(values)].any():
+            continue
+        # A column that names the classes would leave each of them out of one training set.
+        if has_classes and count < 2 * len(set(y)):
+            continue
+        is_named = count >= FEWEST_NAMED and UNIT_NAME.fullmatch(words(name))
+        if is_named or (_could_mark(count, len(table)) and (_share_responses(codes, y) or _are_alike(codes, X))):
+            found.append(name)
+    return found
+
+
+def _merged(groupings: Sequence[Array]) -> Array:
     """The groups (n,) of rows that any of the groupings links. One that would leave too few groups is passed over."""
     groups, rows = groupings[0], np.arange(len(groupings[0]))
     for other in groupings[1:]:

@@ -84,7 +84,13 @@ def _from_text(path: Path, named: Sequence[str], dialect: Dialect) -> tuple[Tabl
         skipped += [f"the columns' types on line {listing(lines[1 : 1 + count])}"] if count else []
         del lines[1 : 1 + count], records[1 : 1 + count]
     if len(records) > 1:
-        records = squared(path, lines, records)
+        records, facts["ragged"] = squared(lines, records)
+        if facts["ragged"] and (facts["unit"] == "column" or not dialect.allows_ragged):
+            line, fault = next(iter(facts["ragged"].items()))
+            raise ValueError(
+                f"{path}, line {line} {fault}. "
+                "Give every row a cell for each column, and put quotes round a cell that holds the separator."
+            )
         if facts["unit"] == "column":
             lines, records = _without_index(*transposed(records))
     if len(records) < 2:

@@ -96,25 +96,25 @@ def read_records(path: Path, lines: list[str], start: Start) -> tuple[list[int],
     return numbers, records
 
 
-def squared(path: Path, numbers: list[int], records: list[str]) -> list[str]:
-    """The records at one width. Only separators at the ends of lines may differ; a short row is never padded."""
+def squared(numbers: list[int], records: list[str]) -> tuple[list[str], dict[int, str]]:
+    """The records at one width, and by line the fault of each that had another, apart from separators at its end."""
     widths = [record.count(BREAK) + 1 for record in records]
     if len(set(widths)) == 1:
-        return records
+        return records, {}
     if set(widths[1:]) == {widths[0] + 1} and _has_row_names(records[1:]):
-        return [BREAK + records[0], *records[1:]]
+        return [BREAK + records[0], *records[1:]], {}
     width = records[0].rstrip().count(BREAK) + 1
     used = [record.rstrip().count(BREAK) + 1 for record in records]
     # Where the last column has gaps, one separator too many may be a stray one that shifted the row.
     may_shift = min(used) < width and len(set(widths[1:])) > 1
     usual = median_low(widths[1:])
-    for number, cells, filled in zip(numbers[1:], widths[1:], used[1:], strict=True):
-        if cells < width or filled > width or (may_shift and cells > usual):
-            raise ValueError(
-                f"{path}, line {number} has {cells} cells, but the header on line {numbers[0]} has {width}. "
-                "Give every row a cell for each column, and put quotes round a cell that holds the separator."
-            )
-    return [record.rsplit(BREAK, cells - width)[0] for record, cells in zip(records, widths, strict=True)]
+    faults = {
+        number: f"has {cells} cells, but the header on line {numbers[0]} has {width}"
+        for number, cells, filled in zip(numbers[1:], widths[1:], used[1:], strict=True)
+        if cells < width or filled > width or (may_shift and cells > usual)
+    }
+    own = zip(records, widths, strict=True)
+    return [record.rsplit(BREAK, max(cells - width, 0))[0] + BREAK * (width - cells) for record, cells in own], faults
 
 
 def transposed(records: list[str]) -> tuple[list[int], list[str]]:

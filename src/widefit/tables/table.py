@@ -1,6 +1,5 @@
 """A table's cells, as text and as numbers. An id such as 007 stays as it was written."""
 
-import csv
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -20,8 +19,6 @@ from widefit.tables.workbooks import UNCALCULATED
 
 # What a spreadsheet shows for a formula that failed, such as #DIV/0! or #NAME?. It is neither a gap nor a label.
 FAILED = re.compile(r"#[A-Z][A-Z/0]*[!?]")
-# A spreadsheet takes text that starts like this for a formula. A signed number is harmless.
-FORMULA = re.compile(r"(?![+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\Z)\s*[=+\-@]")
 NO_FORMULA = "is a formula with no stored result. Open the workbook in a spreadsheet and save it."
 
 
@@ -59,6 +56,8 @@ class Table:
     "What was read, if `path` is a folder."
     reference: "Table | None" = None
     "The same rows of a second table, whose columns were joined to these."
+    ragged: dict[int, str] = field(default_factory=dict)
+    "By line, the fault of each row whose cells may stand in the wrong columns."
     skipped: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -245,14 +244,3 @@ class Table:
         failed = np.array([bool(FAILED.fullmatch(cell)) for cell in cells])
         self.refuse(name, failed, "is a spreadsheet's error. Correct its formula.")
         return cells
-
-
-def write_table(path: Path, columns: Sequence[tuple[str, Iterable[object]]]) -> None:
-    """Write (name, values) pairs as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    names, values = zip(*columns, strict=True)
-    with path.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows(map(_inert, row) for row in (names, *zip(*values, strict=True)))
-
-
-def _inert(value: object) -> object:
-    return f"'{value}" if isinstance(value, str) and FORMULA.match(value) else value
