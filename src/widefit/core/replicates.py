@@ -34,7 +34,7 @@ def find_replicates(X: Array, Y: Array) -> Array | None:
     """
     n = len(X)
     Y = np.asarray(Y, float).reshape(n, -1)
-    sketch = np.asarray(X[:, np.linspace(0, X.shape[1] - 1, min(X.shape[1], COLUMNS)).astype(int)], float)
+    sketch = sketch_of(X)
     first = _first_copies(X, sketch)
     distinct = np.flatnonzero(first == np.arange(n))
     # Sparse rows can agree in the sketch by chance, which would look like the nearest of copies.
@@ -46,6 +46,11 @@ def find_replicates(X: Array, Y: Array) -> Array | None:
     if not pairs.size:
         return None
     return connected_components(sparse.coo_array((np.ones(pairs.shape[1]), tuple(pairs)), (n, n)), directed=False)[1]
+
+
+def sketch_of(X: Array) -> Array:
+    """A few evenly spaced columns, which keep the distances between rows roughly."""
+    return np.asarray(X[:, np.linspace(0, X.shape[1] - 1, min(X.shape[1], COLUMNS)).astype(int)], float)
 
 
 def _first_copies(table: Array, sketch: Array) -> Array:

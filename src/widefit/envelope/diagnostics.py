@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
+from widefit.core.replicates import sketch_of
 from widefit.core.types import Array
 
 # The share of new samples like the training ones that should pass each of the two limits.
@@ -28,8 +29,6 @@ UNUSUAL = 3.5
 GROSS = 2.0
 # Suspect rows return in rounds, since each round widens the limits. Few tables need more than two.
 MOST_ROUNDS = 4
-# Distances from the median row are taken on this many columns, since a blank or doubled row shows in any of them.
-SKETCH = 64
 # The median of fewer rows describes those samples, and not their batch.
 SMALLEST_BATCH = 5
 # A shared difference of this many typical residuals is a third of what a row then has unexplained, in squares.
@@ -93,8 +92,8 @@ class Calibration:
         """
         searched = components * (not is_shrunk)
         whole, held_out = cls._fitted(X, scores, searched, mean, scale)
-        columns = slice(None, None, -(-X.shape[1] // SKETCH))
-        sketch = (X[:, columns] - np.median(X[:, columns], axis=0)) / scale[columns]
+        sketch = sketch_of(X) / sketch_of(scale[None])
+        sketch -= np.median(sketch, axis=0)
         aside = np.asarray(is_unusual(np.column_stack([held_out, np.linalg.norm(sketch, axis=1)])).any(axis=1))
         if classes is not None:
             aside &= (2 * np.bincount(classes, aside) < np.bincount(classes))[classes]

@@ -17,14 +17,11 @@ from widefit.envelope.inputs import read_labels
 from widefit.envelope.model import EnvelopeModel
 from widefit.images.scans import Scans, storage_of
 from widefit.tensor.model import TensorModel
-from widefit.validation import models, usual
+from widefit.validation import curvature, models, usual
 from widefit.validation.refits import Refits
-from widefit.validation.result import Validation, nonlinear_hint, standardised_residuals, verdict_of
+from widefit.validation.result import Validation, standardised_residuals, verdict_of
 from widefit.validation.scores import MEAN, MODEL, Truth
-from widefit.validation.units import outer_folds, units_of
-
-# The model is also refitted with nonlinear members, under this name, unless it has more rows than a kernel is quick on.
-NONLINEAR, MOST_KERNEL_ROWS = "widefit, nonlinear", 2000
+from widefit.validation.units import numbers_of, outer_folds, units_of
 
 
 def validate(
@@ -67,13 +64,11 @@ def validate(
         raise ValueError("y has a class in only one sample or group, too few to validate. Give more of it.")
 
     others = {name: models.unfitted(own) for name, own in _checked(baselines or {}, classes).items()}
-    if isinstance(final, EnvelopeModel) and final.could_be_nonlinear and n <= MOST_KERNEL_ROWS:
-        others[NONLINEAR] = models.unfitted(model)
-        others[NONLINEAR][-1].set_params(nonlinear=True)
     images = usual.Flattened.of(X, others) if isinstance(X, Scans) else None
     given = None if sample_weight is None else weights
     work = Refits(models.unfitted(model), others, X, images, y, Y, classes, units, given)
-    results = Workers(n_jobs, verbose, storage_of(X)).map(work, folds, "Validation", "processes")
+    workers = Workers(n_jobs, verbose, storage_of(X))
+    results = workers.map(work, folds, "Validation", "processes")
     if failures := sum(not own.converged for own in results):
         warnings.warn(f"{failures} of the {len(folds)} validation fits did not converge.", ConvergenceWarning, 2)
 
@@ -83,13 +78,14 @@ def validate(
     names = [name for name in results[0].predictions if all(name in own.predictions for own in results)]
     predictions = {name: np.concatenate([own.predictions[name] for own in results])[order] for name in names}
     truth = Truth(Y[rows], weights[rows], units[rows], positive, None if sites is None else sites[rows])
-    bent = predictions.pop(NONLINEAR, None)
     scores, is_tensor = truth.table(predictions, is_crossed=True), isinstance(final, TensorModel)
     verdict = verdict_of(
         scores, f"held-out {'rows' if sites is None else 'sites'}", "images" if is_tensor else "predictors"
     )
-    if bent is not None:
-        verdict += nonlinear_hint(truth, predictions[MODEL], bent)
+    could_bend = isinstance(final, EnvelopeModel) and final.could_be_nonlinear and n <= curvature.MOST_KERNEL_ROWS
+    if could_bend and curvature.shows_curvature(numbers_of(X)[rows], predictions[MODEL], truth.Y):
+        bent = workers.map(work.nonlinear, folds, "Validation with nonlinear members", "processes")
+        verdict += curvature.hint(truth, predictions[MODEL], np.concatenate(bent)[order])
     if sites is not None:
         verdict += " The comparisons are made within sites."
     return Validation(
@@ -115,7 +111,7 @@ def _checked(baselines: Mapping[str, Any], classes: Array | None) -> Mapping[str
     if not isinstance(baselines, Mapping):
         raise ValueError(f"baselines is a {type(baselines).__name__}. Give a dict of estimators, by name.")
     for name, estimator in baselines.items():
-        if name in (MODEL, MEAN, NONLINEAR):
+        if name in (MODEL, MEAN):
             raise ValueError(f"baselines holds the name {name!r}, which is taken. Choose another.")
         if not hasattr(estimator, method := "predict" if classes is None else "predict_proba"):
             raise ValueError(f"The baseline {name!r} has no {method}. Give an estimator that has.")

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 
 from widefit import baselines
 from widefit.core.data import Data, read_weights
@@ -53,6 +54,12 @@ class Refits:
                 found[name] = models.predicted_by(fitted[-1], rows, self.classes)
         distances = None if isinstance(model, TensorModel) else model.distances(new)
         return HeldOut(found, model.converged_, usual.responses(model, self.Y)[1], model.coef_, distances)
+
+    def nonlinear(self, fold: Fold) -> Array:
+        """The predictions of the model alone, with nonlinear members."""
+        with quiet(UserWarning):
+            steps, new = self._fit([*self.steps[:-1], clone(self.steps[-1]).set_params(nonlinear=True)], self.X, fold)
+        return models.predicted_by(steps[-1], new, self.classes)
 
     def _fit(self, steps: list[Any], X: Any, fold: Fold) -> tuple[list[Any], Any]:
         """The fitted steps, and the test rows as the last one takes them."""

@@ -9,10 +9,7 @@ from widefit.core.families import Family
 from widefit.core.types import Array
 from widefit.core.wording import joined
 from widefit.envelope.diagnostics import UNUSUAL, Drift, robust_scores
-from widefit.validation.scores import COVARIATES, LEVEL, MEAN, MODEL, Truth
-
-# A nonlinear model has no one equation and extrapolates badly, so it is advised only for this share of the error.
-WORTH_A_HINT = 0.05
+from widefit.validation.scores import COVARIATES, LEVEL, MEAN, MODEL
 
 
 @dataclass(frozen=True)
@@ -83,15 +80,6 @@ def standardised_residuals(Y: Array, predicted: Array, family: Family) -> Array 
     if family.has_classes:
         return None
     return robust_scores((Y - predicted) / np.sqrt(family.variance(np.clip(predicted, *family.bounds))))
-
-
-def nonlinear_hint(truth: Truth, linear: Array, nonlinear: Array) -> str:
-    """A sentence to follow the verdict if the `nonlinear` predictions are clearly better, and else ""."""
-    name, words = ("rmse", "RMSE") if truth.positive is None else ("log_loss", "log loss")
-    before, after = (truth.measures(own)[name] for own in (linear, nonlinear))
-    if not (after < (1 - WORTH_A_HINT) * before and truth.compare(nonlinear, linear)["p_better"] < LEVEL):
-        return ""
-    return f" With nonlinear=True, the {words} on the same folds falls by {1 - after / before:.0%}, to {after:.3g}."
 
 
 def verdict_of(scores: pd.DataFrame, where: str, predictors: str = "predictors") -> str:

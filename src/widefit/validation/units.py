@@ -16,7 +16,7 @@ from widefit.images.scans import Scans
 def units_of(X: Any, Y: Array, groups: Any) -> tuple[Array, Array | None]:
     """Each row's sample or subject (n,), and its site, if Scans has several or `groups` gathers its subjects."""
     if not isinstance(X, Scans):
-        return group_codes(find_replicates(_numbers(X), Y) if groups is None else groups, len(X)), None
+        return group_codes(find_replicates(numbers_of(X), Y) if groups is None else groups, len(X)), None
     subjects = group_codes(X.subjects, len(X))
     if groups is None:
         sites = None if X.sites is None else group_codes(X.sites, len(X))
@@ -42,7 +42,7 @@ def outer_folds(cv: Any, units: Array, sites: Array | None, strata: Array | None
     return folds
 
 
-def _numbers(X: Any) -> Array:
+def numbers_of(X: Any) -> Array:
     """The numeric columns, with 0 in missing cells. What is wrong with a table is for the model to say."""
     if isinstance(X, pd.DataFrame):
         X = X.select_dtypes(["number", "bool"]).to_numpy(float, na_value=np.nan)
