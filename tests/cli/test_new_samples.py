@@ -137,7 +137,7 @@ def test_a_folder_of_spectra_goes_through_fit_evaluate_and_predict(run):
         measured(seed)[["tube", "y"]].to_csv(f"{folder}.csv", index=False)
     Path("train.csv").rename("train/lab.csv")
     printed = run(FIT.replace("train.csv", "train --reference train/lab.csv")).out
-    assert "4 spectra are interpolated" in printed
+    assert "4 of 30 spectra are interpolated" in printed
     run("evaluate fit/model.npz new --reference new.csv --out test")
     run(PREDICT.replace("new.csv", "new"))
     table, new = measured(0), measured(1).set_index("tube")
@@ -146,6 +146,20 @@ def test_a_folder_of_spectra_goes_through_fit_evaluate_and_predict(run):
     assert_allclose(
         pd.read_csv("test/validation.csv", index_col="tube")["predicted_y"].sort_index(), expected, atol=1e-3
     )
+
+
+def test_a_folder_is_fitted_on_the_wavelengths_that_all_its_files_cover(prepared, refused):
+    def write(row, axis):
+        np.savetxt(f"train/t{row}.txt", np.c_[axis, measured(0, axis).iloc[row, :-2]])
+
+    Path("train").mkdir()
+    for row in range(12):
+        write(row, AXIS + 2.2 * (row == 5))
+    measured(0)[["tube", "y"]].to_csv("lab.csv", index=False)
+    command = FIT.replace("train.csv", "train --reference lab.csv")
+    assert prepared(command).layout.ignored == ["1200"]
+    write(5, AXIS[10:])
+    assert "--exclude t5" in refused(command)
 
 
 def test_columns_that_wavelengths_cuts_may_be_absent_or_blank(run):

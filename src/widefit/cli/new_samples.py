@@ -3,6 +3,7 @@
 import warnings
 from collections import defaultdict
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -114,18 +115,22 @@ def _needed(model: Any) -> Array:
 
 def _interpolated(table: Table, model: Any, absent: list[str], terms: list[int]) -> Array:
     """The table's spectra on the model's axis, (n, p). They must cover the `absent` columns, which are its `terms`."""
-    offered = list(table.columns)
-    axis, unit = (None, "") if model.axis_ is None else axis_of(offered, table.floats(offered))
+    offered, values = list(table.columns), table.floats(list(table.columns))
+    axis, unit = (None, "") if model.axis_ is None else axis_of(offered, values)
     if axis is None or len({unit, model.axis_unit_} - {""}) > 1:
         raise table.lacking(absent)
-    names = [name for name, is_on in zip(offered, np.isfinite(axis), strict=True) if is_on]
-    axis = axis[np.isfinite(axis)]
     covered = np.isfinite(interpolate(np.zeros((1, len(axis))), axis, model.axis_)[0])
     if lacking := [name for name, term in zip(absent, terms, strict=True) if not covered[term]]:
         raise ValueError(
-            f"{table.path} has no column {listing(map(repr, lacking))}, and its axis from {axis.min():g} to "
-            f"{axis.max():g} does not cover that. Give spectra with the model's range and resolution."
+            f"{table.path} has no column {listing(map(repr, lacking))}, and its axis from {np.nanmin(axis):g} to "
+            f"{np.nanmax(axis):g} does not cover that. Give spectra with the model's range and resolution."
         )
+    # Wavelengths beyond the next one outside those that the model needs may have gaps.
+    wanted = model.axis_[_needed(model)]
+    low, high = np.nanmin(wanted), np.nanmax(wanted)
+    near = (axis >= axis[axis <= low].max(initial=-np.inf)) & (axis <= axis[axis >= high].min(initial=np.inf))
+    used = near | (np.isfinite(axis) & np.isfinite(values).all(axis=0))
+    names, axis = list(compress(offered, used)), axis[used]
     say("Axis", f"{len(names)} wavelengths are interpolated to those of the model")
     return interpolate(table.numbers(names), axis, model.axis_)
 

@@ -145,9 +145,9 @@ def read_files(paths: Sequence[Path]) -> tuple[pd.DataFrame, list[str]]:
             rows, values if rows is commonest else interpolate(np.array(values), offered, axis), strict=True
         ):
             X[row] = own
-    notes = [f"{len(spectra)} spectra{f' of {quantity}' if quantity else ''} from {len(paths)} files"]
+    notes = [f"the spectra hold {quantity}"] if quantity else []
     if others := len(spectra) - len(commonest):
-        notes.append(f"{others} spectra are interpolated to the axis of {names[commonest[0]]}")
+        notes.append(f"{others} of {len(spectra)} spectra are interpolated to the axis of {names[commonest[0]]}")
     return pd.DataFrame(X, names, [f"{position:.10g} {unit}".strip() for position in axis], copy=False), notes
 
 

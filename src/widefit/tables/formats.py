@@ -1,6 +1,7 @@
 """Formats that hold numbers as numbers. To add one, write a function that returns a Frame, and list it in FORMATS."""
 
 import os
+import stat
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -87,7 +88,7 @@ def _vectors(columns: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
 
 def read_spectra(path: Path, apart: Sequence[Path] = ()) -> Frame:
     """An instrument's file, or a folder of them without those `apart`. A spectrum's id is its file's name."""
-    folder = path if path.is_dir() else path.parent
+    folder = path if stat.S_ISDIR(path.stat().st_mode) else path.parent
     inputs = {other.name for other in apart if other.parent.resolve() == folder.resolve()}
     with os.scandir(folder) as entries:
         found = {entry.name: entry.is_file() for entry in entries} if folder == path else {path.name: True}

@@ -21,6 +21,8 @@ WORDED = re.compile(r"[\d.,]+\s.*[^\W\d_].*")
 MOST_WORDED_LEVELS = 10
 # Measurements may have this many different words among them, such as <LOD and >ULOQ, however often they occur.
 MOST_MARKS = 3
+# The axes in a folder differ slightly if cutting this share of the points makes them agree. More is a wrong file.
+TRIMMED = 0.02
 # R writes a matrix of spectra as NIR.1, NIR.2 and so on, without their wavelengths.
 CHANNEL = re.compile(r"(nir|mir|ftir|raman|spc|spectr(a|um)|absorbance)[ _.]?\d+", re.IGNORECASE)
 
@@ -53,6 +55,11 @@ def unused_columns(table: Table, names: Sequence[str]) -> dict[str, str]:
     unused |= dict.fromkeys(text_columns(table, [name for name in names if name not in unused]), "text")
     numeric = [name for name in names if name not in unused]
     values = table.floats(numeric)
+    if table.files and len(covered := np.flatnonzero(np.isfinite(values).all(axis=0))):
+        ends = [*numeric[: covered[0]], *numeric[covered[-1] + 1 :]]
+        return unused | dict.fromkeys(
+            ends if len(ends) <= max(2, TRIMMED * len(numeric)) else [], "ends that some spectra lack"
+        )
     in_spectrum = spectrum_columns(numeric, values)
     if not in_spectrum.any():
         in_spectrum = np.array([bool(CHANNEL.fullmatch(name)) for name in numeric], bool)

@@ -167,8 +167,9 @@ class Table:
             problem = NO_FORMULA if cell == UNCALCULATED else f"is not a plain number such as -1234.5. {remedy}"
             if is_ambiguous(cell):
                 problem = "may have a decimal mark or a thousands separator. Say which with --decimal , or --decimal ."
-        elif self.files:
-            problem = "is missing, since this spectrum's axis does not cover that of the others. Leave out its file."
+        elif self.files and self.columns[name] >= self.width:
+            id = cells_of(self.records[rows], [self.width - 1])[0, 0]
+            problem = f"is missing, since its axis does not cover the others'. Leave it out with --exclude {id}."
         reasons = {}
         for row in np.flatnonzero(bad.any(axis=1)).tolist():
             own = names[bad[row].argmax()]
