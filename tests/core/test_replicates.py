@@ -53,6 +53,8 @@ INDEPENDENT = {
     "indicators": lambda rng: (np.c_[rng.integers(0, 2, (200, 6)), rng.normal(size=200)], rng.integers(0, 2, 200)),
     "sparse counts": lambda rng: (rng.poisson(0.02, (150, 300)), rng.integers(0, 2, 150)),
     "log-normal": lambda rng: (rng.lognormal(size=(150, 12)), rng.poisson(3, 150)),
+    "long tails": lambda rng: (rng.lognormal(0, 2.5, (60, 10)) * (rng.random((60, 10)) < 0.8), rng.poisson(1, 60)),
+    "dilutions": lambda rng: series(rng, 3.0 ** np.arange(10), 4),
     "rounded response": lambda rng: (walks(rng, 100), rng.standard_normal(100).round(1)),
     "constant": lambda rng: (np.ones((20, 5)), np.ones(20)),
     "two rows": lambda rng: (walks(rng, 2), np.ones(2)),

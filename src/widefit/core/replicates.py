@@ -23,6 +23,8 @@ MOST_DIMENSIONS = 8
 LEADING = 4
 # A response that less than this share of the other rows have is rare. Grouping by such leaves at least ten groups.
 RARE = 0.1
+# A column has a long tail if its standard deviation is this many median deviations. A normal one has 1.5.
+LONG_TAIL = 3
 
 
 def find_replicates(X: Array, Y: Array) -> Array | None:
@@ -103,13 +105,22 @@ def _unexplained(X: Array, Y: Array, levels: int) -> tuple[Array, float]:
     U = (Y - Y.mean(axis=0)) / np.where(np.ptp(Y, axis=0) > 0, Y.std(axis=0), 1)
     # Many responses could explain any one sample, so their terms may number half the levels. Classes keep them all.
     terms = U if np.isin(Y, (0, 1)).all() else np.hstack([U, U**2, U**3])[:, : max(3, levels // 2)]
-    design, Z = np.column_stack([np.ones(len(Y)), terms]), (X - X.mean(axis=0)) / X.std(axis=0)
-    Z -= design @ (np.linalg.pinv(design) @ Z)
+    design = np.column_stack([np.ones(len(Y)), terms])
+    solver, Z = np.linalg.pinv(design), (X - X.mean(axis=0)) / X.std(axis=0)
+    # A long tail that the response explains, as in a series of dilutions, is gone from the residuals.
+    long = _is_long(Z) & _is_long(Z - design @ (solver @ Z))
+    Z[:, long] = stats.zscore(stats.rankdata(Z[:, long], axis=0)) if long.any() else 0
+    Z -= design @ (solver @ Z)
     variances, axes = np.linalg.eigh(Z.T @ Z)
     spread = np.sqrt(np.maximum(variances, np.finfo(float).eps * Z.size))
     capped = np.minimum(spread, spread[-min(LEADING, len(spread))])
     dimension = min(np.sum(capped**2) ** 2 / np.sum(capped**4), np.floor(_worth(X)), MOST_DIMENSIONS)
     return Z @ (axes * (capped / spread)), dimension
+
+
+def _is_long(table: Array) -> Array:
+    """Which columns have a long tail. Unless such are ranked, most rows crowd into a corner where all seem near."""
+    return np.asarray(table.std(axis=0) > LONG_TAIL * np.median(np.abs(table - np.median(table, axis=0)), axis=0))
 
 
 def _worth(X: Array) -> float:
