@@ -48,6 +48,8 @@ class Design:
     "Column to add to the linear predictor, such as the log of an exposure."
     weight: str | None = None
     "Column of weights: 2 counts a row twice, and 0 removes it."
+    positive: str | None = None
+    "With two classes, the one that the sensitivity is about."
     skip_incomplete: bool = False
     "Leave out, and list, the rows with no scan or with a blank in a column that is used."
 

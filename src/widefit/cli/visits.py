@@ -13,7 +13,17 @@ import widefit
 from widefit.cli.image_paths import ImageLayout, is_pattern
 from widefit.cli.messages import say
 from widefit.cli.options import Checking
-from widefit.cli.study import LeftOut, Study, leave_out, most_classes, say_layout, say_levels, say_table, usable_rows
+from widefit.cli.study import (
+    LeftOut,
+    Study,
+    leave_out,
+    most_classes,
+    positive_class,
+    say_layout,
+    say_levels,
+    say_table,
+    usable_rows,
+)
 from widefit.cli.tensor import Design, ImageOptions, InferenceOptions, TensorOptions
 from widefit.cli.visit_columns import check_distinct_times, covariate_frame, numbers_in, response_of
 from widefit.cli.visit_study import VisitStudy
@@ -55,6 +65,7 @@ def read_study(
         rows, incomplete = _complete_rows(rows, layout, source)
         left_out += incomplete
     y, weights = response_of(rows, layout, model), numbers_in(rows, layout.weight)
+    positive = positive_class(design.positive, np.unique(y) if most_classes(options.family) else [])
     if weights is not None:
         rows.refuse(str(layout.weight), weights < 0, "is no weight. Give numbers of at least 0.")
     names = list(dict.fromkeys([*layout.covariates, *filter(None, [layout.site])]))
@@ -83,7 +94,7 @@ def read_study(
     files = [*(path for own in paths for path in own), *filter(None, [images.mask, images.reference]), *voxels.files]
     is_asked = bool(tests.inference or tests.region or tests.atlas)
     return VisitStudy(
-        rows, layout, model, scans, y, _sites(scans), left_out, files, weights, voxels=voxels, needs_inference=is_asked
+        rows, layout, model, scans, y, _sites(scans), left_out, files, weights, positive, voxels, is_asked
     )
 
 
