@@ -29,7 +29,9 @@ from widefit.tensor.forecast import TIMED
 def new_visits(path: Path, model: Any, layout: Layout, reading: Reading, history: Path | None) -> Batch:
     """The visits to predict: by their population mean, or with a `history` by a forecast for their subject."""
     layout, source = _remembered(model, layout)
-    visits = _Visits.read(path, model, layout, source, reading, [layout.subject, layout.time] if history else [])
+    visits = _Visits.read(
+        path, model, layout, source, reading, [layout.subject, layout.time] if history else [], is_batch=True
+    )
     if history:
         needed = [layout.subject, layout.time, *layout.responses]
         earlier = _Visits.read(history, model, layout, source, replace(reading, sheet=None), needed)
@@ -92,11 +94,20 @@ class _Visits:
 
     @classmethod
     def read(
-        cls, path: Path, model: Any, layout: Layout, source: ImageLayout, reading: Reading, required: list[str | None]
+        cls,
+        path: Path,
+        model: Any,
+        layout: Layout,
+        source: ImageLayout,
+        reading: Reading,
+        required: list[str | None],
+        is_batch: bool = False,
     ) -> "_Visits":
-        """The identifiers and the site may be absent, unless they are `required`."""
+        """The identifiers and the site may be absent, unless they are `required`. A batch may have ragged rows."""
         needed = list(filter(None, [*source.columns(), *layout.covariates, layout.offset, *required]))
-        table = read_table(path, [*filter(None, [layout.id]), *needed], reading.dialect())
+        table = read_table(
+            path, [*filter(None, [layout.id]), *needed], replace(reading.dialect(), allows_ragged=is_batch)
+        )
         table.require(map(table.spelled, needed))
         layout = layout.resolved(table)
         absent: dict[str, Any] = {
