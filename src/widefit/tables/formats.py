@@ -2,7 +2,6 @@
 
 import os
 import stat
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,6 +14,7 @@ from scipy import sparse
 
 from widefit.core.checks import listing
 from widefit.core.extras import reading
+from widefit.core.parallel import quiet
 from widefit.spectra import instruments
 from widefit.tables.sources import check_cells
 
@@ -44,7 +44,7 @@ def read_parquet(path: Path) -> Frame:
 
 def read_h5ad(path: Path) -> Frame:
     """AnnData's matrix X, with the columns of `obs` as annotations."""
-    with reading(path, "AnnData"), warnings.catch_warnings(action="ignore"):
+    with reading(path, "AnnData"), quiet(Warning):
         import anndata
 
         study = anndata.read_h5ad(path)
@@ -57,7 +57,7 @@ def read_h5ad(path: Path) -> Frame:
 
 def read_rds(path: Path) -> Frame:
     """One data frame or matrix that R's saveRDS wrote."""
-    with reading(path, "R data"), warnings.catch_warnings(action="ignore"):
+    with reading(path, "R data"), quiet(Warning):
         import rdata
         import xarray
 
