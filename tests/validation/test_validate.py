@@ -219,3 +219,8 @@ def test_the_verdict_says_how_much_nonlinear_members_would_gain():
     plain, bent = (validate(EnvelopePLSRegressor(nonlinear=own), table, y, cv=3) for own in (False, True))
     assert plain.verdict.endswith(f"to {bent.scores.loc['widefit', 'rmse']:.3g}.")
     assert "nonlinear" not in bent.verdict + validate(EnvelopePLSRegressor(), X, Y, cv=3).verdict
+
+
+def test_a_missing_value_is_named_by_its_row_in_the_whole_table():
+    with pytest.raises(ValueError, match="row 41, column 0"):
+        validate(SIMPLS(1), np.where(np.arange(48)[:, None] == 41, np.nan, X), Y)

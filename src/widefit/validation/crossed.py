@@ -8,12 +8,16 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import get_tags
 
 from widefit.core.data import read_weights
 from widefit.core.folds import DEFAULT_FOLDS
 from widefit.core.parallel import Workers
 from widefit.core.types import Array
-from widefit.envelope.inputs import read_labels
+from widefit.envelope.inputs import read_labels, read_predictors
+from widefit.envelope.table_model import TableModel
+from widefit.core.checks import check_finite
+from widefit.core.frames import levels_of
 from widefit.envelope.model import EnvelopeModel
 from widefit.images.scans import Scans, storage_of
 from widefit.tensor.model import TensorModel
@@ -56,6 +60,9 @@ def validate(
     """
     final, X = models.final_of(model), models.read_rows(model, X, groups)
     y, n = np.asarray(y), len(X)
+    if isinstance(model, TableModel) and not get_tags(model).input_tags.allow_nan:
+        # A refit would name the row by its place in the fold.
+        check_finite("X", read_predictors(X, levels_of(X) if isinstance(X, pd.DataFrame) else {}))
     classes = np.unique(read_labels(y.ravel(), n)) if is_classifier(final) else None
     Y, weights = models.read_truth(y, n, classes), read_weights(sample_weight, n)
     positive, (units, sites) = models.positive_of(positive, classes), units_of(X, Y, groups)

@@ -17,6 +17,7 @@ from widefit.core.folds import DEFAULT_FOLDS, make_folds
 from widefit.core.frames import as_frame, as_text
 from widefit.core.saving import SavedModel
 from widefit.core.types import Array
+from widefit.envelope.inputs import read_responses
 from widefit.envelope.table_model import TableModel
 from widefit.envelope.tall import check_gathering
 from widefit.images.scans import Scans, as_scans
@@ -83,11 +84,9 @@ def read_rows(model: Any, X: Any, groups: Any = None) -> Any:
 
 def read_truth(y: Any, rows: int, classes: Array | None) -> Array:
     """The responses (n, r), or the indicators of `classes`."""
-    values = np.asarray(y)
-    check_length("y", len(values), rows)
     if classes is None:
-        check_finite("y", values := values.reshape(rows, -1).astype(float))
-        return values
+        return read_responses(y, rows).reshape(rows, -1)
+    check_length("y", len(values := np.asarray(y)), rows)
     if ((codes := pd.Index(classes).get_indexer(values.ravel())) < 0).any():
         unknown = listing(pd.unique(values.ravel()[codes < 0]))
         raise ValueError(f"y holds {unknown}, not among the classes {listing(classes)}. Correct or remove those rows.")
