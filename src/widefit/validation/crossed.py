@@ -10,15 +10,15 @@ from sklearn.base import is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import get_tags
 
+from widefit.core.checks import check_finite
 from widefit.core.data import read_weights
 from widefit.core.folds import DEFAULT_FOLDS
+from widefit.core.frames import levels_of
 from widefit.core.parallel import Workers
 from widefit.core.types import Array
 from widefit.envelope.inputs import read_labels, read_predictors
-from widefit.envelope.table_model import TableModel
-from widefit.core.checks import check_finite
-from widefit.core.frames import levels_of
 from widefit.envelope.model import EnvelopeModel
+from widefit.envelope.table_model import TableModel
 from widefit.images.scans import Scans, storage_of
 from widefit.tensor.model import TensorModel
 from widefit.validation import curvature, models, usual

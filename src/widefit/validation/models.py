@@ -12,7 +12,7 @@ from sklearn.model_selection import PredefinedSplit
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
-from widefit.core.checks import check_finite, check_length, listing
+from widefit.core.checks import check_length, listing
 from widefit.core.folds import DEFAULT_FOLDS, make_folds
 from widefit.core.frames import as_frame, as_text
 from widefit.core.saving import SavedModel
