@@ -1,5 +1,7 @@
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import matplotlib
 import nibabel
@@ -20,6 +22,7 @@ from widefit import (
     plot,
 )
 from widefit.datasets import make_envelope, make_scans
+from widefit.plot.style import styled
 
 
 def value_at(ax, x, y):
@@ -107,3 +110,10 @@ def test_scores_are_marked_by_class_and_loadings_name_the_largest():
     expected /= np.linalg.norm(expected, axis=1, keepdims=True)
     np.testing.assert_allclose(ax.lines[0].get_xydata().T, expected)
     assert ax.texts[0].get_text() == f"column {np.hypot(*expected).argmax()}"
+
+
+def test_threads_leave_no_style_behind():
+    before, pause = matplotlib.rcParams["font.size"], styled(time.sleep)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(pause, [0.02, 0.05]))
+    assert matplotlib.rcParams["font.size"] == before

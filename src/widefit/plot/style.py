@@ -1,6 +1,7 @@
 """What the figures share: their look, their grid of panels, and the wording of labels."""
 
 import re
+import threading
 from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
@@ -53,13 +54,16 @@ CROWDED = (0.15, 0.05)
 UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 SCALES = {"log": "log {}", "inverse": "1 / {}", "logit": "log odds of {}", "identity": "{}"}
 
+# matplotlib's settings belong to the process, so threads that overlapped would leave ours behind.
+_styling = threading.RLock()
+
 
 def styled(draw: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Apply the style while `draw` runs, and no longer."""
 
     @wraps(draw)
     def within(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        with matplotlib.rc_context(STYLE):
+        with _styling, matplotlib.rc_context(STYLE):
             return draw(*args, **kwargs)
 
     return within
