@@ -1,9 +1,11 @@
-"""The tensor default on imaging tasks: `python benchmarks/image_defaults.py {brains,real} FOLDER`.
+"""The tensor default on imaging tasks: `python benchmarks/image_defaults.py {brains,clusters,real} FOLDER`.
 
-FOLDER holds `tasks/brains.py`, `tasks/images` and `tensor/data`. "brains" gives the held-out RMSE, the map's correlation
-with the truth and the CPU seconds of a fit, on one thread. Run it with another release on PYTHONPATH to compare times.
-"real" gives held-out errors beside those of ridge regression on the flat images, tuned in folds of subjects. For classes
-the error is the root of the mean squared distance between probability and label.
+FOLDER holds `tasks/brains.py`, `tasks/images` and `tensor/data`. Times are CPU seconds on one thread.
+
+"brains" gives the held-out RMSE, the map's correlation with the truth, and the time of a fit. Run it with another
+release on PYTHONPATH to compare. "clusters" counts the draws in which `association` finds a focal effect, and times the
+inference beside nilearn's. "real" gives held-out errors beside those of ridge regression on the flat images, tuned in
+folds of subjects. For classes the error is the root of the mean squared distance between probability and label.
 """
 
 import argparse
@@ -29,15 +31,45 @@ def brains(folder, seeds):
             scans, seen = Scans(study.images, study.subjects, study.times, study.covariates, study.mask), slice(600)
             if not results:
                 TensorGEERegressor(1, penalty=None).fit(scans[seen], study.y[seen])
-            start = time.process_time()
-            model = TensorGEERegressor().fit(scans[seen], study.y[seen])
-            seconds, errors = time.process_time() - start, model.predict(scans[600:]) - study.y[600:]
+            model, seconds = timed(TensorGEERegressor().fit, scans[seen], study.y[seen])
+            errors = model.predict(scans[600:]) - study.y[600:]
             likeness = np.corrcoef(model.coef_[study.mask], study.coef[study.mask])[0, 1] if model.coef_.any() else 0
             results.append([np.sqrt(np.mean(errors**2)), likeness, seconds])
         print(
             effect, "RMSE {:.3f}, correlation {:.3f}, {:.2f} s".format(*np.mean(results[-seeds:], axis=0)), flush=True
         )
     print("mean RMSE {:.3f}, correlation {:.3f}, {:.2f} s".format(*np.mean(results, axis=0)))
+
+
+def timed(work, *arguments, **options):
+    start = time.process_time()
+    return work(*arguments, **options), time.process_time() - start
+
+
+def clusters(folder, seeds):
+    from nilearn.mass_univariate import permuted_ols
+
+    make = runpy.run_path(str(folder / "tasks/brains.py"))["make"]
+    for effect in ("hippocampus", "network", "sphere"):
+        results = []
+        for seed in range(seeds):
+            study = make(effect, seed, n=150)
+            scans = Scans(study.images, study.subjects, study.times, study.covariates, study.mask)
+            model, fitting = timed(TensorGEERegressor().fit, scans, study.y)
+            found, mapping = timed(model.association, scans, study.y)
+            inference, adjusting = timed(model.inference, scans, study.y)
+            table, truth = inference.table.iloc[1:], [-0.08, 0.8, -0.3]
+            covered = np.mean((table["ci_low"] <= truth) & (truth <= table["ci_high"]))
+            results.append([found.labels[study.coef != 0].any(), covered, fitting, mapping, adjusting])
+        words = (
+            "cluster on it in {:.0%}; covariates covered {:.0%}; fit {:.2f} s, association {:.2f} s, inference {:.2f} s"
+        )
+        print(effect, words.format(*np.mean(results, axis=0)), flush=True)
+    # It needs independent rows, so it gets each subject's mean, which is a quarter of the data.
+    means = [
+        own.reshape(150, 4, -1).mean(axis=1) for own in (study.y, study.images[:, study.mask], study.covariates[:, :2])
+    ]
+    print(f"permuted_ols, as many permutations: {timed(permuted_ols, *means, n_perm=2000, random_state=0)[1]:.2f} s")
 
 
 def ridge_path(X, y, new, standardise):
@@ -92,9 +124,9 @@ def real(folder, _):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tasks", choices=["brains", "real"])
+    parser.add_argument("tasks", choices=["brains", "clusters", "real"])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seeds", type=int, default=6, help="for each simulated effect")
     arguments = parser.parse_args()
     with threadpool_limits(1):
-        {"brains": brains, "real": real}[arguments.tasks](arguments.folder, arguments.seeds)
+        {"brains": brains, "clusters": clusters, "real": real}[arguments.tasks](arguments.folder, arguments.seeds)

@@ -6,13 +6,20 @@ from pathlib import Path
 import envelope_paper
 import envelope_theory
 import numpy as np
+import tensor_inference
 import tensor_paper
 import tensor_theory
 from drawing import save_figure
 from harness import Run, Table
 from threadpoolctl import threadpool_limits
 
-STUDIES = {**envelope_paper.STUDIES, **envelope_theory.STUDIES, **tensor_paper.STUDIES, **tensor_theory.STUDIES}
+STUDIES = {
+    **envelope_paper.STUDIES,
+    **envelope_theory.STUDIES,
+    **tensor_paper.STUDIES,
+    **tensor_theory.STUDIES,
+    **tensor_inference.STUDIES,
+}
 
 
 def read_arguments() -> argparse.Namespace:

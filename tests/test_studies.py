@@ -98,6 +98,16 @@ def the_true_basin_is_found(table):
     assert table.loc["88", "relative error"] < 0.1
 
 
+def null_maps_are_empty(table):
+    # At a true 5%, five or more of twenty draws have a chance of 0.003.
+    assert (table < 25).all(axis=None)
+
+
+def intervals_after_the_default_cover(table):
+    assert table[["age", "years", "region", "elsewhere"]].mean(axis=None) > 70
+    assert table["region, p < 0.05"].item() > table["elsewhere, p < 0.05"].item()
+
+
 CLAIMS = {
     "d1": inactive_predictors_help_the_envelope,
     "d2": shrinkage_beats_least_squares,
@@ -113,6 +123,8 @@ CLAIMS = {
     "tensor-limits": scad_nears_its_oracle,
     "tensor-coverage": tensor_intervals_cover,
     "basins": the_true_basin_is_found,
+    "image-null": null_maps_are_empty,
+    "image-intervals": intervals_after_the_default_cover,
 }
 
 

@@ -32,6 +32,8 @@ def with_value(array, row, value):
         ("link", "logit"),
         ("moments", "robust"),
         ("penalty", "elastic"),
+        ("alpha", 0.5),
+        ("cv", 1),
     ],
 )
 def test_impossible_arguments(name, value):

@@ -98,7 +98,24 @@ def test_grid_search_copies_no_images():
     assert search.fit(SCANS, STUDY.y, groups=STUDY.subjects).best_params_ == {"rank": 1}
 
 
-# A given rank and penalty spare each check a search.
-@parametrize_with_checks([kind(1, penalty="ridge", alpha=0.1) for kind in (TensorGEERegressor, TensorGEEClassifier)])
+def test_a_scan_of_other_intensities_is_outside():
+    model = TensorGEERegressor(1, penalty=None).fit(SCANS, STUDY.y)
+    new = Scans(STUDY.images[:2] * np.array([1, 3])[:, None, None], [0, 1], covariates=COVARIATES[:2])
+    assert model.distances(new)["outside"].tolist() == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("scale_", np.nan), ("working_params_", np.array([1.5])), ("covariate_coef_", np.zeros(1)), ("link_", "logit")],
+)
+def test_a_damaged_model_is_refused(name, value, tmp_path):
+    model = TensorGEERegressor(1, penalty=None).fit(SCANS, STUDY.y)
+    setattr(model, name, value)
+    model.save(tmp_path / "model.npz")
+    with pytest.raises(ValueError, match="damaged"):
+        load(tmp_path / "model.npz")
+
+
+@parametrize_with_checks([TensorGEERegressor(), TensorGEEClassifier()])
 def test_estimator_checks(estimator, check):
     check(estimator)

@@ -59,6 +59,8 @@ def test_without_times_the_visits_follow_the_history():
     model = TensorGEERegressor(1, penalty=None, correlation="ar1")
     forecasts = [model.fit(X, STUDY.y).forecast(X[LAST], X[~LAST], STUDY.y[~LAST]) for X in (plain, numbered)]
     assert_allclose(*forecasts)
+    with pytest.raises(ValueError, match="in history too"):
+        TensorGEERegressor(0).fit(plain, STUDY.y).forecast(plain[LAST], plain, STUDY.y)
     with pytest.raises(ValueError, match="with times"):
         model.forecast(plain, numbered, STUDY.y)
 

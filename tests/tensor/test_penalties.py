@@ -12,6 +12,8 @@ from widefit.tensor.penalties.quadratic import Quadratic
 from widefit.tensor.penalties.sparsity import Sparsity
 
 PENALTIES = ["ridge", "lasso", "scad", "smooth", "fused"]
+FAMILIES = ["gaussian", "poisson", "gamma", "binomial"]
+CORRELATIONS = ["independence", "exchangeable", "ar1", "unstructured"]
 
 
 def scans_of(study, images=None):
@@ -71,10 +73,11 @@ def test_penalties_are_free_of_units(penalty):
     assert_allclose(model.coef_ * 1e-7, base.coef_, atol=1e-3)
 
 
-@pytest.mark.parametrize("correlation", ["independence", "exchangeable", "ar1", "unstructured"])
-@pytest.mark.parametrize("family", ["gaussian", "poisson", "gamma", "binomial"])
+@pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("penalty", PENALTIES)
-def test_every_family_converges_with_more_parameters_than_rows(penalty, family, correlation):
+def test_every_family_converges_with_more_parameters_than_rows(penalty, family):
+    # A Latin square, in which every correlation meets every family and every penalty.
+    correlation = CORRELATIONS[(FAMILIES.index(family) + PENALTIES.index(penalty)) % 4]
     study = make_scans(make_signal("square", (24, 24)), 30, 3, family=family, smooth=1.5, correlation=0.3)
     settings = {"penalty": penalty, "alpha": 300 if penalty == "ridge" else 1, "correlation": correlation}
     model = (

@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from widefit import Scans, TensorGEEClassifier, TensorGEERegressor
 
+STORED = Path(__file__).parent / "reference"
 CORRELATIONS = ["independence", "exchangeable", "ar1"]
 TABLES = ["ohio/binomial", "ohio_gaps/binomial", "seizure/poisson", "seizure_gaps/poisson"] + [
     f"{name}/{family}" for name in ("dietox", "dietox4", "dietox4_gaps") for family in ("gaussian", "Gamma")
@@ -48,8 +50,9 @@ def test_one_way_tensors_match_geepack(shared, case, correlation):
 @pytest.mark.parametrize("correlation", CORRELATIONS)
 @pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson"])
 @pytest.mark.parametrize("name", ["sim_matrix", "sim_cube"])
-def test_tensors_match_block_relaxation_over_geepack(shared, name, family, correlation):
-    record, table = reference(shared, "tensor_gee_geepack.json", f"{name}/{family}/{correlation}")
+def test_tensors_match_block_relaxation_over_geepack(name, family, correlation):
+    record = json.loads((STORED / "geepack.json").read_text())[f"{name}/{family}/{correlation}"]
+    table = pd.read_csv(STORED / record["input"])
     images = table.filter(regex="^x_").to_numpy().reshape(-1, *record["shape"])
     model = fit_like(record, Scans(images, table["id"], table["wave"], table["z"]), table[record["response"]])
     assert_allclose(model.coef_.ravel(), record["B_row_major"], rtol=0, atol=1e-5)

@@ -9,9 +9,9 @@ import numpy as np
 
 from widefit.core.types import Array
 from widefit.tensor.correlation import Independence
-from widefit.tensor.solver.iteration import Fit
+from widefit.tensor.solver.iteration import Fit, inverse_information
 from widefit.tensor.solver.problem import Problem
-from widefit.tensor.solver.system import System, inverse_of
+from widefit.tensor.solver.system import System
 
 # An entry that was picked from the data, and a jump with its position, cost more than one degree of freedom.
 ENTRY_DF, JUMP_DF = 1.3, 2.5
@@ -39,7 +39,7 @@ def qic(problem: Problem, fit: Fit) -> float:
     """Pan's criterion, whose charge is the trace of the information under independence times the sandwich."""
     visits, system = problem.visits, System.at(problem, fit.point, fit.correlation, fit.penalty)
     scores = visits.summing @ ((system.row_scores / visits.weights)[:, None] * fit.point.design)
-    shifts: Array = scores @ inverse_of(system.step(1e-9).factor)
+    shifts: Array = scores @ inverse_information(problem, fit)
     scale = max(problem.noise(float(problem.data.shares @ system.residuals**2)), 1e-300)
     # A fit's residuals understate the errors by its leverage, which would let the largest model win.
     inflation = (visits.count / max(visits.count - fit.df, 1)) ** 2
@@ -65,7 +65,7 @@ def deleted(problem: Problem, fit: Fit) -> tuple[Array, Array]:
     design, eta, stride = fit.point.design, fit.eta, -(-len(problem.y) // DELETED_ROWS)
     residuals, slopes = problem.pearson(eta)
     whitened = fit.correlation.whiten(design if problem.family.is_linear else slopes[:, None] * design)
-    residuals, inverse = fit.correlation.whiten(residuals[:, None]), inverse_of(fit.factor)
+    residuals, inverse = fit.correlation.whiten(residuals[:, None]), inverse_information(problem, fit)
     batches, found = [rows[::stride] for rows in problem.visits.by_size], []
     for rows in batches:
         own = whitened[rows]

@@ -18,23 +18,26 @@ from widefit.tensor.model import TensorModel
 
 
 class TensorGEERegressor(RegressorMixin, TensorModel):
-    """Regression on images taken at repeated visits, with a coefficient image of low CP rank.
+    """Regression on images taken at repeated visits.
 
-    The mean is given by link(mu) = intercept_ + covariates @ covariate_coef_ + sum(coef_ * image).
+    The mean is given by link(mu) = intercept_ + covariates @ covariate_coef_ + sum(coef_ * image) + offset.
+    By default `coef_` averages a fit of low CP rank with ridge regressions, unless the first is best alone. Giving
+    `rank`, `penalty`, `alpha` or `criterion` asks for the low-rank model of Zhang et al. (2019) and nothing else.
 
     Parameters
     ----------
     rank : the number of components of the coefficient image, or "auto", which may choose 0.
     correlation : of a subject's visits: "independence", "exchangeable", "ar1", "unstructured" or "auto".
+        Where anything is tuned, the map is fitted under independence if that predicts held-out subjects better.
     penalty : None, "ridge", "lasso", "scad", "smooth", "fused" or "auto".
     alpha : the penalty's strength, or "auto". It is in standard errors for lasso, scad, smooth and fused, and in mean
-        voxel variances for ridge, so the units of the data do not matter. It has no effect with `penalty=None`.
-    family : "gaussian", "poisson" or "gamma".
+        voxel variances for ridge, so the units of the data do not matter.
+    family : "gaussian", "poisson", "negative-binomial" or "gamma".
     link : "identity", "log" or "inverse". None is the identity for "gaussian", and otherwise the log.
     moments : how the scale and correlation are estimated: "corrected" for the fit's leverage, or "plain" as in geepack.
     criterion : "bic" (corrected for small samples), "paper-bic", "qic", "cv", or "auto": the corrected BIC, checked by
         cross-validation where the images explain little.
-    cv : the number of folds, which keep subjects whole, or a scikit-learn splitter.
+    cv : the number of folds, which keep subjects whole, a scikit-learn splitter, or (train, test) pairs.
     downsample : fit on averages over blocks of at most this length: a whole number, or one for each axis. Where it
         does not divide an axis, the blocks are nearly equal. `coef_` stays on the original grid.
     n_jobs, random_state, verbose : the number of workers, the seed, and whether to show a progress bar.
@@ -46,15 +49,19 @@ class TensorGEERegressor(RegressorMixin, TensorModel):
     intercept_, covariate_coef_ : a number and (k,), in raw units.
     factors_ : for each axis (p_d, rank_), on the grid of blocks if downsampled. The largest component comes first,
         and a column's largest entry is positive on all axes but the first. Their CP product is the coefficient image
-        wherever the images vary.
+        wherever the images vary, or in an average the low-rank member's part of it.
+    route_ : "low rank" or "average". In an average, the next three describe the low-rank member, which may have rank 0.
     rank_, penalty_, alpha_, correlation_, family_, link_ : those that were used.
+    map_correlation_ : the working correlation under which the map, or its heaviest member, was fitted.
     correlation_params_ : none, the exchangeable correlation, the AR(1) correlation over one unit of time, or the
         unstructured correlations of `times_` in the order (1, 2), (1, 3), ..., (2, 3), ...
     working_params_ : the same, but with AR(1) over `time_step_`, the usual gap between visits.
     correlation_repaired_ : whether an unstructured matrix had to be made positive definite.
     times_ : the distinct times of an unstructured correlation, or None.
-    scale_, df_ : the dispersion, and the effective number of parameters.
-    selection_ : a DataFrame with a row for each candidate tried.
+    scale_, df_ : the dispersion, and the effective number of parameters. An average takes its scale and its
+        correlation from held-out residuals.
+    dispersion_ : k in the negative binomial's variance, mu + k mu^2, and 0 for other families.
+    selection_, selection_rule_ : a DataFrame with a row and a `weight` for each candidate tried, and what decided.
     converged_, n_iter_ : whether the final fit converged, and in how many iterations.
     mean_image_ : float32 (p1, ..., pD), the mean of the training images.
     n_samples_, n_subjects_, n_features_in_ : the numbers of rows and subjects, and p1.

@@ -115,6 +115,10 @@ class TensorModel(InferenceMixin, SavedModel):
             raise ValueError("y holds one class in the rows that have weight. Give two classes.")
         reduction = Reduction.of(self.downsample, scans.image_shape, scans.mask, bool(scans.modalities))
         images, mean = reduction.reduce(scans.blocks(threads))
+        is_tuned = is_auto(self.rank) or (self.rank and self.penalty is not None and is_auto(self.alpha))
+        if is_tuned and (weights.min() != 1 or (weights % 1).any()):
+            # A criterion would take heavy rows for more evidence than they are, unless their weights are counts.
+            weights = weights / weights.mean()
         subjects = group_codes(scans.subjects, len(y))
         # A study on disk stays there. One in memory is masked once, and not in every pass.
         images = images if isinstance(images.source, np.memmap) else images.loaded()

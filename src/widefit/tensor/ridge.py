@@ -14,15 +14,7 @@ from widefit.tensor.solver.iteration import LONGEST_STEP
 from widefit.tensor.solver.problem import Problem
 
 # Scoring stops once no linear predictor moves by more than this share of the residuals' spread, or after so many steps.
-SCORING_TOLERANCE, SCORING_STEPS = 0.03, 15
-
-
-class RidgeFit(NamedTuple):
-    """Coefficients on a table's columns and on the problem's covariates, and the linear predictors that they give."""
-
-    coef: Array
-    fixed: Array
-    eta: Array
+SCORING_TOLERANCE, SCORING_STEPS = 0.1, 15
 
 
 class BestRidge(NamedTuple):
@@ -65,6 +57,12 @@ class Whitened:
         X -= basis.astype(X.dtype) @ along[0]
         return cls(X, (y - basis @ along[1])[:, 0], basis, triangle, np.linalg.pinv(triangle) @ np.hstack(along))
 
+    def hat(self, principal: Principal, ridges: Array) -> tuple[Array, Array]:
+        """`axes` (rows, m) and `kept` (ridges, m), such that each hat matrix is axes diag(kept) axes'."""
+        values = principal.values
+        axes = np.hstack([self.basis, principal.scores(self.X) / np.sqrt(values)])
+        return axes, np.hstack([np.ones((len(ridges), self.basis.shape[1])), values / (values + ridges[:, None])])
+
     def solve(self, ridge: float) -> tuple[Array, Array]:
         """The coefficients of the columns (q,), and of the covariates (k,)."""
         X, is_wide, coef = self.X, len(self.X) < self.X.shape[1], np.zeros(0)
@@ -78,48 +76,47 @@ class Whitened:
         return coef, self.removed @ np.append(-coef, 1)
 
 
-def ridge_fit(problem: Problem, correlation: Independence, table: Array, ridge: float, eta: Array) -> RidgeFit:
-    """Fisher scoring from the linear predictors `eta`, at a fixed working correlation."""
-    for _ in range(SCORING_STEPS):
-        coef, fixed = Whitened.at(problem, correlation, table, eta).solve(ridge)
-        aim = table @ coef + problem.covariates @ fixed + problem.data.offset
+def independent_fit(problem: Problem, table: Array, ridge: float, eta: Array) -> Array:
+    """The linear predictors of the ridge fit under independence, by Fisher scoring from `eta`.
+
+    One `Whitened` step from there gives the fit under a working correlation. Further steps need not converge, since
+    those equations have no objective. A linear model is solved by that one step from anywhere.
+    """
+    for _ in range(0 if problem.family.is_linear else SCORING_STEPS):
+        coef, fixed = Whitened.at(problem, Independence(problem.visits), table, eta).solve(ridge)
+        change = table @ coef + problem.covariates @ fixed + problem.data.offset - eta
         residuals, slopes = problem.pearson(eta)
-        change, spread = aim - eta, np.sqrt(problem.noise(float(np.mean(residuals**2))))
-        if problem.family.is_linear or np.abs(change * slopes).max() <= SCORING_TOLERANCE * spread:
-            break
+        is_last = np.abs(change * slopes).max() <= SCORING_TOLERANCE * np.sqrt(problem.noise(np.mean(residuals**2)))
         change *= LONGEST_STEP / max(problem.reach(eta, change), LONGEST_STEP)
         while not problem.allows(eta + change):
             change /= 2
         eta = eta + change
-    return RidgeFit(coef, fixed, aim)
+        if is_last:
+            break
+    return eta
 
 
 def best_ridge(problem: Problem, correlation: Independence, table: Array, eta: Array) -> BestRidge:
     """By the exact leave-one-subject-out residuals of the model linearised at `eta`."""
     own = Whitened.at(problem, correlation, table, eta)
     principal = Principal.of(own.X)
-    values, axes = principal.values, principal.scores(own.X) / np.sqrt(principal.values)
     # Single precision leaves a table's smaller components as noise.
-    ridges = principal.ridges[principal.ridges > 1e-8 * values.sum()]
-    kept = values / (values + ridges[:, None])
-    residuals = own.y - (kept * (own.y @ axes)) @ axes.T
-    kept, axes = np.hstack([kept, np.ones((len(kept), own.basis.shape[1]))]), np.hstack([axes, own.basis])
-    scores, losses = _left_out_squares(correlation, axes, kept, residuals) / problem.visits.count
+    ridges = principal.ridges[principal.ridges > 1e-8 * principal.values.sum()]
+    whitened, plain = left_out_residuals(own, correlation, principal, ridges)
+    scores = np.square(whitened).sum(axis=1) / problem.visits.count + np.finfo(float).tiny
     at = first_best(range(len(scores)), lambda at: np.log(scores[at]), tie=1e-4)
-    return BestRidge(float(scores[at]), float(losses[at]), float(ridges[at]), float(kept[at].sum()))
+    df = own.basis.shape[1] + np.sum(principal.values / (principal.values + ridges[at]))
+    return BestRidge(float(scores[at]), float(problem.data.shares @ plain[at] ** 2), float(ridges[at]), float(df))
 
 
-def _left_out_squares(correlation: Independence, axes: Array, kept: Array, residuals: Array) -> Array:
-    """(2, L): the sums of squares, whitened and plain, of each subject's residuals under L fits to the others.
-
-    The fits' hat matrices are `axes` (rows, m) diag(`kept` (L, m)) `axes`', and `residuals` (L, rows) are whitened.
-    """
-    total, visits = np.full((2, len(kept)), np.finfo(float).tiny), correlation.visits
-    for rows, whitening in zip(visits.by_size, correlation.blocks(), strict=True):
-        own, size = axes[rows], rows.shape[1]
-        hats = np.stack([(own * own[:, j : j + 1]).reshape(rows.size, -1) @ kept.T for j in range(size)])
+def left_out_residuals(own: Whitened, correlation: Independence, principal: Principal, ridges: Array) -> Array:
+    """(2, ridges, rows): each subject's Pearson residuals under the fit to the others, whitened and plain."""
+    axes, kept = own.hat(principal, ridges)
+    residuals, found = own.y - (kept * (own.y @ axes)) @ axes.T, np.empty((2, len(ridges), len(own.y)))
+    for rows, whitening in zip(correlation.visits.by_size, correlation.blocks(), strict=True):
+        part, size = axes[rows], rows.shape[1]
+        hats = np.stack([(part * part[:, j : j + 1]).reshape(rows.size, -1) @ kept.T for j in range(size)])
         left = np.eye(size) * (1 + 1e-12) - hats.reshape(size, *rows.shape, -1).transpose(3, 1, 2, 0)
         whitened = np.linalg.solve(left, residuals[:, rows, None])
-        plain = np.sqrt(visits.weights[rows])[..., None] * np.linalg.inv(whitening) @ whitened
-        total += np.square([whitened, plain]).sum(axis=(2, 3, 4))
-    return total
+        found[:, :, rows] = whitened[..., 0], (np.linalg.inv(whitening) @ whitened)[..., 0]
+    return found

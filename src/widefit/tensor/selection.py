@@ -231,7 +231,7 @@ class Policy:
         return self._selection.add("average", held_out=held_out), shares
 
     def _has_effect(self, finalists: list[Finalist], ridges: RidgeSearch, null: Candidate) -> bool:
-        """Whether folds confirm what a fit claims, which may be a small region, or else the test finds a broad effect."""
+        """Whether folds confirm a fit's claim, which may be a small region, or else the test finds a broad effect."""
         ridge = ridges.members[:1] if ridges.best.loss < (1 - CLEAR_FALL) * ridges.null_loss else []
         claims = chain(ridge, (own.validated for own in finalists if own.finds_an_image))
         is_confirmed = any(self._selection.clearly_better(own, null, CLEAR_FALL) for own in claims)

@@ -19,7 +19,7 @@ from widefit.core.selection import Candidate, Selection, first_best
 from widefit.core.types import Array
 from widefit.tensor.correlation import Independence
 from widefit.tensor.lattices import Lattice, lattices_of, with_standardised
-from widefit.tensor.ridge import RidgeFit, Whitened, best_ridge, ridge_fit
+from widefit.tensor.ridge import Whitened, best_ridge, independent_fit
 from widefit.tensor.solver.cache import FitCache
 from widefit.tensor.solver.problem import Problem
 
@@ -41,6 +41,13 @@ class Tuned(NamedTuple):
     loss: float
     ridge: float
     df: float
+
+
+class RidgeFit(NamedTuple):
+    """Coefficients on a table's columns, and on the problem's covariates."""
+
+    coef: Array
+    fixed: Array
 
 
 @dataclass
@@ -126,8 +133,8 @@ class RidgeSearch:
         def validated(ridge: float) -> Candidate:
             table, own, held_out = tuned.lattice.compact, tuned._replace(ridge=ridge), []
             for at, (problem, correlation, train, test) in enumerate(self._folds(tuned.correlation)):
-                fit = ridge_fit(problem, correlation, table[train], ridge, starts[at])
-                starts[at] = fit.eta if problem.allows(fit.eta) else starts[at]
+                starts[at] = independent_fit(problem, table[train], ridge, starts[at])
+                fit = RidgeFit(*Whitened.at(problem, correlation, table[train], starts[at]).solve(ridge))
                 held_out.append(self._predict(problem, fit, table, test))
             found = {"held_out": np.concatenate(held_out)[:, None], "fit": partial(self._equation, own, False)}
             return self.selection.add(tuned.lattice.route, self._settings(own, "cv"), **found)
@@ -160,7 +167,7 @@ class RidgeSearch:
         factors = factors**REWEIGHTING_BOLDNESS
         squares = np.einsum("ij,ij->j", own.X, own.X)
         scale = np.sqrt(factors * squares.sum() / (factors @ squares or 1))
-        fit = ridge_fit(problem, correlation, table * scale.astype(np.float32), tuned.ridge, eta)
+        fit = _fitted(problem, correlation, table * scale.astype(np.float32), tuned.ridge, eta)
         return fit._replace(coef=fit.coef * scale)
 
     def _equation(self, tuned: Tuned, is_reweighted: bool) -> Equation:
@@ -169,7 +176,7 @@ class RidgeSearch:
         if is_reweighted:
             fit = self._reweighted_fit(tuned, problem, correlation, np.arange(len(problem.y)))
         else:
-            fit = ridge_fit(problem, correlation, lattice.compact, tuned.ridge, self.fits.base.eta)
+            fit = _fitted(problem, correlation, lattice.compact, tuned.ridge, self.fits.base.eta)
             fit = fit._replace(coef=lattice.expanded(fit.coef))
         return self.fits.in_data_units(fit.fixed, lattice.image(fit.coef))
 
@@ -189,6 +196,10 @@ class RidgeSearch:
         alpha = tuned.ridge / float(np.mean(self.fits.problem.pearson(self.fits.base.eta)[1] ** 2))
         named = {"penalty": "ridge", "alpha": alpha, "width": tuned.lattice.width, "correlation": tuned.correlation}
         return named | {"criterion": criterion, "df": tuned.df}
+
+
+def _fitted(problem: Problem, correlation: Independence, table: Array, ridge: float, eta: Array) -> RidgeFit:
+    return RidgeFit(*Whitened.at(problem, correlation, table, independent_fit(problem, table, ridge, eta)).solve(ridge))
 
 
 def _score(tuned: Tuned) -> float:

@@ -48,7 +48,7 @@ class Association:
 
 def association_of(data: Training, correlation: Independence, level: float, random_state: Any) -> Association:
     """One pass over the images for the map, and one more for the clusters' means."""
-    found, largest = _flipped(_subject_scores(data, correlation), random_state)
+    found, largest = _flipped(*_subject_scores(data, correlation), random_state)
     statistic = np.zeros(data.varies.shape)
     statistic[data.varies] = found
     statistic = data.spread(statistic, 0.0)
@@ -58,8 +58,12 @@ def association_of(data: Training, correlation: Independence, level: float, rand
     return Association(statistic, p_value, labels, clusters, level)
 
 
-def _subject_scores(data: Training, correlation: Independence) -> Array:
-    """(subjects, voxels that vary), in single precision, and in a temporary file if large."""
+def _subject_scores(data: Training, correlation: Independence) -> tuple[Array, Array]:
+    """The scores (subjects, voxels that vary), each subject's divided by a factor (subjects,) that comes with them.
+
+    Fitting the covariates shrinks a subject's residuals by that factor, which would make the statistics too large.
+    The scores are in single precision, and in a temporary file if they are many.
+    """
     problem, places = data.problem, np.flatnonzero(data.varies)
     visits, basis = problem.visits, problem.covariates
     residuals, slopes = problem.pearson(FitCache(problem, "independence", True, visits.count).base.eta)
@@ -79,21 +83,23 @@ def _subject_scores(data: Training, correlation: Independence) -> Array:
         scores[first : last + 1] += (owns * row_scores[rows]).astype(np.float32) @ voxels
         on_covariates += projection[:, rows].astype(np.float32) @ voxels
     shares = (visits.summing @ ((row_scores / visits.weights)[:, None] * basis)).astype(np.float32)
-    for own, share in zip(scores, shares, strict=True):
-        own -= share @ on_covariates
-    return scores
+    leverages = np.bincount(visits.subjects, np.einsum("ik,ki->i", basis, projection))
+    factors = np.sqrt(np.maximum(1 - leverages, 1 / len(leverages)))
+    for own, share, factor in zip(scores, shares, factors, strict=True):
+        own[:] = (own - share @ on_covariates) / factor
+    return scores, factors
 
 
 def _centred(places: Array, mean: Array, unit: float, data: Array, rows: Array, _: Array) -> tuple[Array, Array]:
     return np.array([(data[row].take(places) - mean) * unit for row in rows], np.float32), np.zeros(0)
 
 
-def _flipped(scores: Array, random_state: Any) -> tuple[Array, Array]:
+def _flipped(scores: Array, factors: Array, random_state: Any) -> tuple[Array, Array]:
     """Each voxel's statistic, and the sorted largest absolute statistic under each flip. The first flips nothing."""
     signs = np.random.default_rng(random_state).choice(np.array([-1, 1], np.float32), (ASSOCIATION_FLIPS, len(scores)))
     # The signs go to the subjects in the order of their data, so that their labels do not matter.
     signs = signs[:, np.argsort(np.argsort(np.einsum("sv,sv->s", scores, scores), kind="stable"))]
-    signs[0], statistic, largest = 1, np.zeros(scores.shape[1]), np.zeros(len(signs))
+    signs[0], statistic, largest = factors, np.zeros(scores.shape[1]), np.zeros(len(signs))
     for at in range(0, len(statistic), step := SCORES_AT_ONCE // max(signs.shape)):
         part = scores[:, at : at + step]
         lengths = np.sqrt(np.einsum("sv,sv->v", part, part))

@@ -16,13 +16,13 @@ from widefit.images.passes import ImageSummary
 from widefit.tensor.correlation import Independence
 from widefit.tensor.inference.sandwich import SELF_FITTED
 from widefit.tensor.lattices import lattices_of, with_standardised
-from widefit.tensor.ridge import Whitened, best_ridge, ridge_fit
+from widefit.tensor.ridge import Whitened, best_ridge, independent_fit, left_out_residuals
 from widefit.tensor.solver.cache import FitCache
 from widefit.tensor.solver.problem import Problem
 
 # The ridge that predicts best leaves too much confounding, since real maps are not random: they follow the same anatomy
 # as age does. This share of it keeps the coverage in `studies/run.py image-intervals`.
-UNDERSMOOTHING = 0.1
+UNDERSMOOTHING = 0.02
 
 
 def debiased(
@@ -43,18 +43,34 @@ def debiased(
         found = [best_ridge(problem, correlation, own, eta) for own in tables]
         table, total = tables[found.index(best := min(found))], problem.visits.weights * problem.pearson(eta)[1] ** 2
         # A map that folds cannot see may still confound, so the ridge is at most the table's total variance.
-        ridge = UNDERSMOOTHING * min(best.ridge, float(total @ np.square(table).sum(axis=1)))
-    fit = ridge_fit(problem, correlation, table, ridge, eta)
-    errors, freedom = _errors(problem, Whitened.at(problem, correlation, table, fit.eta), ridge)
-    estimates = data.fixed[1] @ fit.fixed
+        ridge = min(best.ridge, float(total @ np.square(table).sum(axis=1)))
+    own = Whitened.at(problem, correlation, table, _start(problem, table, ridge, eta))
+    errors, freedom = _errors(problem, own, UNDERSMOOTHING * ridge)
+    estimates = data.fixed[1] @ own.solve(UNDERSMOOTHING * ridge)[1]
     return estimates, wald(estimates, np.where(problem.identified, errors, np.inf), level, freedom)
+
+
+def _start(problem: Problem, table: Array, ridge: float, eta: Array) -> Array:
+    """The linear predictors from which a model that is not linear takes its one step.
+
+    They are those of the tuned ridge, since a light one could let classes separate, and of subjects left out of it,
+    since a step from a fit to the same rows overshoots.
+    """
+    if problem.family.is_linear or not table.size:
+        return eta
+    eta, independence = independent_fit(problem, table, ridge, eta), Independence(problem.visits)
+    own, (residuals, slopes) = Whitened.at(problem, independence, table, eta), problem.pearson(eta)
+    left_out = (
+        eta + (residuals - left_out_residuals(own, independence, Principal.of(own.X), np.array([ridge]))[1, 0]) / slopes
+    )
+    return left_out if problem.allows(left_out) else eta
 
 
 def _errors(problem: Problem, own: Whitened, ridge: float) -> tuple[Array, Array]:
     """The standard errors and degrees of freedom of the terms, in the units of the data."""
     principal, mapping, k = Principal.of(own.X), problem.data.fixed[1], own.basis.shape[1]
     values, scores = principal.values, principal.scores(own.X)
-    axes, kept = np.hstack([own.basis, scores / np.sqrt(values)]), np.append(np.ones(k), values / (values + ridge))
+    axes, (kept,) = own.hat(principal, np.array([ridge]))
     # The terms are `influence` @ y, and confounding reaches them through `leak` @ the map.
     overlap = mapping @ own.removed[:, :-1]
     along = principal.scores(own.X, overlap) / (values + ridge)

@@ -33,6 +33,8 @@ SOLVED = 0.5
 MOST_SCALE = 1.1
 # Residuals this small beside the linear predictor are rounding error.
 EXACT_FIT = 1e-6
+# Under a higher working correlation, a test would see little but the differences between a subject's scans.
+MOST_TESTED_CORRELATION = 0.9
 # An unpenalised term needs this many subjects for its interval to hold: with measurements or counts, and with classes.
 SUBJECTS_EACH, CLASS_SUBJECTS_EACH = 2, 10
 
@@ -72,8 +74,9 @@ class Training:
 
     @property
     def correlation(self) -> Independence:
-        """The working correlation under which the map was fitted."""
-        return self.model._working_correlation(self.problem.visits)
+        """The working correlation for tests that fit their own model: the map's, unless that is close to 1."""
+        found = self.model._working_correlation(self.problem.visits)
+        return Independence(self.problem.visits) if (found.params > MOST_TESTED_CORRELATION).any() else found
 
     @property
     def room(self) -> int:
@@ -154,7 +157,7 @@ class Training:
         """J (rows, k + P) and r (rows,) of `sandwich`."""
         design, eta = self._point
         residuals, slopes = self.problem.pearson(eta)
-        whiten = self.correlation.whiten
+        whiten = self.model._working_correlation(self.problem.visits).whiten
         return whiten(design * slopes[:, None]), whiten(residuals[:, None])[:, 0]
 
     def _check_images(self) -> None:

@@ -13,7 +13,6 @@ import numpy as np
 from scipy import linalg
 
 from widefit.core.types import Array
-from widefit.images import passes
 from widefit.tensor.correlation import Independence
 from widefit.tensor.cp import CP, free_parameters
 from widefit.tensor.penalties.terms import Penalty
@@ -43,7 +42,7 @@ class Fit:
 
     `scale` is phi as the whitened residuals give it, which sets the standard errors. `variance` is the mean square of
     the Pearson errors themselves. They differ where the working correlation is not the true one. `factor` is that of
-    the last `Step`.
+    the `last_step`, which only a converged fit has.
     """
 
     point: Point
@@ -85,7 +84,7 @@ def solve(
     """
     closest = STEP_TOLERANCE if problem.size < LARGE_STUDY else LARGE_TOLERANCE
     tolerance = tolerance or (SPARSE_TOLERANCE if start.penalty.sparsity else closest)
-    fit = moved = replace(start, last_step=None, converged=False)
+    fit = moved = replace(start, last_step=None, factor=None, converged=False)
     damping, earlier, curved = 0.0, np.inf, False
     for iteration in range(1, max_iter + 1):
         point = fit.point
@@ -103,16 +102,24 @@ def solve(
             100 * tolerance, 0.1
         )
         if length < tolerance and drift < tolerance / 5 and settled and (iteration > 1 or not retune):
-            return replace(moved, penalty=fit.penalty, last_step=step.change, n_iter=iteration, converged=True)
+            ended = replace(moved, penalty=fit.penalty, last_step=step.change, factor=step.factor)
+            return replace(ended, n_iter=iteration, converged=True)
         curved = point.cp.rank > 0 and len(point.cp.shape) > 1 and (curved or SLOW * earlier < length < 3)
         if curved := curved and not retune:
-            gradient = passes.gradient(problem.images, system.row_scores) - fit.penalty.quadratic.pull(point.cp)
+            gradient = problem.gradient(system.row_scores) - fit.penalty.quadratic.pull(point.cp)
             system = replace(system, curvature=point.cp.curvature(gradient))
         point, damping = _advance(problem, fit, system, damping, None if curved or damping else step)
         fit, earlier = replace(moved, point=point, n_iter=iteration), length
         if damping > MOST_DAMPING or (not fit.penalty and _is_separated(problem, point)):
             break
     return fit
+
+
+def inverse_information(problem: Problem, fit: Fit) -> Array:
+    """The inverse of the penalised H at a fit."""
+    if fit.factor is not None:
+        return inverse_of(fit.factor)
+    return inverse_of(_sound_step(System.at(problem, fit.point, fit.correlation, fit.penalty)).factor)
 
 
 def _sound_step(system: System) -> Step:
@@ -176,7 +183,7 @@ def _moments(
     penalty = retune(system.retuned(step, inverse, noise)) if retune and system.penalty else fit.penalty
     errors = system.errors(noise) if point.cp.rank else None
     fit = replace(fit, scale=scale, variance=scale * inflation, df=df)
-    return replace(fit, correlation=correlation, penalty=penalty, errors=errors, factor=step.factor)
+    return replace(fit, correlation=correlation, penalty=penalty, errors=errors)
 
 
 def _updated(

@@ -109,6 +109,10 @@ class Problem:
         squares = self.images.map(partial(_squared_distances, mean.ravel()))[0]
         return replace(found, mean=mean, variance=self.data.shares @ squares / max(found.varies.sum(), 1))
 
+    def gradient(self, scores: Array) -> Array:
+        """One pass, for the sum of the centred images times `scores` (rows,), which carry any weights."""
+        return passes.gradient(self.images, scores - self.data.shares * scores.sum())
+
     def point(self, fixed: Array, cp: CP) -> Point:
         """One pass over the images, for the supplement's J(beta)' vec X_ij of every row."""
         if not cp.rank:

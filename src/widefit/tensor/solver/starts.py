@@ -91,7 +91,7 @@ class Level:
 
     def grown(self, point: Point) -> Point:
         """With one more component, fitted to what `point` leaves."""
-        left = passes.gradient(self.problem.images, self.problem.visits.weights * (self.problem.y - point.eta))
+        left = self.problem.gradient(self.problem.visits.weights * (self.problem.y - point.eta))
         return self.place(point.cp.joined(approximate(left, 1)))
 
     def settle(self, point: Point) -> Point:

@@ -155,7 +155,7 @@ class System:
         return np.where(diagonal > 0, diagonal, diagonal[k:].max(initial=0) or 1)
 
 
-def inverse_of(factor: Array | None) -> Array:
+def inverse_of(factor: Array) -> Array:
     """The inverse of the penalised H, from a step's Cholesky factor."""
     lower = linalg.lapack.dpotri(factor, lower=True)[0]
     return lower + np.tril(lower, -1).T
