@@ -3,6 +3,7 @@ import pytest
 
 from widefit import Scans
 from widefit.images.intensities import Intensities, ScanRange, share_between
+from widefit.images.passes import summarise
 
 
 def blocks(images):
@@ -41,7 +42,7 @@ def test_a_spike_a_wrong_scale_and_a_blank_are_named(kind):
     images[31] *= 250
     assert list(Intensities.of(blocks(images)).gross()) == [3, 20, 31]
     with pytest.warns(UserWarning, match=r"3 \(its voxels lie from -4e\+05.*20 \(.* 0 to 0.*31 \("):
-        ScanRange.of(blocks(images))
+        ScanRange.of(summarise(blocks(images), np.zeros(40)).intensities)
 
 
 @pytest.mark.parametrize("kind", ["brains", "noise", "offset"])
@@ -50,10 +51,18 @@ def test_new_scans_at_another_scale_are_outside_despite_a_bad_training_scan(kind
     training, new = ORDINARY[kind](rng, 150), ORDINARY[kind](rng, 400)
     if kind != "offset":
         training[5] *= 3
-    limits = ScanRange.of(blocks(training))
+    limits = ScanRange.of(summarise(blocks(training), np.zeros(150)).intensities)
     same, doubled, third = (limits.distances(blocks(new * factor))["outside"].mean() for factor in (1, 2, 1 / 3))
     assert same < 0.03
     assert min(doubled, third) > 0.97
+
+
+@pytest.mark.parametrize("kind", ["brains", "offset", "counts"])
+def test_both_passes_measure_each_scan(kind):
+    flat = (images := ORDINARY[kind](np.random.default_rng(5), 11)).reshape(11, -1).astype(float)
+    for found in (Intensities.of(blocks(images)), summarise(blocks(images), np.zeros(11)).intensities):
+        expected = [measure(flat, axis=1) for measure in (np.mean, np.std, np.min, np.max)]
+        np.testing.assert_allclose([found.mean, found.spread, found.low, found.high], expected, rtol=1e-5, atol=1e-6)
 
 
 @pytest.mark.parametrize(("effect", "share"), [(0, 0), (1, 0.5), (0.5, 0.2)])

@@ -122,6 +122,8 @@ def coded(frame: pd.DataFrame, levels: Mapping[str, Sequence[str]]) -> pd.DataFr
 
 def as_numbers(name: str, column: pd.Series, remedy: str = "Correct them, or make the column categorical.") -> Array:
     """A column as floats, with dates and durations in days. Other text than numbers and ISO dates is refused."""
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+        return np.array(column, float)
     if _holds_dates(column.dropna()):
         column = pd.to_datetime(column, utc=True, format="ISO8601") - pd.Timestamp(0, tz="UTC")
     if pd.api.types.infer_dtype(column) in ("timedelta", "timedelta64"):

@@ -65,12 +65,16 @@ class Blocks:
         return products
 
     def loaded(self) -> "Blocks":
-        """The same rows, for many passes: an array is masked once, into a copy, and not again in each pass."""
+        """The same rows, for many passes: an array is masked once, into a copy, and not again in each pass.
+
+        The copy of a memory map is on disk too.
+        """
         if self.mask is None or not isinstance(self.source, np.ndarray):
             return self
         distinct, rows = np.unique(self.rows, return_inverse=True)
         try:
-            masked = zeros((len(distinct), *self.source.shape[1:]), np.result_type(self.source, np.float32))
+            shape, dtype = (len(distinct), *self.source.shape[1:]), np.result_type(self.source, np.float32)
+            masked = zeros(shape, dtype, on_disk=isinstance(self.source, np.memmap))
         except NoRoomError:
             return self
         for image, row in zip(masked, distinct, strict=True):

@@ -23,11 +23,13 @@ def covariate_table(covariates: Any, count: int) -> tuple[pd.DataFrame, bool]:
         values = np.asarray(covariates)
         if values.ndim not in (1, 2):
             raise ValueError(f"covariates has shape {values.shape}. Give a table with one row for each visit.")
-        table = pd.DataFrame(values)
+        table = pd.DataFrame(values, copy=False)
     check_length("covariates", len(table), count)
     if table.shape[1] and all(isinstance(name, str) for name in table.columns):
         distinct_names("covariates", table)
         return table.copy(), True
+    if all(dtype.kind in "biuf" for dtype in table.dtypes):
+        return table.astype(float), False
     numbers = (
         as_numbers("covariates", each, "Give text in a data frame with named columns.") for _, each in table.items()
     )

@@ -79,7 +79,8 @@ class Stack:
 
     def faults_by_row(self) -> dict[int, Fault]:
         """The rows whose image has a fault."""
-        return {row: self.faults[at] for row, at in enumerate(self.rows.tolist()) if at in self.faults}
+        rows = np.flatnonzero(np.isin(self.rows, list(self.faults))).tolist()
+        return {row: self.faults[self.rows[row]] for row in rows}
 
 
 def refuse(faults: Sequence[Fault]) -> None:

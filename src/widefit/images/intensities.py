@@ -58,15 +58,14 @@ class Intensities:
 
     def gross(self) -> dict[int, str]:
         """The rows whose scan is so unlike the others that it would ruin a fit, each with what is wrong."""
-        centre, found = float(np.median(self.mean)), {}
+        is_gross = _grossness(self.peak(float(np.median(self.mean)))) > 1
         if self.voxels >= FEWEST_VOXELS:
-            usual = f"and the usual standard deviation is {np.median(self.spread):.3g}"
-            for row in np.flatnonzero(_grossness(self.spread) < -1).tolist():
-                found[row] = f"its voxels lie from {self.low[row]:.3g} to {self.high[row]:.3g}, {usual}"
+            is_gross |= _grossness(self.spread) < -1
+        if not is_gross.any():
+            return {}
         usual = f"and the usual range is {np.median(self.low):.3g} to {np.median(self.high):.3g}"
-        for row in np.flatnonzero(_grossness(self.peak(centre)) > 1).tolist():
-            found[row] = f"its voxels lie from {self.low[row]:.3g} to {self.high[row]:.3g}, {usual}"
-        return dict(sorted(found.items()))
+        rows = np.flatnonzero(is_gross).tolist()
+        return {row: f"its voxels lie from {self.low[row]:.3g} to {self.high[row]:.3g}, {usual}" for row in rows}
 
 
 @saveable
@@ -80,9 +79,8 @@ class ScanRange:
     peak: float
 
     @classmethod
-    def of(cls, images: Blocks) -> "ScanRange":
-        """The range of the training scans, from one pass. It warns of any gross scan."""
-        found = Intensities.of(images)
+    def of(cls, found: Intensities) -> "ScanRange":
+        """The range of the training scans. It warns of any gross scan."""
         if gross := found.gross():
             warnings.warn(
                 f"{GROSS_WARNING}, in rows counted from 0: "
@@ -143,7 +141,8 @@ def _measure(data: Array, rows: Array, _: Array) -> tuple[Array, Array]:
 
 def _grossness(sizes: Array) -> Array:
     """Each size's log ratio to the median, in units of the ratio that is gross."""
-    if not (usual := np.median(sizes)):
+    usual = np.median(sizes)
+    if not usual or usual / FAINT_FACTOR < sizes.min() <= sizes.max() < usual * GROSS_FACTOR:
         return np.zeros(len(sizes))
     logs = np.log(np.clip(sizes / usual, BLANK, np.finfo(float).max))
     low, high, top = np.quantile(logs, [0.25, 0.75, 1 - TAIL], method="lower")

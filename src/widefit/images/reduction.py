@@ -3,13 +3,16 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from widefit.core.checks import check_number
 from widefit.core.types import Array
 from widefit.images.blocks import Blocks
+
+if TYPE_CHECKING:
+    from widefit.images.passes import ImageSummary
 
 
 @dataclass(frozen=True)
@@ -37,8 +40,8 @@ class Reduction:
             check_number("downsample", length, 1, whole=True)
         return cls(shape, tuple(math.ceil(size / length) for size, length in zip(shape, lengths, strict=True)), mask)
 
-    def reduce(self, images: Blocks) -> tuple[Blocks, Array | None]:
-        """The averages (rows, *grid) and the mean image, from one pass. Blocks of one voxel need no pass."""
+    def reduce(self, images: Blocks) -> tuple[Blocks, "ImageSummary | None"]:
+        """The averages (rows, *grid) and the originals' summary, from one pass. Blocks of one voxel need none."""
         from widefit.images.passes import summarise
 
         if self.grid == self.shape:
@@ -49,7 +52,7 @@ class Reduction:
         # The summary's sums are right up to an offset that all rows share, which the mean image settles.
         sums = sums + (np.bincount(self._cells.ravel(), found.mean.ravel()) - sums.mean(axis=0))
         averages = (sums / self._counts).reshape(-1, *self.grid)
-        return Blocks(averages, np.arange(len(images)), threads=images.threads), found.mean
+        return Blocks(averages, np.arange(len(images)), threads=images.threads), found
 
     def expand(self, image: Array) -> Array:
         """The coefficients of `shape` that give an image the inner product that `image` gives its averages."""

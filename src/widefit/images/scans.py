@@ -254,7 +254,7 @@ def _stack(images: Any, mask: Any, volumes: list[int] | None, reference: Any) ->
 def _common_cover(stack: Stack) -> Array | None:
     """The mask, less the voxels that some scan lacks, which would enter a fit as zeros."""
     mask = stack.mask
-    for at in stack.gaps.keys() & set(stack.rows.tolist()):
+    for at in filter(stack.rows.__contains__, stack.gaps):
         covered = ~stack.gaps[at].where(stack.grid.shape)
         mask = covered if mask is None else mask & covered
     return mask

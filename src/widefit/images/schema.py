@@ -145,7 +145,7 @@ class Schema:
 
     def _check_cover(self, scans: Scans, needed: Array | None) -> None:
         """Voxels outside a file's field of view, or outside the mask with which it was read, are stored as 0."""
-        gaps = [scans.gaps[at] for at in sorted(scans.gaps.keys() & set(scans.rows.tolist()))] if scans.gaps else []
+        gaps = [gap for at, gap in sorted(scans.gaps.items()) if at in scans.rows]
         if scans.mask_applied is not None:
             gaps.append(Gap("the mask of X", np.packbits(~scans.mask_applied)))
         needed = np.ones(self.shape, bool) if needed is None else needed

@@ -18,10 +18,10 @@ class NoRoomError(ValueError):
     """The temporary folder's disk is too full."""
 
 
-def zeros(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+def zeros(shape: tuple[int, ...], dtype: np.dtype[Any], on_disk: bool = False) -> Array:
     """A large array is mapped to a file with no name, which the system removes with the last view, or the process."""
     size = math.prod(shape) * dtype.itemsize
-    if size <= MAX_HEAP_BYTES:
+    if size <= (0 if on_disk else MAX_HEAP_BYTES):
         return np.zeros(shape, dtype)
     folder = tempfile.gettempdir()
     if size > (free := shutil.disk_usage(folder).free):

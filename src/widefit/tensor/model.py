@@ -36,6 +36,7 @@ from widefit.tensor.threads import pass_threads
 from widefit.tensor.visits import Visits
 
 if TYPE_CHECKING:
+    from widefit.images.passes import ImageSummary
     from widefit.tensor.selection import Choice, Request
     from widefit.tensor.solver.problem import Problem
 
@@ -91,39 +92,37 @@ class TensorModel(InferenceMixin, SavedModel):
         if self.correlation in TIMED:
             check_distinct_times(scans, "X")
         with pass_threads(self.n_jobs) as threads:
-            problem, mean = self._problem(scans, y, weights, self._family(), threads)
+            problem, original = self._problem(scans, y, weights, self._family(), threads)
             request = self._request(problem, fold_groups, cv)
-            images = problem.images if mean is None else scans.blocks(threads)
-            self.range_ = ScanRange.of(images) if fold_groups is None else None
             policy = Policy(problem, request)
+            summary = original or policy.summary
+            self.range_ = ScanRange.of(summary.intensities) if fold_groups is None else None
             choice, self.selection_, self.selection_rule_ = policy.choose()
         self._store_data(scans, problem)
         self._store_choice(choice, problem)
         self.coef_ = self._expand(choice.equation.coef)
-        self.mean_image_ = (policy.summary.mean if mean is None else mean).reshape(scans.image_shape).astype(np.float32)
+        self.mean_image_ = summary.mean.reshape(scans.image_shape).astype(np.float32)
         self._warn(request, problem.y)
         return self
 
     def _problem(
         self, scans: Scans, y: Array, weights: Array, family: Family, threads: int = 1
-    ) -> tuple["Problem", Array | None]:
-        """The problem, and the mean of the original images if they were reduced."""
+    ) -> tuple["Problem", "ImageSummary | None"]:
+        """The problem, and the summary of the original images if they were reduced."""
         from widefit.tensor.solver.problem import Problem
 
         family.check(y)
         if family.has_classes and not np.ptp(y):
             raise ValueError("y holds one class in the rows that have weight. Give two classes.")
         reduction = Reduction.of(self.downsample, scans.image_shape, scans.mask, bool(scans.modalities))
-        images, mean = reduction.reduce(scans.blocks(threads))
+        images, original = reduction.reduce(scans.blocks(threads))
         is_tuned = is_auto(self.rank) or (self.rank and self.penalty is not None and is_auto(self.alpha))
         if is_tuned and (weights.min() != 1 or (weights % 1).any()):
             # A criterion would take heavy rows for more evidence than they are, unless their weights are counts.
             weights = weights / weights.mean()
         subjects = group_codes(scans.subjects, len(y))
-        # A study on disk stays there. One in memory is masked once, and not in every pass.
-        images = images if isinstance(images.source, np.memmap) else images.loaded()
-        data = Data.of(images, y, family, weights, scans.offset, scans.covariates, subjects)
-        return Problem.of(data, scans.times), mean
+        data = Data.of(images.loaded(), y, family, weights, scans.offset, scans.covariates, subjects)
+        return Problem.of(data, scans.times), original
 
     def _request(self, problem: "Problem", fold_groups: Array | None, cv: Any) -> "Request":
         from widefit.tensor.criteria import CRITERIA
