@@ -15,7 +15,9 @@ from widefit.datasets import make_scans, make_signal
 from widefit.images.blocks import Blocks
 from widefit.tensor import lattices
 from widefit.tensor.correlation import AR1, Exchangeable
+from widefit.tensor.criteria import deleted
 from widefit.tensor.ridge import Whitened, best_ridge, independent_fit
+from widefit.tensor.solver.cache import FitCache, LowRank
 from widefit.tensor.solver.problem import Problem
 
 FIELD = ndimage.gaussian_filter(np.random.default_rng(5).normal(size=(14, 14)), 1.5)
@@ -49,6 +51,16 @@ def test_left_out_losses_are_those_of_refits(kind, columns):
         ridge = linalg.block_diag(np.zeros((2, 2)), found.ridge * np.eye(columns))
         errors += list(y[out] - design[out] @ np.linalg.solve(weighted @ design[~out] + ridge, weighted @ y[~out]))
     assert found.loss == pytest.approx(np.mean(np.square(errors)), rel=1e-4)
+
+
+def test_deleted_predictions_are_those_of_refits_in_a_linear_model():
+    study = make_scans(np.array([1.0, 0, -1]), 12, 3, n_covariates=0)
+    fits = FitCache(problem_of(study.images, study.y, study.subjects), "exchangeable", True, 36)
+    fit, problem = fits.finished(LowRank(1))
+    rows, eta = deleted(problem, fit)
+    design, R = np.column_stack([np.ones(36), study.images]), np.where(np.eye(3), 1, fit.correlation.params[0])
+    weighted = design[3:].T @ np.kron(np.eye(11), np.linalg.inv(R))
+    assert_allclose(eta[rows < 3], design[:3] @ np.linalg.solve(weighted @ design[3:], weighted @ study.y[3:]), 1e-4)
 
 
 def test_the_ridge_for_classes_is_penalised_logistic_regression():

@@ -16,7 +16,7 @@ from widefit.tensor.solver.system import System
 # An entry that was picked from the data, and a jump with its position, cost more than one degree of freedom.
 ENTRY_DF, JUMP_DF = 1.3, 2.5
 # This many held-out rows give a loss, or a 95% quantile, to within a few percent.
-DELETED_ROWS = 2000
+DELETED_ROWS = 1000
 
 
 def corrected_bic(problem: Problem, fit: Fit) -> float:
@@ -62,17 +62,17 @@ def deleted(problem: Problem, fit: Fit) -> tuple[Array, Array]:
 
     The rank, the penalty and its zeros are held as they are. A large study gives an even sample of its subjects.
     """
-    design, eta, stride = fit.point.design, fit.eta, -(-len(problem.y) // DELETED_ROWS)
-    residuals, slopes = problem.pearson(eta)
-    whitened = fit.correlation.whiten(design if problem.family.is_linear else slopes[:, None] * design)
-    residuals, inverse = fit.correlation.whiten(residuals[:, None]), inverse_information(problem, fit)
-    batches, found = [rows[::stride] for rows in problem.visits.by_size], []
-    for rows in batches:
-        own = whitened[rows]
-        shifts = (own.reshape(rows.size, -1) @ inverse).reshape(own.shape)
+    eta, stride, inverse = fit.eta, -(-len(problem.y) // DELETED_ROWS), inverse_information(problem, fit)
+    (residuals, slopes), batches, found = problem.pearson(eta), [], []
+    for rows, whitening in zip(problem.visits.by_size, fit.correlation.blocks(), strict=True):
+        batches.append(rows := rows[::stride])
+        design, whitening = fit.point.design[rows], whitening[::stride]
+        # How the subject's linear predictors move with each of their whitened residuals.
+        scaled = whitening * slopes[rows][:, None]
+        moves = (design.reshape(rows.size, -1) @ inverse).reshape(design.shape) @ design.mT @ scaled.mT
         # A subject that is fitted exactly has a leverage of 1, which the small addition keeps from a division by 0.
-        left = np.eye(rows.shape[1]) * (1 + 1e-9) - shifts @ own.mT
-        found.append(eta[rows] - (design[rows] @ (shifts.mT @ np.linalg.solve(left, residuals[rows])))[..., 0])
+        left = np.eye(rows.shape[1]) * (1 + 1e-9) - scaled @ moves
+        found.append(eta[rows] - (moves @ np.linalg.solve(left, whitening @ residuals[rows, None]))[..., 0])
     return np.concatenate([rows.ravel() for rows in batches]), np.concatenate([part.ravel() for part in found])
 
 

@@ -28,7 +28,7 @@ def _jacobian(directions: Sequence[Array], lead: int, data: Array, rows: Array, 
     starts = lead + rank * np.cumsum([0, *sizes])
     out = np.empty((len(rows), starts[-1]))
     if len(sizes) == 1:
-        out[:, lead:] = np.tile(data[rows], rank)
+        out[:, lead:] = data.take(rows, axis=0) if rank == 1 else np.tile(data[rows], rank)
         return out, np.zeros(0)
     others = [khatri_rao(directions[d + 1 :]) for d in range(len(sizes) - 1)]
     X, U, V = data.reshape(len(data), sizes[0], -1), np.array(directions[0], order="C"), np.array(others[0], order="C")

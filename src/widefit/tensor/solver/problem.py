@@ -123,6 +123,10 @@ class Problem:
         mean = self.data.shares @ design
         # Where the images do not vary, the centred column must be exactly zero.
         mean = np.where(np.abs(mean - design[0]) <= 1e-12 * np.abs(mean), design[0], mean)
+        if len(cp.shape) == 1:
+            design -= mean
+            design[:, :k] = self.covariates
+            return Point(fixed, cp, design, self.data.offset)
         # A step along a profile lengthens the component once, not once for each mode.
         along = np.concatenate([np.zeros((len(cp.shape), cp.rank, k)), cp.radial], axis=2)
         shared = along.sum(axis=0) * (1 - 1 / len(cp.shape))

@@ -83,10 +83,11 @@ class Level:
         """These directions with their least-squares weights."""
         k = self.problem.covariates.shape[1]
         point = self.problem.point(np.zeros(k), cp)
-        columns = np.hstack([point.design[:, :k], point.design[:, k:] @ cp.radial.sum(axis=0).T])
-        columns, y = map(self.problem.visits.weigh, (columns, self.problem.y[:, None]))
-        sizes = np.maximum(np.linalg.norm(columns, axis=0), 1e-300)
-        solution = np.linalg.lstsq(columns / sizes, y[:, 0])[0] / sizes
+        columns = np.hstack([self.problem.covariates, point.design[:, k:] @ cp.radial.sum(axis=0).T])
+        weighted = columns.T * self.problem.data.shares
+        products = weighted @ columns
+        sizes = np.sqrt(np.maximum(np.diag(products), 1e-300))
+        solution = np.linalg.lstsq(products / sizes / sizes[:, None], weighted @ self.problem.y / sizes)[0] / sizes
         return self.problem.rescaled(point, solution[:k], solution[k:])
 
     def grown(self, point: Point) -> Point:
