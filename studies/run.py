@@ -7,6 +7,7 @@ import envelope_paper
 import envelope_theory
 import numpy as np
 import tensor_inference
+import tensor_longitudinal
 import tensor_paper
 import tensor_theory
 from drawing import save_figure
@@ -19,6 +20,7 @@ STUDIES = {
     **tensor_paper.STUDIES,
     **tensor_theory.STUDIES,
     **tensor_inference.STUDIES,
+    **tensor_longitudinal.STUDIES,
 }
 
 

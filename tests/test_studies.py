@@ -108,6 +108,16 @@ def intervals_after_the_default_cover(table):
     assert table["region, p < 0.05"].item() > table["elsewhere, p < 0.05"].item()
 
 
+def level_and_decline_are_told_apart(decline, none):
+    assert (decline[["level's error", "slope's error"]] < 0.35).all(axis=None)
+    assert decline["slope shown, %"].item() > none["slope shown, %"].item()
+
+
+def weights_undo_dropout(table):
+    np.testing.assert_allclose(table["weighted slope"], -1, atol=0.05)
+    assert table["test rejects, %"]["at random"] < 50 < table["test rejects, %"]["by the last response"]
+
+
 CLAIMS = {
     "d1": inactive_predictors_help_the_envelope,
     "d2": shrinkage_beats_least_squares,
@@ -125,6 +135,8 @@ CLAIMS = {
     "basins": the_true_basin_is_found,
     "image-null": null_maps_are_empty,
     "image-intervals": intervals_after_the_default_cover,
+    "decline": level_and_decline_are_told_apart,
+    "dropout": weights_undo_dropout,
 }
 
 

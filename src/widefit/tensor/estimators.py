@@ -40,12 +40,20 @@ class TensorGEERegressor(RegressorMixin, TensorModel):
     cv : the number of folds, which keep subjects whole, a scikit-learn splitter, or (train, test) pairs.
     downsample : fit on averages over blocks of at most this length: a whole number, or one for each axis. Where it
         does not divide an axis, the blocks are nearly equal. `coef_` stays on the original grid.
+    time_effect : add time * (time_coef_ + sum(slope_coef_ * image)), to show which regions predict change. `coef_` is
+        then the map at time 0, so count time from each subject's baseline. The two maps share `rank` components.
+    dropout : "weighted" weights each row by 1 over its subject's chance of staying until then, and fits under
+        independence. It removes the bias when leaving depends on earlier responses.
     n_jobs, random_state, verbose : the number of workers, the seed, and whether to show a progress bar.
 
     Attributes
     ----------
     coef_ : (p1, ..., pD), in units of the linear predictor for each unit of the raw images; zero outside the mask.
     coef_img_ : the same as a NIfTI image, where NIfTI went in.
+    slope_coef_, slope_coef_img_, time_coef_ : with `time_effect`, the second map and the time's own coefficient, which
+        is 0 if the covariates hold the time. Otherwise None, absent and 0.
+    dropout_ : None if nobody left early, or else the `share` who did, a `p_value` for whether earlier responses predict
+        leaving, and the least, median and greatest of the `weights`.
     intercept_, covariate_coef_ : a number and (k,), in raw units.
     factors_ : for each axis (p_d, rank_), on the grid of blocks if downsampled. The largest component comes first,
         and a column's largest entry is positive on all axes but the first. Their CP product is the coefficient image
@@ -65,6 +73,7 @@ class TensorGEERegressor(RegressorMixin, TensorModel):
     converged_, n_iter_ : whether the final fit converged, and in how many iterations.
     mean_image_ : float32 (p1, ..., pD), the mean of the training images.
     n_samples_, n_subjects_, n_features_in_ : the numbers of rows and subjects, and p1.
+    weighted_ : whether any `sample_weight` was other than 1.
     mask_, affine_, covariate_names_, has_times_ : as in the training scans.
     """
 
@@ -81,6 +90,8 @@ class TensorGEERegressor(RegressorMixin, TensorModel):
         criterion: str = "auto",
         cv: Any = 5,
         downsample: int | Sequence[int] = 1,
+        time_effect: bool = False,
+        dropout: str | None = None,
         n_jobs: int | None = None,
         random_state: int = 0,
         verbose: bool = False,
@@ -88,6 +99,7 @@ class TensorGEERegressor(RegressorMixin, TensorModel):
         self.rank, self.correlation, self.penalty, self.alpha = rank, correlation, penalty, alpha
         self.family, self.link, self.moments = family, link, moments
         self.criterion, self.cv, self.downsample = criterion, cv, downsample
+        self.time_effect, self.dropout = time_effect, dropout
         self.n_jobs, self.random_state, self.verbose = n_jobs, random_state, verbose
 
     def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
@@ -138,6 +150,8 @@ class TensorGEEClassifier(ClassifierMixin, TensorModel):
         criterion: str = "auto",
         cv: Any = 5,
         downsample: int | Sequence[int] = 1,
+        time_effect: bool = False,
+        dropout: str | None = None,
         n_jobs: int | None = None,
         random_state: int = 0,
         verbose: bool = False,
@@ -145,6 +159,7 @@ class TensorGEEClassifier(ClassifierMixin, TensorModel):
         self.rank, self.correlation, self.penalty, self.alpha = rank, correlation, penalty, alpha
         self.link, self.moments = link, moments
         self.criterion, self.cv, self.downsample = criterion, cv, downsample
+        self.time_effect, self.dropout = time_effect, dropout
         self.n_jobs, self.random_state, self.verbose = n_jobs, random_state, verbose
 
     def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:

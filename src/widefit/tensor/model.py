@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
+from dataclasses import replace
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
 
@@ -23,6 +24,7 @@ from widefit.images.scans import Scans, as_scans
 from widefit.images.schema import Schema
 from widefit.tensor.correlation import CORRELATIONS, Independence
 from widefit.tensor.cp import CP, largest_rank
+from widefit.tensor.dropout import Dropout, dropout_of
 from widefit.tensor.forecast import (
     TIMED,
     FittedCorrelation,
@@ -38,6 +40,7 @@ from widefit.tensor.visits import Visits
 if TYPE_CHECKING:
     from widefit.images.passes import ImageSummary
     from widefit.tensor.selection import Choice, Request
+    from widefit.tensor.slopes import Slopes
     from widefit.tensor.solver.problem import Problem
 
 # Above this working correlation, nearly all of a fit's weight lies on the differences between a subject's visits.
@@ -58,6 +61,18 @@ class TensorModel(InferenceMixin, SavedModel):
     def coef_img_(self) -> Any:
         """`coef_` as a NIfTI image in the space of the training scans."""
         return self.schema_.image(self.coef_)
+
+    @property
+    def slope_coef_img_(self) -> Any:
+        """`slope_coef_` as such an image."""
+        if self.slope_coef_ is None:
+            raise AttributeError("slope_coef_img_ exists only for a model fitted with time_effect=True.")
+        return self.schema_.image(self.slope_coef_)
+
+    @property
+    def _is_one_fit(self) -> bool:
+        """Whether the model is one low-rank map, which `factors_` hold."""
+        return self.route_ != "average" and not self.time_effect
 
     def _family(self) -> Family:
         """The family that the arguments name."""
@@ -88,27 +103,44 @@ class TensorModel(InferenceMixin, SavedModel):
     def _fit_rows(self, scans: Scans, y: Array, weights: Array, fold_groups: Array | None, cv: Any) -> Self:
         """Fit to rows of positive weight. A resample's `fold_groups` (rows,) join the copies of a subject."""
         from widefit.tensor.selection import Policy
+        from widefit.tensor.slopes import Slopes
 
-        if self.correlation in TIMED:
-            check_distinct_times(scans, "X")
+        self._check_design(scans)
         with pass_threads(self.n_jobs) as threads:
-            problem, original = self._problem(scans, y, weights, self._family(), threads)
-            request = self._request(problem, fold_groups, cv)
-            policy = Policy(problem, request)
-            summary = original or policy.summary
+            problem, original, self.dropout_ = self._problem(scans, y, weights, self._family(), threads)
+            slopes = Slopes.of(problem) if self.time_effect else None
+            fitted = slopes.stacked() if slopes else problem
+            request = self._request(fitted, fold_groups, cv)
+            policy = Policy(fitted, request)
+            summary = original or (problem.summary if slopes else policy.summary)
             self.range_ = ScanRange.of(summary.intensities) if fold_groups is None else None
             choice, self.selection_, self.selection_rule_ = policy.choose()
         self._store_data(scans, problem)
+        self.weighted_ = bool((weights != 1).any())
         self._store_choice(choice, problem)
-        self.coef_ = self._expand(choice.equation.coef)
+        self._store_equation(choice, problem, slopes)
         self.mean_image_ = summary.mean.reshape(scans.image_shape).astype(np.float32)
         self._warn(request, problem.y)
         return self
 
+    def _check_design(self, scans: Scans) -> None:
+        check_choice("time_effect", self.time_effect, [False, True])
+        check_choice("dropout", self.dropout, [None, "weighted"])
+        if self.time_effect and scans.times is None:
+            raise ValueError("time_effect=True needs the time of each visit. Give Scans their times.")
+        if self.correlation in TIMED and self.dropout:
+            raise ValueError(
+                f"dropout='weighted' is valid only under independence, not correlation={self.correlation!r}. "
+                "Leave the correlation out."
+            )
+        if self.correlation in TIMED:
+            check_distinct_times(scans, "X")
+
     def _problem(
         self, scans: Scans, y: Array, weights: Array, family: Family, threads: int = 1
-    ) -> tuple["Problem", "ImageSummary | None"]:
-        """The problem, and the summary of the original images if they were reduced."""
+    ) -> tuple["Problem", "ImageSummary | None", Dropout | None]:
+        """The problem, the summary of the original images if they were reduced, and that of any drop-out."""
+        from widefit.tensor.slopes import with_time
         from widefit.tensor.solver.problem import Problem
 
         family.check(y)
@@ -122,7 +154,10 @@ class TensorModel(InferenceMixin, SavedModel):
             weights = weights / weights.mean()
         subjects = group_codes(scans.subjects, len(y))
         data = Data.of(images.loaded(), y, family, weights, scans.offset, scans.covariates, subjects)
-        return Problem.of(data, scans.times), original
+        dropout, staying = dropout_of(problem := Problem.of(data, scans.times))
+        if self.dropout:
+            problem = Problem.of(replace(data, weights=weights * staying / staying.mean()), scans.times)
+        return with_time(problem) if self.time_effect else problem, original, dropout
 
     def _request(self, problem: "Problem", fold_groups: Array | None, cv: Any) -> "Request":
         from widefit.tensor.criteria import CRITERIA
@@ -144,7 +179,7 @@ class TensorModel(InferenceMixin, SavedModel):
             rank=None if is_auto(self.rank) else int(self.rank),
             penalty=self.penalty,
             alpha=None if is_auto(self.alpha) else float(self.alpha),
-            correlation=self.correlation,
+            correlation="independence" if self.dropout else self.correlation,
             corrected=self.moments == "corrected",
             criterion=self.criterion,
             cv=cv,
@@ -170,8 +205,6 @@ class TensorModel(InferenceMixin, SavedModel):
             penalty and penalty.name,
             alpha,
         )
-        self.factors_ = _factors(choice.cp, problem.images.source.shape[1:])
-        self.intercept_, self.covariate_coef_ = float(choice.equation.intercept[0]), choice.equation.covariate_coef[0]
         self.scale_, self.df_ = choice.scale, choice.df
         self.n_iter_, self.converged_ = max(choice.n_iter, 1), choice.converged
         self.correlation_, self.correlation_repaired_ = choice.structure, choice.correlation.repaired
@@ -181,6 +214,14 @@ class TensorModel(InferenceMixin, SavedModel):
         self.working_params_ = params = choice.correlation.params
         is_ar1 = self.correlation_ == "ar1"
         self.correlation_params_ = np.sign(params) * np.abs(params) ** (1 / visits.step) if is_ar1 else params
+
+    def _store_equation(self, choice: "Choice", problem: "Problem", slopes: "Slopes | None") -> None:
+        equation, slope = slopes.separated(choice.equation) if slopes else (choice.equation, None)
+        cp = slopes.level_components(choice.cp) if slopes else choice.cp
+        self.factors_ = _factors(cp, problem.images.source.shape[1:])
+        self.coef_, self.slope_coef_ = self._expand(equation.coef), None if slope is None else self._expand(slope)
+        self.covariate_coef_, of_time = np.split(equation.covariate_coef[0], [self.schema_.n_covariates])
+        self.intercept_, self.time_coef_ = float(equation.intercept[0]), float(of_time.sum())
 
     def _warn(self, request: "Request", y: Array) -> None:
         if not self.converged_:
@@ -208,6 +249,7 @@ class TensorModel(InferenceMixin, SavedModel):
         self.schema_ = Schema(
             self.coef_.shape, self.affine_, self.mask_, len(self.covariate_coef_), self.covariate_names_
         )
+        self.slope_coef_, self.time_coef_, self.dropout_, self.weighted_ = None, 0.0, None, False
         self.range_, self.dispersion_, self.map_correlation_ = None, 0.0, self.correlation_
         self.route_, self.selection_rule_ = "low rank", "The fit has the chosen row's rank, penalty and alpha."
         table = self.selection_.rename(columns={"stage": "criterion"})
@@ -220,7 +262,8 @@ class TensorModel(InferenceMixin, SavedModel):
         pairs = 0 if self.times_ is None else len(self.times_) * (len(self.times_) - 1) // 2
         counts = {"independence": 0, "exchangeable": 1, "ar1": 1, "unstructured": pairs}
         return (
-            are_finite(*numbers, self._fitted_family().dispersion, *self.factors_)
+            are_finite(*numbers, self._fitted_family().dispersion, self.time_coef_, *self.factors_)
+            and (not self.time_effect or (are_finite(self.slope_coef_) and self.slope_coef_.shape == self.coef_.shape))
             and shapes == {self.coef_.shape}
             and (np.ndim(self.intercept_), self.covariate_coef_.shape) == (0, (self.schema_.n_covariates,))
             and self.working_params_.shape == (counts[self.correlation_],)
@@ -259,12 +302,18 @@ class TensorModel(InferenceMixin, SavedModel):
         scans = as_scans(X, groups)
         if not isinstance(X, Scans) and len(scans.image_shape) == self.coef_.ndim == 1:
             validate_data(self, X, reset=False, skip_check_array=True)
-        return self.schema_.conform(scans, needed=self.coef_ != 0)
+        if self.slope_coef_ is None:
+            return self.schema_.conform(scans, needed=self.coef_ != 0)
+        if scans.times is None:
+            raise ValueError("The model was fitted with time_effect=True. Give Scans their times.")
+        return self.schema_.conform(scans, needed=(self.coef_ != 0) | (self.slope_coef_ != 0))
 
     def _eta(self, scans: Scans) -> Array:
         """The linear predictors (rows,) of scans that conform."""
         equation = Equation(np.array([self.intercept_]), self.coef_.reshape(1, -1), self.covariate_coef_[None])
         offset = np.zeros(len(scans)) if scans.offset is None else scans.offset
+        if self.slope_coef_ is not None:
+            offset = offset + scans.times * (self.time_coef_ + scans.blocks().dot(self.slope_coef_))
         return equation.at(scans.blocks(), scans.covariates, offset)[:, 0]
 
     def _mean(self, X: Any) -> Array:

@@ -19,7 +19,7 @@ from widefit.images.scratch import zeros
 from widefit.tensor.correlation import Independence
 from widefit.tensor.inference.debiased import debiased
 from widefit.tensor.inference.training import Training
-from widefit.tensor.solver.cache import FitCache
+from widefit.tensor.solver.cache import base_fit
 
 # The least p-value is 1 over this, and one near 0.05 is known to about 0.005.
 ASSOCIATION_FLIPS = 2000
@@ -66,7 +66,7 @@ def _subject_scores(data: Training, correlation: Independence) -> tuple[Array, A
     """
     problem, places = data.problem, np.flatnonzero(data.varies)
     visits, basis = problem.visits, problem.covariates
-    residuals, slopes = problem.pearson(FitCache(problem, "independence", True, visits.count).base.eta)
+    residuals, slopes = problem.pearson(base_fit(problem).eta)
     weighted = np.column_stack([slopes * correlation.solve(slopes * column) for column in basis.T])
     # `projection` @ x are the coefficients of x on the covariates, under the working covariance.
     projection = np.linalg.solve(basis.T @ weighted, weighted.T)
@@ -144,7 +144,7 @@ def _joint_statistics(data: Training, correlation: Independence, labels: Array, 
     subjects, sizes = data.problem.data.n_groups, np.full(count, np.nan)
     if tested := min(count, max(data.room, 0)):
         sums = data.sums(np.where(labels <= tested, labels, 0), tested)
-        chances = debiased(data.problem, correlation, sums, 0.95, None)[1].p_value[-tested:]
+        chances = debiased(data.problem, correlation, sums, 0.95, adjusts=False)[1].p_value[-tested:]
         student = np.minimum(-special.stdtrit(subjects - 1, np.maximum(chances / 2, 1e-100)), 1e100)
         sizes[:tested] = np.abs(student) * np.sqrt(subjects / (subjects - 1 + student**2))
     return sizes

@@ -5,19 +5,16 @@ random effect is the map. Their variance has two parts: Kauermann and Carroll's 
 of what the ridge may leave of the map's confounding.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from widefit.core.inference import Uncertainty, wald
 from widefit.core.ridge import Principal
 from widefit.core.types import Array
-from widefit.images.passes import ImageSummary
 from widefit.tensor.correlation import Independence
 from widefit.tensor.inference.sandwich import SELF_FITTED
 from widefit.tensor.lattices import lattices_of, with_standardised
 from widefit.tensor.ridge import Whitened, best_ridge, independent_fit, left_out_residuals
-from widefit.tensor.solver.cache import FitCache
+from widefit.tensor.solver.cache import base_fit
 from widefit.tensor.solver.problem import Problem
 
 # The ridge that predicts best leaves too much confounding, since real maps are not random: they follow the same anatomy
@@ -26,20 +23,22 @@ UNDERSMOOTHING = 0.02
 
 
 def debiased(
-    problem: Problem, correlation: Independence, columns: Array, level: float, summary: ImageSummary | None
+    problem: Problem, correlation: Independence, columns: Array, level: float, adjusts: bool
 ) -> tuple[Array, Uncertainty]:
     """The estimates and intervals (1 + k + c,) of the intercept, the covariates and further `columns` (rows, c).
 
-    With a `summary` of the images they are adjusted for, and the intercept is that at their mean.
+    If it `adjusts` for the images, the terms are those at the mean image.
     """
-    data = replace(problem.data, covariates=np.hstack([problem.data.covariates, columns]))
-    problem = replace(problem, data=data, covariates=data.fixed[0])
+    problem = problem.with_covariates(columns)
+    data = problem.data
     if problem.covariates.shape[1] >= problem.visits.count:
         raise ValueError(f"The {len(data)} rows are too few for intervals on {data.covariates.shape[1] + 1} terms.")
-    eta = FitCache(problem, "independence", True, problem.visits.count).base.eta
+    eta = base_fit(problem).eta
     table, ridge = np.zeros((len(data), 0)), 1.0
-    if summary is not None and summary.variance:
-        tables = [own.compact for own in with_standardised(lattices_of(problem.images, summary, finest_only=True))]
+    if adjusts and problem.summary.variance:
+        tables = [
+            own.compact for own in with_standardised(lattices_of(problem.images, problem.summary, finest_only=True))
+        ]
         found = [best_ridge(problem, correlation, own, eta) for own in tables]
         table, total = tables[found.index(best := min(found))], problem.visits.weights * problem.pearson(eta)[1] ** 2
         # A map that folds cannot see may still confound, so the ridge is at most the table's total variance.

@@ -30,11 +30,11 @@ def resolve(model: Any, method: str) -> tuple[str, bool]:
         model.penalty is not None or (not is_ordinary_gee and (is_auto(model.rank) or is_auto(model.correlation)))
     )
     if method == "auto":
-        method = "debiased" if selected else "kauermann-carroll"
-    if method in FORMULAS and model.route_ == "average":
+        method = "debiased" if selected or model.time_effect else "kauermann-carroll"
+    if method in FORMULAS and not model._is_one_fit:
         raise ValueError(
-            f"method={method!r} is a formula for one low-rank fit, and this model is an average. "
-            "Use method='auto', or fit with a given rank."
+            f"method={method!r} is a formula for one low-rank fit, and this model is an average or has two maps. "
+            "Use method='auto'."
         )
     if conditional := selected and method in FORMULAS:
         warnings.warn(
@@ -83,7 +83,7 @@ def region_test_of(
     elif method == "debiased":
         # The coefficient of the region's sum is its mean effect.
         sums = data.sums(inside.astype(int), 1)
-        estimates, found = debiased(data.problem, data.correlation, sums, level, data.summary)
+        estimates, found = debiased(data.with_slopes, data.correlation, sums, level, adjusts=True)
     else:
         gradient = sandwich.image_gradient(data.cp, data.gather(inside / inside.sum()))
         contrast = np.pad(gradient, (data.problem.covariates.shape[1], 0))[None]
@@ -100,14 +100,16 @@ def _debiased(data: Training, level: float) -> tuple[Array, Uncertainty, Uncerta
     """
     problem, count, k = data.problem, int(data.varies.sum()), len(_terms(data.model))
     maps = np.full((4, *data.varies.shape), np.nan)
-    if count <= data.room:
+    if count <= data.room and not data.model.time_effect:
         numbers = np.cumsum(data.varies).reshape(data.varies.shape)
         sums = data.sums(data.spread(numbers, 0), count) * data.gather(data.weights)[data.varies]
-        estimates, found = debiased(problem, data.correlation, sums, level, None)
+        estimates, found = debiased(problem, data.correlation, sums, level, adjusts=False)
         parts = np.array(found)
         maps[:, data.varies] = parts[:, k:]
     else:
-        estimates, found = debiased(problem, data.correlation, np.zeros((len(problem.y), 0)), level, data.summary)
+        estimates, found = debiased(
+            data.with_slopes, data.correlation, np.zeros((len(problem.y), 0)), level, adjusts=True
+        )
         parts = np.array(found)
         estimates[0], parts[:, 0] = data.model.intercept_, np.nan
     return estimates[:k], Uncertainty(*parts[:, :k]), _on_voxels(data, Uncertainty(*maps))
@@ -125,7 +127,7 @@ def _terms(model: Any) -> Array:
 
 def _coefficients(model: Any) -> tuple[Array, CP | Array]:
     """The terms, and the map on the problem's grid: as its components, where they are all of it."""
-    return _terms(model), model._gather(model.coef_).astype(np.float32) if model.route_ == "average" else model._cp()
+    return _terms(model), model._cp() if model._is_one_fit else model._gather(model.coef_).astype(np.float32)
 
 
 def _mean_over(inside: Array, model: Any) -> float:

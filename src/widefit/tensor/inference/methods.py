@@ -78,17 +78,24 @@ class InferenceMixin:
         return region_test_of(data, np.asarray(inside), method, conditional, level, n_boot)
 
     def association(
-        self: Any, X: Any, y: Any, groups: Any = None, sample_weight: Any = None, level: float = 0.95
+        self: Any,
+        X: Any,
+        y: Any,
+        groups: Any = None,
+        sample_weight: Any = None,
+        level: float = 0.95,
+        slope: bool = False,
     ) -> "Association":
         """Test each voxel on its own, given the covariates, with family-wise p-values and a table of clusters.
 
         It shows where the images vary with the response. `coef_` shows what each voxel adds to all the others.
+        With `slope`, after `time_effect=True`, it shows where they vary with the response's change over time.
         """
         from widefit.tensor.inference.association import association_of
 
         _check(self, level)
         data = _training(self, X, y, groups, sample_weight)
-        return association_of(data, data.correlation, level, self.random_state)
+        return association_of(data.of_slopes() if slope else data, data.correlation, level, self.random_state)
 
 
 def _check(model: Any, level: float) -> None:

@@ -1,7 +1,7 @@
 """A fitted tensor model together with its training data, which are checked, then linearised or resampled."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from numbers import Integral
 from typing import Any
@@ -22,6 +22,7 @@ from widefit.tensor.correlation import Independence
 from widefit.tensor.cp import CP, free_parameters
 from widefit.tensor.inference import sandwich
 from widefit.tensor.inference.linearised import Linearised
+from widefit.tensor.slopes import Slopes
 from widefit.tensor.solver.problem import Problem
 
 REMEDY = "Give the data, and any sample_weight, on which the model was fitted."
@@ -47,7 +48,7 @@ class Training:
     scans: Scans
     problem: Problem
     cp: CP
-    summary: ImageSummary
+    given_weights: Array
 
     @classmethod
     def of(cls, model: Any, X: Any, y: Any, groups: Any, sample_weight: Any) -> "Training":
@@ -61,11 +62,31 @@ class Training:
         _check_count("subjects", len(problem.visits.sizes), model.n_subjects_)
         if model.n_subjects_ < 2:
             raise ValueError("X has 1 subject, which says nothing of how subjects differ. Give at least two.")
-        # Irregular values, so that no voxel that varies sums to zero.
-        data = cls(model, scans, problem, model._cp(), problem.summarise(np.sin(np.arange(len(y)))))
+        data = cls(model, scans, problem, model._cp(), weights)
         data._check_images()
         data._check_solution()
         return data
+
+    @property
+    def summary(self) -> ImageSummary:
+        """The images' mean and variance."""
+        return self.problem.summary
+
+    @property
+    def with_slopes(self) -> Problem:
+        """The problem on all that the model's maps multiply."""
+        return Slopes.of(self.problem).stacked() if self.model.time_effect else self.problem
+
+    def of_slopes(self) -> "Training":
+        """The same with each image times its time, and with the fitted effect of the images themselves as a covariate.
+
+        Time counts from its mean under the working correlation, about which a level says nothing of a slope.
+        """
+        if not self.model.time_effect:
+            raise ValueError("slope=True needs a model that was fitted with time_effect=True.")
+        pulls = self.correlation.solve(np.ones(len(self.scans)))
+        problem = Slopes.of(self.problem).alone(pulls @ self.problem.visits.times / pulls.sum())
+        return replace(self, problem=problem.with_covariates(self.scans.blocks().dot(self.model.coef_)[:, None]))
 
     @property
     def varies(self) -> Array:
@@ -131,7 +152,7 @@ class Training:
         if not isinstance(model.cv, Integral):
             # A splitter's folds would part the copies of a subject.
             replica.set_params(cv=type(model)().cv)
-        refit = partial(_refit, replica, self.scans, problem.y, problem.data.weights, problem.visits.subjects, keep)
+        refit = partial(_refit, replica, self.scans, problem.y, self.given_weights, problem.visits.subjects, keep)
         workers = Workers(model.n_jobs, model.verbose, self.scans.images)
         return refits(refit, problem.visits.subjects, problem.data.classes, n_boot, model.random_state, workers)
 
@@ -170,8 +191,8 @@ class Training:
         model, problem, eta = self.model, self.problem, self._point[1]
         if not model.converged_:
             return
-        if problem.allows(eta) and model.route_ == "average":
-            # An average solves no equations, but fits its own rows better than it does held-out ones.
+        if problem.allows(eta) and not model._is_one_fit:
+            # Here no equations can be checked, but a model fits its own rows as well as its scale says.
             if problem.data.shares @ problem.pearson(eta)[0] ** 2 <= MOST_SCALE * model.scale_:
                 return
         elif problem.allows(eta):

@@ -96,11 +96,7 @@ class FitCache:
     @cached_property
     def base(self) -> Fit:
         """The fit on the covariates alone, under independence."""
-        start = self.problem.intercept_only()
-        if not self.problem.allows(start.eta):
-            family = self.problem.family
-            raise ValueError(f"offset gives means that family={family.name!r} cannot have. Use link='log'.")
-        return solve(self.problem, Fit(start, Independence(self.problem.visits)), tolerance=0.01)
+        return base_fit(self.problem)
 
     @cached_property
     def _information(self) -> float:
@@ -185,6 +181,14 @@ class FitCache:
         """Classes that separate would drive the ridge to 0, and the coefficients to infinity."""
         least = PILOT_CLASS_RIDGE * self.level.summary.variance if self.problem.family.has_classes else 0.0
         return replace(penalty, quadratic=replace(penalty.quadratic, ridge=max(penalty.quadratic.ridge, least)))
+
+
+def base_fit(problem: Problem) -> Fit:
+    """The fit on the covariates alone, under independence."""
+    start = problem.intercept_only()
+    if not problem.allows(start.eta):
+        raise ValueError(f"offset gives means that family={problem.family.name!r} cannot have. Use link='log'.")
+    return solve(problem, Fit(start, Independence(problem.visits)), tolerance=0.01)
 
 
 def _with_sparsity(fit: Fit, alpha: float, concave: bool) -> Fit:

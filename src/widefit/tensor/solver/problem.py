@@ -85,6 +85,11 @@ class Problem:
         """The same visits and covariates, with other parts of `data`."""
         return replace(self, data=replace(self.data, **parts))  # type: ignore[arg-type]
 
+    def with_covariates(self, columns: Array) -> "Problem":
+        """With more covariates (rows, c), after its own."""
+        data = replace(self.data, covariates=np.hstack([self.data.covariates, columns]))
+        return replace(self, data=data, covariates=data.fixed[0])
+
     def discounted(self, design_effect: float) -> "Problem":
         """The same problem, in which this many rows count as one."""
         return replace(self, visits=replace(self.visits, weights=self.visits.weights / design_effect))
@@ -108,6 +113,11 @@ class Problem:
         mean = found.mean + found.varies * passes.gradient(self.images, self.data.shares)
         squares = self.images.map(partial(_squared_distances, mean.ravel()))[0]
         return replace(found, mean=mean, variance=self.data.shares @ squares / max(found.varies.sum(), 1))
+
+    @cached_property
+    def summary(self) -> passes.ImageSummary:
+        """The images' mean and variance, from irregular values, so that no voxel that varies sums to zero."""
+        return self.summarise(np.sin(np.arange(len(self.y))))
 
     def gradient(self, scores: Array) -> Array:
         """One pass, for the sum of the centred images times `scores` (rows,), which carry any weights."""
