@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from report.pages import Page, spectra
+from scipy import special
 from sklearn.metrics import confusion_matrix
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -210,3 +211,26 @@ def test_rows_are_named_rightly_when_a_splitter_omits_some(write, calibration):
     validation = validate(model, X, y, cv=[(np.r_[:5, 25:45], np.arange(5, 25))])
     page = Page(write(model, X, y, validation=validation, ids=[f"s{row}" for row in range(45)]))
     assert ["s7", "y"] in [row[:2] for row in page.rows["Outliers"]]
+
+
+def test_drop_out_is_in_the_verdict_with_the_weighted_effects_beside_the_plain(write):
+    rng, (subjects, times) = np.random.default_rng(0), np.divmod(np.arange(600), 4)
+    images = rng.standard_normal((150, 3))[subjects]
+    y = images[:, 0] - times * (1 + images[:, 1]) + 2 * rng.standard_normal(150)[subjects] + rng.standard_normal(600)
+    leaves = (rng.uniform(size=600) < special.expit(-2 - 0.6 * y)).reshape(150, 4)
+    seen = (leaves.cumsum(axis=1) - leaves == 0).ravel()
+    scans, y = Scans(images, subjects, times)[seen], y[seen]
+    plain, weighted = (
+        TensorGEERegressor(1, penalty=None, correlation="independence", time_effect=True, dropout=own).fit(scans, y)
+        for own in (None, "weighted")
+    )
+    validation = validate(plain, scans, y, cv=2)
+    page = Page(write(plain, scans, y, validation=validation))
+    said = f"{1 - seen[3::4].mean():.0%} of the subjects left early, and their earlier responses predict who"
+    assert said in validation.verdict
+    assert page.sections["Verdict"].count(said) == 1
+    assert list(map(float, page.rows["Drop-out"][1][1:])) == pytest.approx(
+        [plain.time_coef_, weighted.time_coef_], 5e-3
+    )
+    assert "The map of change" in page.sections["Coefficients"]
+    assert "covariates only" in validation.predictions

@@ -23,11 +23,17 @@ METHOD = (
 )
 
 
+def cosines(coef: Array, maps: Array) -> Array:
+    """The similarity of a map to each of several (m,), which is 0 for a map of zeros."""
+    flat = maps.reshape(len(maps), -1)
+    lengths = np.linalg.norm(flat, axis=1) * np.linalg.norm(coef)
+    return np.asarray(flat @ coef.ravel() / np.where(lengths > 0, lengths, 1))
+
+
 def stability(model: Any, maps: Array) -> Iterator[Block]:
     """How the regions that the map's figure shows fare in the `maps` of validation's refits."""
     coef, refits = model.coef_, len(maps)
-    lengths = np.linalg.norm(maps.reshape(refits, -1), axis=1) * np.linalg.norm(coef)
-    likeness = maps.reshape(refits, -1) @ coef.ravel() / np.where(lengths > 0, lengths, 1)
+    likeness = cosines(coef, maps)
     yield (
         f"Validation fitted the map {count(refits, 'more time')}, each without some subjects. Their cosine "
         f"similarity to this one is {share(likeness.min())} to {share(likeness.max())}. A region that a refit loses "

@@ -1,17 +1,22 @@
 """What the report says of a model of images."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier
 
 from widefit import plot
+from widefit.core.parallel import quiet
 from widefit.core.wording import count, joined
 from widefit.plot import maps
+from widefit.plot.style import outcomes
 from widefit.report import clusters, estimates, selection
 from widefit.report.blocks import Block, Table, number, picture, share
 from widefit.report.study import MOST_NAMES, Study, family_phrase
 from widefit.tensor.penalties.kinds import PENALTIES
+from widefit.validation.dropout import finding, is_informative
+from widefit.validation.models import unfitted
 
 TENSOR_GEE = "tensor generalized estimating equations (Zhang et al., 2019)"
 CORRELATIONS = {"ar1": "first-order autoregressive"}
@@ -50,7 +55,7 @@ class ImageStudy(Study):
             )
             part = "low-rank member" if is_average else "coefficient image"
             yield f"The {part} had a CP decomposition of rank {model.rank_}, with {penalty}."
-        elif not model.coef_.any():
+        elif self._is_zero():
             yield "The coefficient image of the final model was zero (rank 0)."
         yield from selection.sentences(model)
         yield f"The model had {model.df_:.1f} effective parameters."
@@ -72,12 +77,43 @@ class ImageStudy(Study):
             )
         if self.regions is not None:
             found["Regions"] = [clusters.region_tests(self.regions)]
+        if model.dropout_:
+            found["Drop-out"] = self._dropout()
         return found | {
             "Selection": selection.section(model),
             "Inference": estimates.uncertainty(self.inference, self.responses),
             "Outliers": self.mistakes(),
             "Working correlation": self._correlation(),
         }
+
+    def findings(self) -> list[str]:
+        return [finding(self.model.dropout_, bool(self.model.dropout))] if self.model.dropout_ else []
+
+    def _dropout(self) -> Iterator[Block]:
+        """The test and the weights. Where either matters, the model is fitted the other way too."""
+        model = self.model
+        yield from self.findings()
+        least, median, greatest = map(number, model.dropout_.weights)
+        yield f"The inverse-probability weights run from {least} to {greatest}, with a median of {median}."
+        has_rows = not (self.validation and self.validation.is_external)
+        lacks_weights = model.weighted_ and self.sample_weight is None
+        if lacks_weights or not (is_informative(model.dropout_) and has_rows):
+            return
+        (other,) = unfitted(model)
+        other.set_params(
+            dropout=None if model.dropout else "weighted",
+            correlation="independence" if not model.dropout else model.correlation,
+        )
+        with quiet(UserWarning):
+            other.fit(self.X, self.y, sample_weight=self.sample_weight)
+        plain, weighted = (other, model) if model.dropout else (model, other)
+        both = zip(_effects(plain).items(), _effects(weighted).values(), strict=True)
+        if rows := [[name, number(first), number(second)] for (name, first), second in both]:
+            caption = "The effects without weights, and with the weights that make up for those who left."
+            yield Table(caption, ["Term", "Plain", "Weighted"], rows)
+        if plain.coef_.any() and weighted.coef_.any():
+            likeness = share(clusters.cosines(plain.coef_, weighted.coef_[None])[0])
+            yield f"The plain and the weighted map have a cosine similarity of {likeness}."
 
     def _adjustments(self) -> Iterator[str]:
         model, schema = self.model, self.model.schema_
@@ -86,6 +122,14 @@ class ImageStudy(Study):
             yield f"We adjusted for {joined(names) if names and k <= MOST_NAMES else count(k, 'covariate')}."
         if schema.site:
             yield f"Each of the {len(schema.sites)} sites had its own intercept."
+        if model.time_effect:
+            yield "A second map, for the image times the time, described change, beside an effect of time itself."
+        if model.weighted_:
+            yield "Rows were weighted."
+        if model.dropout_:
+            yield "A logistic regression tested whether a subject's last two responses predicted leaving the study."
+        if model.dropout:
+            yield "Visits were weighted by the inverse probability of having stayed (Robins, Rotnitzky and Zhao, 1995)."
         if schema.has_offset:
             yield "The linear predictor included an offset."
         if schema.modalities:
@@ -98,7 +142,9 @@ class ImageStudy(Study):
     def _coefficients(self) -> Iterator[Block]:
         model = self.model
         if not model.coef_.any():
-            yield "The coefficient image is zero, so predictions use only the intercept and any covariates."
+            yield "The coefficient image is zero" + (
+                ", so predictions use only the intercept and any covariates." if self._is_zero() else "."
+            )
             caption = "The mean of the training images."
         elif maps.is_sliced(model):
             caption = (
@@ -111,10 +157,17 @@ class ImageStudy(Study):
         else:
             caption = "The mean of the training images, and the coefficient of each of their entries."
         yield picture(plot.coefficient_map(model, self.responses), caption)
-        if len(effects := model.covariate_coef_):
-            names = model.covariate_names_ or [f"covariate{j}" for j in range(len(effects))]
-            rows = [[name, number(value)] for name, value in zip(names, effects, strict=True)]
+        if model.time_effect and model.slope_coef_.any():
+            units = f"change in {outcomes(model, self.responses, 1)[0]} per unit of time and of intensity"
+            caption = "The map of change: its product with a scan, times the time, is added to the prediction."
+            yield picture(plot.voxel_map(model, model.slope_coef_, "Slope", units), caption)
+        elif model.time_effect:
+            yield "The map of change is zero: the images do not alter the effect of time."
+        if rows := [[name, number(value)] for name, value in _effects(model).items()]:
             yield Table("Coefficients of the covariates, per unit of each.", ["Covariate", "Estimate"], rows)
+
+    def _is_zero(self) -> bool:
+        return not (self.model.coef_.any() or np.any(self.model.slope_coef_))
 
     def _correlation(self) -> Iterator[Block]:
         model = self.model
@@ -137,3 +190,11 @@ class ImageStudy(Study):
             yield Table(caption, ["Time" if model.has_times_ else "Visit", *times], rows)
         if not is_classifier(model):
             yield f"The scale, which for measurements is the residual variance, is {number(model.scale_)}."
+
+
+def _effects(model: Any) -> dict[str, float]:
+    """The coefficients of the covariates by name, and that of time if it has its own."""
+    names = model.covariate_names_ or [f"covariate{j}" for j in range(len(model.covariate_coef_))]
+    return dict(zip(names, model.covariate_coef_, strict=True)) | (
+        {"(time)": model.time_coef_} if model.time_coef_ else {}
+    )

@@ -23,6 +23,9 @@ WORKS = {
     "matrix estimation. Journal of the American Statistical Association 96, 1387-1396.",
     "Mancl and DeRouen, 2001": "Mancl LA, DeRouen TA (2001). A covariance estimator for GEE with improved small-sample "
     "properties. Biometrics 57, 126-134.",
+    "Robins, Rotnitzky and Zhao, 1995": "Robins JM, Rotnitzky A, Zhao LP (1995). Analysis of semiparametric regression "
+    "models for repeated outcomes in the presence of missing data. Journal of the American Statistical Association 90, "
+    "106-121.",
     "Zhang et al., 2019": "Zhang X, Li L, Zhou H, Zhou Y, Shen D (2019). Tensor generalized estimating equations for "
     "longitudinal imaging analysis. Statistica Sinica 29, 1977-2005.",
     "Zhu and Su, 2020": "Zhu G, Su Z (2020). Envelope-based sparse partial least squares. Annals of Statistics 48, "

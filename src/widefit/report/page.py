@@ -38,6 +38,7 @@ def write_report(
     association: Any = None,
     slope_association: Any = None,
     regions: pd.DataFrame | None = None,
+    sample_weight: Any = None,
     responses: Sequence[str] = (),
     ids: Sequence[Any] | None = None,
     account: Mapping[str, str] | None = None,
@@ -52,6 +53,7 @@ def write_report(
     validation, inference : the results of `widefit.validate` and `model.inference`.
     association, slope_association : for images, the results of `model.association`, of the level and of the change.
     regions : for images, tests of regions: `region`, `estimate`, `std_error`, `ci_low`, `ci_high` and `p_value`.
+    sample_weight : those of the fit, for the refit that shows what drop-out does to a study of images.
     responses : the responses' names, by default those in y.
     ids : a label for each row, by default the index of a DataFrame or the row's number from 0.
     account : labels and texts that say what was taken as what, and which rows were left out.
@@ -69,7 +71,9 @@ def write_report(
     if not model.converged_ and not any("not converge" in note for note in notes):
         notes.append(NOT_CONVERGED)
     kind = ImageStudy if isinstance(model, TensorModel) else TableStudy
-    study = kind(model, X, y, labels, names, validation, inference, association, slope_association, regions)
+    study = kind(
+        model, X, y, labels, names, validation, inference, association, slope_association, regions, sample_weight
+    )
     sections: dict[str, Iterable[Block]] = (
         {"Held-out predictions": performance.predictions(validation, names)} if validation else {}
     )
@@ -86,7 +90,7 @@ def write_report(
             verdict=NOT_VALIDATED if validation is None else validation.verdict,
             tone="unknown" if validation is None else "good" if validation.beats_the_covariates else "bad",
             scores=[] if validation is None else list(performance.scores(validation)),
-            findings=study.findings(),
+            findings=[text for text in study.findings() if not (validation and text in validation.verdict)],
             warnings=notes,
             sections={title: list(blocks) for title, blocks in sections.items()},
             methods=paragraph,

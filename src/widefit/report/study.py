@@ -29,6 +29,7 @@ class Study:
     association: Any = None
     slope_association: Any = None
     regions: pd.DataFrame | None = None
+    sample_weight: Any = None
 
     def method(self) -> str:
         """The method, as a heading names it."""

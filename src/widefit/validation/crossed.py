@@ -21,7 +21,7 @@ from widefit.envelope.model import EnvelopeModel
 from widefit.envelope.table_model import TableModel
 from widefit.images.scans import Scans, storage_of
 from widefit.tensor.model import TensorModel
-from widefit.validation import curvature, models, usual
+from widefit.validation import curvature, dropout, models, usual
 from widefit.validation.refits import Refits
 from widefit.validation.result import Validation, standardised_residuals, verdict_of
 from widefit.validation.scores import MEAN, MODEL, Truth
@@ -95,6 +95,9 @@ def validate(
         verdict += curvature.hint(truth, predictions[MODEL], np.concatenate(bent)[order])
     if sites is not None:
         verdict += " The comparisons are made within sites."
+    if isinstance(X, Scans):
+        left = dropout.dropout_in(X, *usual.responses(results[0].family, Y), weights, units)
+        verdict += f" {dropout.finding(left, bool(final.dropout))}" if left else ""
     return Validation(
         truth.Y if classes is None else truth.Y.argmax(axis=1),
         predictions,

@@ -12,7 +12,7 @@ from widefit.validation.models import final_of, positive_of, predicted_by, read_
 from widefit.validation.result import Validation, standardised_residuals, verdict_of
 from widefit.validation.scores import MEAN, MODEL, Truth
 from widefit.validation.units import units_of
-from widefit.validation.usual import responses
+from widefit.validation.usual import family_of
 
 
 def evaluate(
@@ -45,7 +45,7 @@ def evaluate(
         n_rows=n,
         groups=truth.groups,
         by_response=truth.by_response(predicted) if classes is None else None,
-        residuals=standardised_residuals(Y, predicted, responses(final, Y)[1]),
+        residuals=standardised_residuals(Y, predicted, family_of(final)),
         positive=truth.positive,
         distances=final.distances(X) if isinstance(final, ComponentModel) else None,
         is_external=True,

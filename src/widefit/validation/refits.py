@@ -53,7 +53,7 @@ class Refits:
                 fitted, rows = self._fit(other, self.images.table if self.images and is_flat else self.X, fold)
                 found[name] = models.predicted_by(fitted[-1], rows, self.classes)
         distances = None if isinstance(model, TensorModel) else model.distances(new)
-        return HeldOut(found, model.converged_, usual.responses(model, self.Y)[1], model.coef_, distances)
+        return HeldOut(found, model.converged_, usual.family_of(model), model.coef_, distances)
 
     def nonlinear(self, fold: Fold) -> Array:
         """The predictions of the model alone, with nonlinear members."""
@@ -70,9 +70,9 @@ class Refits:
         weights, model = read_weights(self.weights, len(self.Y)), steps[-1]
         train, test = fold[0][weights[fold[0]] > 0], fold[1]
         rows, weights = np.concatenate([train, test]), np.append(weights[train], np.ones(len(test)))
-        Y, family = usual.responses(model, self.Y[rows])
+        Y, family = usual.responses(usual.family_of(model), self.Y[rows])
         if self.images:
-            parts = self.images.parts(self.X, train, test)
+            parts = self.images.parts(self.X, train, test, model.time_effect)
             data = Data.of(y=Y, family=family, weights=weights, groups=self.units[rows], **parts)
             return usual.predictions(baselines.FOR_IMAGES, data, len(train))
         # The model could refuse a test row's class, and the baselines never read it.

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import is_classifier
 
 from widefit import baselines
 from widefit.baselines import Baseline
@@ -34,10 +33,15 @@ def predictions(usual: dict[str, Baseline], data: Data, trained: int) -> dict[st
     return {name: np.hstack([1 - own, own]) if is_binary else own for name, own in found.items()}
 
 
-def responses(model: Any, Y: Array) -> tuple[Array, Family]:
-    """Y and the fitted model's family. Classes get the logit, with a predictor for each even if a fold lacks one."""
-    if not is_classifier(model):
-        return Y, family_named(model.family_, model.link_, model.dispersion_)
+def family_of(model: Any) -> Family:
+    """That of a fitted model."""
+    return family_named(model.family_, model.link_, model.dispersion_)
+
+
+def responses(family: Family, Y: Array) -> tuple[Array, Family]:
+    """Y and its family as `Data` holds them. Classes get the logit, and a predictor each even if a fold lacks one."""
+    if not family.has_classes:
+        return Y, family
     return (Y[:, 1:], family_named("binomial")) if Y.shape[1] == 2 else (Y, family_named("multinomial"))
 
 
@@ -74,8 +78,10 @@ class Flattened:
         is_wanted = not all(isinstance(steps[-1], TensorModel) for steps in others.values())
         return cls(scores, np.hstack([flat, scans.covariates]) if is_wanted else None)
 
-    def parts(self, scans: Scans, train: Array, test: Array) -> dict[str, Any]:
+    def parts(self, scans: Scans, train: Array, test: Array, with_time: bool) -> dict[str, Any]:
         """The X, covariates and offset of the `train` rows and then the `test` rows. A new site has the mean effect."""
         rows, new = np.concatenate([train, test]), Schema.of(scans[train]).conform(scans[test])
         covariates = np.vstack([scans.covariates[train], new.covariates])
+        if with_time and scans.times is not None:
+            covariates = np.column_stack([covariates, scans.times[rows]])
         return {"X": self.scores[rows], "covariates": covariates, "offset": scans[rows].offset}
