@@ -152,6 +152,37 @@ def test_a_history_with_no_order_may_not_hold_the_visit_itself(run, refused, stu
     assert np.std(forecast - last["score"]) < np.std(population - last["score"])
 
 
+def test_a_map_of_change_is_written_tested_and_used(run, refused, study):
+    change, years = np.zeros(study.coef.shape), study.table["month"] / 6
+    change[0, 4, 1] = 5
+    save(table := study.table.assign(month=years, score=study.y + years * (2 + study.images[:, 0, 4, 1] * 5)))
+    command = f"{FIT.replace('--rank 1', '--rank 2')} --covariate age --time-effect"
+    run(f"{command} --inference auto")
+    assert_allclose(nib.load("result/slope_coefficients.nii.gz").get_fdata(), change, atol=0.5)
+    assert effects()["month"] == pytest.approx(2, abs=0.3)
+    scans = Scans(study.images, table["who"], years, table[["age"]])
+    expected = load("result/model.npz").association(scans, table["score"], slope=True).statistic
+    assert_allclose(nib.load("result/slope_association.nii.gz").get_fdata(), expected, atol=1e-3)
+    assert_allclose(predict(run, table[5:9].drop(columns="who"))["score"], table["score"][5:9], atol=3)
+    save(table.drop(columns="month"), "new")
+    assert "no column 'month'" in refused(PREDICT)
+    assert "--time." in refused(command.replace("--time month", ""))
+    save(table.assign(month=pd.Timestamp("2020-01-15") + pd.to_timedelta(years * 365, "D")))
+    assert "holds dates" in refused(command)
+
+
+def test_drop_out_is_tested_and_weighted_for(run, refused, study):
+    last = pd.Series(study.y).groupby(study.subjects).shift()
+    leaves = (last + np.random.default_rng(3).normal(0, 3, 90) < -2).groupby(study.subjects).cummax().to_numpy()
+    save(study.table[~leaves])
+    assert "and the weights lie from" in run(f"{FIT} --dropout weighted").out
+    found = json.loads(Path("result/summary.json").read_text())["fitted"]["dropout"]
+    assert found["share"] == pytest.approx(leaves[2::3].mean())
+    assert "--dropout weighted is valid only under independence" in refused(
+        f"{FIT} --dropout weighted --correlation ar1"
+    )
+
+
 def test_evaluate_scores_new_visits(run, study):
     save(study.table[:60])
     run(f"{FIT} --covariate age")

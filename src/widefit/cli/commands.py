@@ -34,6 +34,7 @@ def predict(
     image: list[str] | None = None,
     covariate: list[str] | None = None,
     offset: str | None = None,
+    time: str | None = None,
     ignore: list[str] | None = None,
     history: Path | None = None,
     form: TableOptions | None = None,
@@ -61,6 +62,8 @@ def predict(
         Column of a tensor model's covariate. Repeat for each, in the model's order.
     offset
         Column of a tensor model's offset.
+    time
+        Column of the visits' times, for a tensor model with a map of change.
     ignore
         Column that is not a predictor, for an envelope model fitted without column names. Repeat for several.
     history
@@ -70,7 +73,7 @@ def predict(
     """
     from widefit.cli.predict import predict_table
 
-    given = Layout(id=id, image=image, covariates=covariate or [], offset=offset, ignored=ignore or [])
+    given = Layout(id=id, image=image, covariates=covariate or [], offset=offset, time=time, ignored=ignore or [])
     predict_table(model, table, given, out, overwrite, history, form, reading)
 
 

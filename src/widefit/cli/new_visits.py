@@ -72,6 +72,8 @@ def _remembered(model: Any, layout: Layout) -> tuple[Layout, ImageLayout]:
     if len(images) != len(schema.modalities or [None]):
         wanted = f" once for each of {', '.join(schema.modalities)}" if schema.modalities else " once"
         raise ValueError(f"This model needs the column of image paths. Name it with --image,{wanted}.")
+    if model.time_effect and not layout.time:
+        raise ValueError("This model has a map of change over time. Name the column of times with --time.")
     if schema.has_offset and not layout.offset:
         raise ValueError("This model was fitted with an offset. Name its column with --offset.")
     columns = [name for name in schema.covariate_columns or [] if name != schema.site]
@@ -104,7 +106,8 @@ class _Visits:
         is_batch: bool = False,
     ) -> "_Visits":
         """The identifiers and the site may be absent, unless they are `required`. A batch may have ragged rows."""
-        needed = list(filter(None, [*source.columns(), *layout.covariates, layout.offset, *required]))
+        required = [*required, layout.offset, layout.time if model.time_effect else None]
+        needed = list(filter(None, [*source.columns(), *layout.covariates, *required]))
         table = read_table(
             path, [*filter(None, [layout.id]), *needed], replace(reading.dialect(), allows_ragged=is_batch)
         )
@@ -116,11 +119,12 @@ class _Visits:
         return cls(table, replace(layout, **absent), source, model)
 
     def scans(self, rows: Table, is_placed: bool) -> Scans:
-        """The rows as Scans. Subjects and times are read only if `is_placed`: the population mean needs neither."""
+        """The rows as Scans. Subjects are read only if `is_placed`, and times only then or for a map of change."""
         layout, schema, is_timed = self.layout, self.model.schema_, self.model.correlation_ in TIMED
+        changes = self.model.time_effect
         subjects = rows.labels(layout.subject) if is_placed and layout.subject else np.arange(len(rows))
-        times = rows.times(layout.time, is_timed) if is_placed and layout.time else None
-        if times is not None and is_timed:
+        times = rows.times(layout.time, is_timed or changes) if (is_placed or changes) and layout.time else None
+        if times is not None and is_timed and is_placed:
             check_distinct_times(rows, subjects, times, is_timed)
         covariates, offset = self._covariates(rows), numbers_in(rows, layout.offset)
         stacks = self._stacks(rows)
@@ -152,7 +156,8 @@ class _Visits:
         """Each modality's images for these rows, which are among those of any earlier call."""
         if not self._read:
             schema, volumes = self.model.schema_, self.source.volumes(rows)
-            needed = schema.of_one_modality(self.model.coef_ != 0) if self.source.resampled else None
+            maps = [each for each in (self.model.coef_, self.model.slope_coef_) if each is not None]
+            needed = schema.of_one_modality(np.any(maps, axis=0)) if self.source.resampled else None
             mask, grid = schema.of_one_modality(schema.mask), schema.scan_grid
             stacks = [read_for_model(paths, volumes, grid, mask, needed) for paths in self.source.paths(rows)]
             self._read.append((rows.lines, stacks))

@@ -85,6 +85,7 @@ def _check_options(model: Any, given: Layout, form: TableOptions) -> None:
     """Refuse the options that belong to the other kind of model."""
     if is_table := isinstance(model, ComponentModel):
         foreign = {"--image": bool(given.image), "--covariate": bool(given.covariates), "--offset": bool(given.offset)}
+        foreign["--time"] = bool(given.time)
     else:
         foreign = {f"--{name.replace('_', '-')}": bool(value) for name, value in vars(form).items()}
         foreign["--ignore"] = bool(given.ignored)

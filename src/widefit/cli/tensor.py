@@ -27,10 +27,14 @@ class TensorOptions(ModelOptions):
     "Estimator of the scale and correlation: corrected or plain."
     downsample: list[int] | None = None
     "Fit on averages over blocks of this many voxels along each axis. Give it once, or once for each axis."
+    time_effect: bool | None = None
+    "Fit a second map, for the image times --time: which regions predict change."
+    dropout: Literal["weighted"] | None = None
+    "Weight each visit by 1 over its subject's chance of staying in the study until then."
 
     def needs_times(self) -> bool:
         """Whether the model needs the visits in order of time."""
-        return False
+        return bool(self.time_effect or self.dropout)
 
 
 @Parameter(name="*", group="Design")

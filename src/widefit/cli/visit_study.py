@@ -20,7 +20,7 @@ from widefit.tables.writing import write_table
 # The fitted attributes that the summary reports.
 FINDINGS = (
     *("route", "rank", "penalty", "alpha", "classes", "correlation", "correlation_params", "correlation_repaired"),
-    *("map_correlation", "df", "scale", "converged", "n_iter"),
+    *("map_correlation", "df", "scale", "converged", "n_iter", "dropout"),
 )
 
 
@@ -65,6 +65,12 @@ class VisitStudy(Study):
         if model.route_ != "average":
             say("Penalty", model.penalty_ or "none")
         say("Correlation", model.correlation_)
+        if left := model.dropout_:
+            weights = f", and the weights lie from {left.weights[0]:.3g} to {left.weights[-1]:.3g}" * bool(
+                model.dropout
+            )
+            test = f"the test that earlier responses predict it has p = {left.p_value:.2g}"
+            say("Drop-out", f"{left.share:.0%} of the subjects leave early; {test}{weights}")
         return fitted_values(model, FINDINGS) | ({"modalities": self.X.modalities} if self.X.modalities else {})
 
     def write(self, folder: Path, inference: Inference | None) -> None:
@@ -72,7 +78,11 @@ class VisitStudy(Study):
         from widefit.plot.clusters import cluster_map  # `predict` loads this module too, and draws nothing.
 
         model, responses = self.model, self.layout.responses
-        results.write_coefficients(folder, model, model.covariate_names_ or [], model.covariate_coef_, responses)
+        terms = dict(zip(model.covariate_names_ or [], model.covariate_coef_, strict=True))
+        if model.time_effect:
+            terms.setdefault(str(self.layout.time), model.time_coef_)
+            self._write_map(folder, f"{results.SLOPE}coefficients", model.slope_coef_)
+        results.write_coefficients(folder, model, list(terms), np.array(list(terms.values())), responses)
         self._write_map(folder, "coefficients", model.coef_)
         for name in results.INFERENCE_MAPS if inference else ():
             # Where voxels outnumber subjects they have no valid intervals, and the association map tests them.

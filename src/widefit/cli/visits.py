@@ -77,6 +77,11 @@ def read_study(
     say_levels(rows, layout)
     subjects, is_timed = rows.labels(str(layout.subject)), model.correlation in TIMED
     times = rows.times(layout.time, is_timed or options.needs_times()) if layout.time else None
+    if options.time_effect and rows.dates(str(layout.time)) is not None:
+        raise ValueError(
+            f"--time-effect multiplies each scan by its time, and column {layout.time!r} holds dates. "
+            "Give --time a column of the time since each subject's first visit."
+        )
     if times is not None:
         check_distinct_times(rows, subjects, times, is_timed)
 
@@ -108,8 +113,7 @@ def _estimator(options: TensorOptions, layout: Layout) -> Any:
         raise ValueError("--time-effect and --dropout need the times of the visits. Name their column with --time.")
     if not most_classes(options.family):
         return widefit.TensorGEERegressor().set_params(**settings)
-    if settings.pop("family") == "ordinal":
-        settings["ordinal"] = True
+    del settings["family"]
     return widefit.TensorGEEClassifier().set_params(**settings)
 
 

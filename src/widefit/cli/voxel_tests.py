@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from widefit.cli.messages import abridged, say
+from widefit.cli.results import SLOPE
 from widefit.cli.tensor import InferenceOptions
 from widefit.core.types import Array
 from widefit.images.atlas import Atlas
@@ -53,10 +54,11 @@ class VoxelTests:
 
     def run(self, model: Any, scans: Scans, y: Array, weights: Array | None, method: str, n_boot: int) -> None:
         """Test each voxel and each region, and print the results."""
-        self.associations[""] = self._named(model.association(scans, y, sample_weight=weights), scans)
-        for prefix, found in self.associations.items():
+        for prefix in ["", SLOPE] if model.time_effect else [""]:
+            found = model.association(scans, y, sample_weight=weights, slope=bool(prefix))
+            self.associations[prefix] = found = self._named(found, scans)
             clusters = [_in_words(cluster) for cluster in found.clusters.to_dict("records")]
-            say("Decline" if prefix else "Clusters", abridged(clusters) if clusters else "no voxel is significant")
+            say("Change" if prefix else "Clusters", abridged(clusters) if clusters else "no voxel is significant")
         rows = []
         for name, inside in self.regions.items():
             test = model.region_test(scans, y, inside, method, n_boot=n_boot, sample_weight=weights)
@@ -92,4 +94,5 @@ def _by_modality(name: str, path: Path, grid: Grid, modalities: list[str], resam
 def _in_words(cluster: dict[str, Any]) -> str:
     names = [cluster.get("modality"), cluster.get("region", "").partition(";")[0].rpartition(" ")[0]]
     place = "({x_mm:.0f}, {y_mm:.0f}, {z_mm:.0f}) mm".format(**cluster) if "x_mm" in cluster else cluster["peak"]
-    return " ".join([*filter(None, names), f"{cluster['size']} voxels at {place} with p = {cluster['p_value']:.2g}"])
+    size = f"{cluster['size']} voxel{'s' * (cluster['size'] > 1)}"
+    return " ".join([*filter(None, names), f"{size} at {place} with p = {cluster['p_value']:.2g}"])

@@ -49,7 +49,7 @@ def _title(cluster: dict[str, Any]) -> str:
     # Of a region's description, the first name is enough.
     names = [cluster.get("modality"), cluster.get("region", "").partition(";")[0]]
     named = "".join(f"{plain(name, 30)}, " for name in names if name)
-    return f"{cluster['cluster']}. {named}{cluster['size']} voxels, p = {cluster['p_value']:.2g}"
+    return f"{cluster['cluster']}. {named}{cluster['size']} voxel{'s' * (cluster['size'] > 1)}, p = {cluster['p_value']:.2g}"
 
 
 def _flat(statistic: Array, labels: Array) -> Figure:
