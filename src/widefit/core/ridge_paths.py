@@ -12,11 +12,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import linalg
 
-from widefit.core.data import Data, Equation
+from widefit.core.data import Data, Equation, in_use
 from widefit.core.folds import Fold
 from widefit.core.likelihood import Likelihood
 from widefit.core.ridge import NEGLIGIBLE_VARIANCE, Principal
-from widefit.core.selection import Candidate, Predictor, Selection, Settings
+from widefit.core.selection import Candidate, Selection, Settings
 from widefit.core.types import Array
 
 # Each ridge of a generalised linear model costs a fit, so it tries this many, spread over the eigenvalues.
@@ -124,7 +124,7 @@ class Metric:
 
 # A kind of ridge candidate: the metrics that it learns from some training rows.
 Metrics: TypeAlias = Callable[[LeastSquares], Iterable[Metric]]
-Fitter: TypeAlias = Callable[[LeastSquares], Predictor]
+Fitter: TypeAlias = Callable[[LeastSquares], Equation]
 
 
 @dataclass(frozen=True)
@@ -163,13 +163,16 @@ def add_ridge_candidates(
 ) -> list[Candidate]:
     """Record a candidate for each metric of each kind, at its best ridge. `data` has the rows of the folds' data.
 
-    The `others`, which come first, are no ridge fits but share the work on each fold's rows.
+    The `others`, which come first, are no ridge fits but share the work on each fold's rows. Their `stability` is the
+    chance that a column which one fold keeps is kept in another, drawn at random.
     """
     work, whole = partial(_held_out, data, kinds, others or {}), LeastSquares(data)
     found, candidates = selection.workers.map(work, selection.folds.pairs, "Cross-validation"), []
     for route, fitter in (others or {}).items():
         held_out = np.vstack([own[route][0][1] for own in found])
-        candidates.append(selection.add(route, held_out=held_out, fit=cache(partial(fitter, whole))))
+        kept = np.array([own[route][0][0]["kept"] for own in found])
+        settings = {"stability": float(np.square(kept.mean(axis=0)).sum() / (kept.mean(axis=0).sum() or np.nan))}
+        candidates.append(selection.add(route, settings, held_out=held_out, fit=cache(partial(fitter, whole))))
     for route, kind in kinds.items():
         metrics = cache(partial(lambda kind: list(kind(whole)), kind))
         for place, folds in enumerate(zip(*(own[route] for own in found), strict=False)):
@@ -199,7 +202,8 @@ def _held_out(
     new = test.X - basis @ train.adjusted[1], basis, test.offset
     paths = iter(ridge_paths([metric for own in metrics.values() for metric in own]))
     found = {route: [(metric.settings, next(paths).at(*new)) for metric in own] for route, own in metrics.items()}
-    return found | {route: [({}, fitter(problem).on(test))] for route, fitter in others.items()}
+    fits = {route: fitter(problem) for route, fitter in others.items()}
+    return found | {route: [({"kept": in_use(fit.coef)}, fit.on(test))] for route, fit in fits.items()}
 
 
 def _linear_path(metric: Metric) -> RidgePath:

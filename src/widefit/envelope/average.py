@@ -10,7 +10,6 @@ from widefit.core.ridge_paths import Fitter, Metrics, add_ridge_candidates
 from widefit.core.selection import Candidate, Selection
 from widefit.core.types import Array
 from widefit.envelope import candidates
-from widefit.envelope.espls import Fit
 from widefit.envelope.nonlinear import Features, kernels, snv_features
 
 
@@ -49,7 +48,7 @@ class Members:
         equations, terms = [], dict[Features, Array]()
         for member, share in shares.items():
             assert member.fit
-            equation = fit.equation if isinstance(fit := member.fit(), Fit) else fit
+            equation = member.fit()
             if member in self._features:
                 features, basis = self._features[member]
                 coef = equation.coef if basis is None else equation.coef @ basis.T

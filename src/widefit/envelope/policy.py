@@ -24,11 +24,12 @@ from widefit.envelope.objective.glm import GLM
 from widefit.envelope.objective.spice import MOST_SPICE_COLUMNS
 from widefit.envelope.solvers.search import Model, largest_dimension
 
-# A short list is worth this share of the held-out loss, and so is the claim that nothing predicts.
+# A short list of predictors is worth this share of the held-out loss.
 CLEAR_GAIN = 0.03
-# The best of many fits to noise gains by luck, so against the mean a gain must also pass this many standard errors.
-ERRORS_AGAINST_THE_MEAN = 1.0
-ERRORS_AGAINST_THE_LIST = 0.0
+# A list is worth nothing if the folds agree on less than this share of it.
+STABLE = 0.75
+# The best of many fits gains by luck. On n groups, luck rarely gives the share LUCK / n, or this many standard errors.
+LUCK, CLEAR_ERRORS = 9.0, 2.5
 # Beyond this ratio of eigenvalues, as in spectra, many columns have no sparse reducing subspace to be found.
 COLLINEAR_RATIO = 1e5
 # A few columns may owe a wide range of eigenvalues to their units alone, and with many rows no range does harm.
@@ -160,8 +161,8 @@ class Policy:
     def _sparse_roughly(self) -> dict[str, Fitter]:
         """How folds repeat E-SPLS, under its route's name."""
         if (like := self._paper) is not None:
-            return {"paper": lambda problem: routes.paper_roughly(problem.data, self.arguments, like)}
-        return {"stepwise": partial(routes.stepwise_roughly, arguments=self.arguments)}
+            return {"paper": lambda problem: routes.paper_roughly(problem.data, self.arguments, like).equation}
+        return {"stepwise": lambda problem: routes.stepwise_roughly(problem, self.arguments).equation}
 
     def _is_near_the_limit(self, fit: Fit, model: Model) -> bool:
         """Whether the fit's expected loss is close to the noise that all columns leave, which nothing can beat."""
@@ -178,34 +179,43 @@ class Policy:
         expected = data.shares @ data.deviance(fit.on(data)) * (n + kept) / (n - 1 - kept)
         return bool(expected <= (1 + margin) * least * n / (n - 1 - rank))
 
+    def _is_clearly_better(self, challenger: Candidate, holder: Candidate, gain: float = 0.0) -> bool:
+        """A few wild predictions swell a standard error, and many responses dilute a share, so either test will do."""
+        is_better = partial(self.selection.clearly_better, challenger, holder)
+        return is_better(max(gain, LUCK / (self._data.n_groups + LUCK)), 0) or is_better(gain, CLEAR_ERRORS)
+
     def _by_default(self) -> Choice:
         selection, most = self.selection, self.arguments.max_features
         members = Members(selection, self.arguments.positions)
         mean, sparse, *ridges = members.linear({"mean": _mean_alone} | self._sparse_roughly(), most)
         ridges += members.nonlinear() if self.arguments.nonlinear else []
-        if self._paper:
-            sparse.fit = lambda: self._paper
+        if (paper := self._paper) is not None:
+            sparse.fit = lambda: paper.equation
         if most:
             best = first_best([sparse, *ridges], lambda candidate: candidate.cv_loss)
             shares, words = {best: 1.0}, f"best list of at most {most} predictors"
         else:
             (best, shares), words = selection.average([sparse, *ridges]), "weighted average of the candidates"
-        is_needed = selection.clearly_better(best, sparse, CLEAR_GAIN, ERRORS_AGAINST_THE_LIST)
-        if not selection.clearly_better(best if is_needed else sparse, mean, CLEAR_GAIN, ERRORS_AGAINST_THE_MEAN):
+        is_stable = sparse.settings["stability"] > STABLE
+        is_needed = self._is_clearly_better(best, sparse, CLEAR_GAIN) if is_stable else best.cv_loss < sparse.cv_loss
+        # On all columns, E-SPLS has faced the mean already, by its criterion.
+        is_tested = self._paper is not None and not is_needed and sparse.cv_loss < mean.cv_loss
+        if not (is_tested or any(self._is_clearly_better(own, mean) for own in (best, sparse))):
             rule = "No candidate predicted held-out rows clearly better than the model without predictors."
             return self._alone("paper", routes.mean_alone(self._data), rule, mean)
         if not is_needed:
             return self._alone(
                 *self._sparse(), f"On held-out rows the {words} was not clearly better than E-SPLS.", sparse
             )
-        selection.decide(shares, f"On held-out rows the {words} was clearly better than E-SPLS alone.")
+        margin = "clearly better than E-SPLS" if is_stable else "better than E-SPLS, whose list changed between folds"
+        selection.decide(shares, f"On held-out rows the {words} was {margin}.")
         equation, terms = members.combined(shares)
         return Choice(self._as_fit(equation, terms), "screened" if most else "average", 0.0, terms, best.held_out)
 
     def _at_a_given_dimension(self) -> Choice:
         (sparse,) = add_ridge_candidates(self.selection, self._data, {}, self._sparse_roughly())
         best, choose = self._best_regularised()
-        if self.selection.clearly_better(best, sparse, CLEAR_GAIN):
+        if self._is_clearly_better(best, sparse, CLEAR_GAIN):
             return choose()
         return self._alone(*self._sparse(), "No envelope with a ridge was clearly better on held-out rows.", sparse)
 

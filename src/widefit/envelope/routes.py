@@ -20,6 +20,8 @@ from widefit.envelope.tuning import CrossValidation
 
 # Stepwise selection keeps at most this share of n columns, so that their sample covariance is of some use.
 STEPWISE_SHARE = 1 / 3
+# The useless columns that stepwise tests are expected to keep: where the penalty will remove them, and where not.
+FALSE_BEFORE_PENALTY, FALSE_COLUMNS = 1.0, 0.1
 # An envelope of many more dimensions than responses saves little, and its sparse path takes long.
 SPARE_DIMENSIONS, MOST_DIMENSIONS = 2, 6
 
@@ -70,24 +72,26 @@ def paper_roughly(data: Data, arguments: Arguments, like: Fit) -> Fit:
 
 
 def stepwise(data: Data, arguments: Arguments) -> Fit:
-    """The paper's estimator on the columns that stepwise tests keep. By default, plain regression if it finds none."""
-    (kept, _, model), p = _stepwise_model(LeastSquares(data), arguments), data.X.shape[1]
+    """The paper's estimator on the columns that stepwise tests keep. By default, the rough fit if it finds none."""
+    problem, p = LeastSquares(data), data.X.shape[1]
+    kept, _, model = _stepwise_model(problem, arguments, FALSE_BEFORE_PENALTY)
     if arguments.tune_the_envelope:
         return widened(by_criterion(model, arguments, p), kept, p)
-    return widened(small_envelope(model, p) or espls.dense_at(model, len(kept)), kept, p)
+    fit = small_envelope(model, p)
+    return widened(fit, kept, p) if fit else stepwise_roughly(problem, arguments)
 
 
 def stepwise_roughly(problem: LeastSquares, arguments: Arguments) -> Fit:
-    """The same tests, and then a dense fit from few starts, whose rank is reduced only for several measurements."""
-    kept, rank, model = _stepwise_model(problem, arguments)
+    """Stricter tests, and then a dense fit from few starts, whose rank is reduced only for several measurements."""
+    kept, rank, model = _stepwise_model(problem, arguments, FALSE_COLUMNS)
     is_reduced = problem.data.family.is_linear and rank < problem.Y.shape[1]
     fit = espls.dense_at(model, arguments.d or (rank if is_reduced else len(kept)), effort=0)
     return widened(fit, kept, problem.X.shape[1])
 
 
-def _stepwise_model(problem: LeastSquares, arguments: Arguments) -> tuple[Array, int, Model]:
+def _stepwise_model(problem: LeastSquares, arguments: Arguments, false_columns: float) -> tuple[Array, int, Model]:
     most = min(int(STEPWISE_SHARE * problem.data.n_groups), arguments.max_features or len(problem.data))
-    kept, rank = screens.stepwise(problem, most, arguments.d or 0)
+    kept, rank = screens.stepwise(problem, most, arguments.d or 0, false_columns)
     return kept, rank, envelope_model(problem.data.with_columns(kept), arguments)
 
 

@@ -14,8 +14,7 @@ from widefit.envelope.objective.moments import whitened
 MOST_PATHS = 5
 # Forward selection goes on for this many steps past its last significant one, as columns may help only together.
 LOOK_AHEAD = 2
-# The number of useless columns that stepwise selection is expected to keep. The envelope's penalty removes them.
-FALSE_COLUMNS = 1.0
+# Among few columns, no test is laxer than this.
 LEVEL = 0.1
 # A false canonical variate would dilute every later test, so one must pass this level.
 RANK_LEVEL = 1e-3
@@ -38,14 +37,15 @@ def lasso_screens(problem: LeastSquares, sizes: list[int], most: float = np.inf)
     return screens
 
 
-def stepwise(problem: LeastSquares, most: int, fewest: int = 0) -> tuple[Array, int]:
+def stepwise(problem: LeastSquares, most: int, fewest: int, false_columns: float) -> tuple[Array, int]:
     """The columns that exact partial F tests keep, forward and then backward, and the rank of their effect.
 
+    The tests are expected to keep `false_columns` useless ones.
     Many responses dilute each test, so it is repeated on the canonical variates that the first round found.
     """
     freedom = problem.data.freedom
     Y = whitened(problem.Y)[:, : max(1, int(RESPONSE_SHARE * (freedom + 1)))]
-    tests = FTests(problem.columns, Y, freedom, min(LEVEL, FALSE_COLUMNS / len(problem.columns)), fewest)
+    tests = FTests(problem.columns, Y, freedom, min(LEVEL, false_columns / len(problem.columns)), fewest)
     kept = tests.backward(tests.forward([], most)) if Y.size else []
     if kept and Y.shape[1] > 1:
         tests = replace(tests, Y=tests.canonical_variates(kept))
