@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import Ridge
 
+from widefit.core import descent
 from widefit.core import ridge_paths as paths
 from widefit.core.data import Data
 from widefit.core.families import FAMILIES, family_named
@@ -35,8 +36,8 @@ def test_the_linear_path_is_scikit_learn_s_ridge(n, p):
 @pytest.mark.parametrize(("n", "p"), [(40, 70), (120, 8)])
 @pytest.mark.parametrize("name", list(FAMILIES))
 def test_every_family_s_path_meets_the_optimality_conditions(name, n, p, monkeypatch):
-    monkeypatch.setattr(paths, "DESCENT_TOLERANCE", 1e-15)
-    monkeypatch.setattr(paths, "MOST_DESCENT_STEPS", 150)
+    monkeypatch.setattr(descent, "DESCENT_TOLERANCE", 1e-18)
+    monkeypatch.setattr(descent, "MOST_DESCENT_STEPS", 150)
     data = table(name, n, p)
     problem = paths.LeastSquares(data)
     scales = [problem.units, problem.units * (np.arange(p) < 3)]

@@ -90,4 +90,4 @@ def reweighting(
     if smooth:
         found, expected = smooth(found), smooth(expected)
     ratios = np.divide(found, expected, out=np.zeros_like(found), where=expected > 0)
-    return (ratios / (ratios.mean() or 1)) ** REWEIGHTING_POWER
+    return (ratios / (ratios.mean() if ratios.any() else 1)) ** REWEIGHTING_POWER

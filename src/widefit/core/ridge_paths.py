@@ -5,14 +5,16 @@ linear, so every fit is one equation on the raw columns.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
+from itertools import islice
 from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import linalg
 
 from widefit.core.data import Data, Equation, in_use
+from widefit.core.descent import descend
 from widefit.core.folds import Fold
 from widefit.core.likelihood import Likelihood
 from widefit.core.ridge import NEGLIGIBLE_VARIANCE, Principal
@@ -21,10 +23,6 @@ from widefit.core.types import Array
 
 # Each ridge of a generalised linear model costs a fit, so it tries this many, spread over the eigenvalues.
 GLM_RIDGES = 7
-# Its descent ends when no fit gains this share of the null deviance, or after this many steps.
-DESCENT_TOLERANCE, MOST_DESCENT_STEPS = 1e-4, 40
-# No step moves a linear predictor further, since the curvature says little of what lies beyond.
-LONGEST_MOVE = 4.0
 # Small problems descend together, to spare the interpreter, up to this many numbers in their scores.
 BATCH_CELLS = 2**18
 
@@ -49,9 +47,9 @@ class LeastSquares:
         return {}
 
     def through(self, filter: Any) -> Array:
-        """`X @ filter`, which is computed once, or X for None."""
+        """The columns of `X @ filter` as rows (q, rows), computed once."""
         if id(filter) not in self._filtered:
-            self._filtered[id(filter)] = self.X if filter is None else self.X @ filter
+            self._filtered[id(filter)] = filter.T @ self.X.T
         return self._filtered[id(filter)]
 
     @property
@@ -109,16 +107,22 @@ class Metric:
         """The principal components of the scaled columns."""
         return Principal.of(self.X)
 
-    @property
+    @cached_property
     def X(self) -> Array:
-        """The problem's own scaled columns. They are made anew each time, so that many metrics take little memory."""
-        return self._scaled(self.problem.through(self.filter))
+        """The problem's own scaled columns in use. The usual scales need no copy."""
+        problem, kept, scale = self.problem, self.kept, self.scale[self.kept]
+        if self.filter is None and len(kept) == len(self.scale) and (scale == 1).all():
+            return problem.X
+        if self.filter is None:
+            rows, scale = problem.columns, scale / np.where(problem.units > 0, problem.units, 1)[kept]
+        else:
+            rows = problem.through(self.filter)
+        rows = rows if len(kept) == len(rows) else rows[kept]
+        return (rows if (scale == 1).all() else rows * scale[:, None]).T
 
     def apply(self, X: Array) -> Array:
-        """The scaled columns of other rows."""
-        return self._scaled(X if self.filter is None else X @ self.filter)
-
-    def _scaled(self, X: Array) -> Array:
+        """The scaled columns in use, of other rows."""
+        X = X if self.filter is None else X @ self.filter
         return X * self.scale if len(self.kept) == len(self.scale) else X[:, self.kept] * self.scale[self.kept]
 
 
@@ -151,11 +155,13 @@ class RidgePath:
         return stacked.at(scores, basis, offset).reshape(-1, m, r).transpose(1, 0, 2)
 
 
-def ridge_paths(metrics: Sequence[Metric]) -> list[RidgePath]:
-    """The path under each metric of one problem."""
+def ridge_paths(metrics: Sequence[Metric], places: Sequence[int] | None = None) -> list[RidgePath]:
+    """The path under each metric of one problem, or only the fit at one place on each."""
+    parts = [slice(None)] * len(metrics) if places is None else [slice(at, at + 1) for at in places]
+    jobs = list(zip(metrics, parts, strict=True))
     if not metrics or metrics[0].problem.data.family.is_linear:
-        return [_linear_path(metric) for metric in metrics]
-    return [path for batch in _batches(metrics) for path in _glm_paths(batch)]
+        return [_linear_path(*job) for job in jobs]
+    return [path for batch in _batches(jobs) for path in _glm_paths(batch)]
 
 
 def add_ridge_candidates(
@@ -173,23 +179,37 @@ def add_ridge_candidates(
         kept = np.array([own[route][0][0]["kept"] for own in found])
         settings = {"stability": float(np.square(kept.mean(axis=0)).sum() / (kept.mean(axis=0).sum() or np.nan))}
         candidates.append(selection.add(route, settings, held_out=held_out, fit=cache(partial(fitter, whole))))
-    for route, kind in kinds.items():
-        metrics = cache(partial(lambda kind: list(kind(whole)), kind))
+    final = FinalFits(whole, kinds)
+    for route in kinds:
         for place, folds in enumerate(zip(*(own[route] for own in found), strict=False)):
             held_out = np.concatenate([eta for _, eta in folds], axis=1)
             best = int(selection.loss(held_out).argmin())
             candidate = selection.add(route, dict(folds[0][0]), held_out=held_out[best])
-            candidate.fit = cache(partial(_final, candidate, metrics, place, best))
+            candidate.fit, final.places[candidate] = partial(final.fit, candidate), (place, best)
             candidates.append(candidate)
     return candidates
 
 
-def _final(candidate: Candidate, metrics: Callable[[], list[Metric]], place: int, at: int) -> Equation:
-    """The fit to all rows, whose ridge and size go into the record."""
-    (path,) = ridge_paths([metrics()[place]])
-    equation = path.equation(at)
-    candidate.settings |= {"ridge": path.ridges[at], "n_kept": equation.n_kept}
-    return equation
+@dataclass
+class FinalFits:
+    """Candidates' fits to all rows. `places` holds each one's place among its kind's metrics, and among the ridges."""
+
+    problem: LeastSquares
+    kinds: Mapping[str, Metrics]
+    places: dict[Candidate, tuple[int, int]] = field(default_factory=dict)
+    _fits: dict[Candidate, Equation] = field(default_factory=dict)
+
+    def fit(self, candidate: Candidate) -> Equation:
+        """One fit, made together with those of all that have a weight. Ridges and sizes go into the record."""
+        if candidate not in self._fits:
+            wanted = [own for own in self.places if own is candidate or (own.weight and own not in self._fits)]
+            counts = {own.route: self.places[own][0] + 1 for own in wanted}
+            learnt = {route: list(islice(self.kinds[route](self.problem), count)) for route, count in counts.items()}
+            metrics = [learnt[own.route][self.places[own][0]] for own in wanted]
+            for own, path in zip(wanted, ridge_paths(metrics, [self.places[own][1] for own in wanted]), strict=True):
+                self._fits[own] = path.equation(0)
+                own.settings |= {"ridge": path.ridges[0], "n_kept": self._fits[own].n_kept}
+        return self._fits[candidate]
 
 
 def _held_out(
@@ -206,79 +226,39 @@ def _held_out(
     return found | {route: [({"kept": in_use(fit.coef)}, fit.on(test))] for route, fit in fits.items()}
 
 
-def _linear_path(metric: Metric) -> RidgePath:
+def _linear_path(metric: Metric, part: slice) -> RidgePath:
     problem, principal = metric.problem, metric.principal
-    cross, ridges = principal.cross(metric.X, problem.Y), principal.ridges
-    fixed = np.tile(problem.data.adjusted_responses[1].T, (len(ridges), 1, 1))
+    cross, ridges = principal.cross(metric.X, problem.Y), principal.ridges[part]
+    fixed = problem.data.adjusted_responses[1].T[None].repeat(len(ridges), axis=0)
     return RidgePath(metric, ridges, fixed, cross.T / (principal.values + ridges[:, None, None]))
 
 
-def _batches(metrics: Sequence[Metric]) -> Iterator[list[Metric]]:
-    batch: list[Metric] = []
-    for metric in metrics:
-        widest = max(len(own.principal.values) for own in (*batch, metric))
-        if batch and (len(batch) + 1) * widest * len(metric.problem.data) > BATCH_CELLS:
-            yield batch
-            batch = []
-        batch.append(metric)
-    yield batch
+def _batches(jobs: list[tuple[Metric, slice]]) -> Iterator[list[tuple[Metric, slice]]]:
+    start, widest = 0, 0
+    for at, (metric, _) in enumerate(jobs):
+        widest = max(widest, size := len(metric.principal.values))
+        if at > start and (at + 1 - start) * widest * len(metric.problem.data) > BATCH_CELLS:
+            yield jobs[start:at]
+            start, widest = at, size
+    yield jobs[start:]
 
 
-def _glm_paths(metrics: list[Metric]) -> list[RidgePath]:
+def _glm_paths(jobs: list[tuple[Metric, slice]]) -> list[RidgePath]:
     """Each metric's scores stand after the fixed basis, padded with zeros to one width."""
-    problem = metrics[0].problem
+    problem = jobs[0][0].problem
     data, null, basis = problem.data, problem.likelihood.null, problem.data.fixed[0]
-    m, sizes = basis.shape[1], [len(metric.principal.values) for metric in metrics]
-    design, variances = np.zeros((len(metrics), m + max(sizes), len(data))), np.ones((len(metrics), m + max(sizes)))
-    design[:, :m], ridges = basis.T, np.ones((len(metrics), GLM_RIDGES))
-    for at, (metric, k) in enumerate(zip(metrics, sizes, strict=True)):
-        principal = metric.principal
-        scores = principal.scores(metric.apply(data.adjusted[0]))
+    m, sizes = basis.shape[1], [len(metric.principal.values) for metric, _ in jobs]
+    design, variances = np.zeros((len(jobs), m + max(sizes), len(data))), np.ones((len(jobs), m + max(sizes)))
+    design[:, :m], grids = basis.T, []
+    for at, ((metric, part), k) in enumerate(zip(jobs, sizes, strict=True)):
+        principal, is_whole = metric.principal, problem.X is data.adjusted[0]
+        scores = principal.scores(metric.X, None if is_whole else metric.apply(data.adjusted[0]))
         design[at, m : m + k], variances[at, m : m + k] = scores.T / np.sqrt(data.shares), principal.values
-        if k:
-            top, bottom = 3 * principal.values.sum(), principal.values[k // 10] / 100
-            ridges[at] = top * (bottom / top) ** (np.arange(GLM_RIDGES) / (GLM_RIDGES - 1))
-    ridges *= (data.shares @ data.family.derivatives(data.Y, null.eta)[1]).mean()
-    theta = _descend(problem.likelihood, design, variances, ridges[:, :, None] * (np.arange(design.shape[1]) >= m))
+        top, bottom = (principal.values.sum() / 2, principal.values[k // 10] / 30) if k else (1.0, 1.0)
+        grids.append(top * (bottom / top) ** (np.arange(GLM_RIDGES)[part] / (GLM_RIDGES - 1)))
+    ridges = np.array(grids) * (data.shares @ data.family.derivatives(data.Y, null.eta)[1]).mean()
+    theta = descend(problem.likelihood, design, variances, ridges[:, :, None] * (np.arange(design.shape[1]) >= m))
     return [
         RidgePath(metric, own, found[..., :m], found[..., m : m + k])
-        for metric, own, found, k in zip(metrics, ridges, theta, sizes, strict=True)
+        for (metric, _), own, found, k in zip(jobs, ridges, theta, sizes, strict=True)
     ]
-
-
-def _descend(likelihood: Likelihood, design: Array, variances: Array, penalty: Array) -> Array:
-    """Preconditioned conjugate gradients on all fits at once: coefficients (metrics, ridges, r, k).
-
-    `design` (metrics, k, n) has uncorrelated rows of these `variances` (metrics, k), and `penalty` is
-    (metrics, ridges, k). A step costs two products, where Newton's would cost (k r)^3 for each fit.
-    """
-    data, null, family = likelihood.data, likelihood.null, likelihood.data.family
-    (count, ridges, k), (n, r) = penalty.shape, data.Y.shape
-    Y, penalty, weighted = np.asfortranarray(data.Y), penalty[:, :, None], (design * data.shares).mT
-    theta = np.zeros((count, ridges, r, k))
-    theta[..., : null.fixed.shape[1]] = null.fixed
-    # The rows lie along the last axis in memory, so that sums over the classes are quick.
-    eta = np.tile(null.eta.T, (count, ridges, 1, 1)).mT
-    direction, earlier, size = np.zeros_like(theta), np.zeros_like(theta), np.array(np.inf)
-    enough = DESCENT_TOLERANCE * null.loss / family.precision
-
-    def dot(a: Array, b: Array) -> Array:
-        return np.einsum("mlrk,mlrk->ml", a, b)[..., None, None]
-
-    for _ in range(MOST_DESCENT_STEPS):
-        score, information = family.derivatives(Y, eta)
-        descent = (score.mT.reshape(count, -1, n) @ weighted).reshape(theta.shape) - penalty * theta
-        usual = (information.mT @ data.shares).mean(axis=-1)[..., None, None]
-        scaled = descent / (usual * variances[:, None, None] + penalty + NEGLIGIBLE_VARIANCE)
-        direction = scaled + np.maximum(dot(scaled, descent - earlier) / size, 0) * direction
-        earlier, size = descent, dot(scaled, descent) + np.finfo(float).tiny ** 0.5
-        change = (direction.reshape(count, -1, k) @ design).reshape(count, ridges, r, n).mT
-        bend = (family.curvature_along(eta, information, change).mT @ data.shares).sum(axis=-1)[..., None, None]
-        slope = dot(descent, direction)
-        step = slope / (bend + dot(penalty * direction, direction) + np.finfo(float).tiny ** 0.5)
-        step /= np.maximum(1, np.abs(step) * np.abs(change).max(axis=(2, 3), keepdims=True) / LONGEST_MOVE)
-        theta += step * direction
-        eta += step * change
-        if (step * slope).max() <= enough:
-            break
-    return theta

@@ -107,14 +107,16 @@ class Selection:
         error = np.linalg.norm(np.bincount(self.folds.data.groups[self.folds.rows], self._shares * (falls - fall)))
         return bool(fall > max(gain * holder.cv_loss, errors * error))
 
-    def average(self, members: Sequence[Candidate]) -> tuple[Candidate, dict[Candidate, float]]:
+    def average(
+        self, members: Sequence[Candidate], power: float | None = None
+    ) -> tuple[Candidate, dict[Candidate, float]]:
         """Record the average of the members' linear predictors, and give it with the shares of those that count.
 
-        A share is proportional to the held-out loss to the power -sqrt(n) / 4, for n groups. The likelihood would
-        have -n / 2, and pick one winner by scores that are too noisy for it.
+        A share is proportional to the held-out loss to minus the `power`: by default sqrt(n) / 4, for n groups. The
+        likelihood would have n / 2, and pick one winner by scores that are too noisy for it.
         """
         logs = np.log(np.maximum([member.cv_loss for member in members], np.finfo(float).tiny))
-        weights = np.exp(np.sqrt(self.folds.data.n_groups) / 4 * (logs.min() - logs))
+        weights = np.exp((power or np.sqrt(self.folds.data.n_groups) / 4) * (logs.min() - logs))
         weights[weights < LEAST_WEIGHT] = 0
         shares = {member: float(own) for member, own in zip(members, weights / weights.sum(), strict=True) if own}
         held_out = np.tensordot(list(shares.values()), np.array([member.held_out for member in shares]), 1)

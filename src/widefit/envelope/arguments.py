@@ -4,6 +4,13 @@ from dataclasses import dataclass
 
 from widefit.core.types import Array
 
+CRITERIA = {
+    "auto": "A BIC corrected for few rows and many columns",
+    "cv": "Cross-validation",
+    "bic": "The BIC",
+    "aic": "The AIC",
+    "lrt": "Likelihood-ratio tests, with the BIC for any penalty,",
+}
 INFORMATION_CRITERIA = ("bic", "aic", "lrt")
 
 
@@ -34,6 +41,16 @@ class Arguments:
                 f"{'nonlinear=True' if self.nonlinear else 'max_features'} chooses among other fits than the envelope. "
                 "Leave out n_components, alpha, exponent, support, covariance, criterion and route."
             )
+
+    @property
+    def tuning(self) -> str:
+        """A sentence on what chooses the settings of E-SPLS that they leave open."""
+        is_open = {"dimension": self.d is None, "penalty": self.alpha is None and self.support is None}
+        chosen = " and ".join(f"the {name}" for name, own in is_open.items() if own)
+        criterion = CRITERIA["cv" if self.covariance == "spice" and chosen == "the dimension" else self.criterion]
+        if self.covariance == "spice" and self.criterion != "cv" and all(is_open.values()):
+            return f"Cross-validation chose the dimension, and {criterion[0].lower() + criterion[1:]} the penalty."
+        return f"{criterion} chose {chosen}." if chosen else "The dimension and any penalty were given."
 
     @property
     def need_rows(self) -> bool:

@@ -9,13 +9,14 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from scipy import ndimage
-from sklearn.base import TransformerMixin
+from sklearn.base import MultiOutputMixin, RegressorMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from widefit.core.checks import check_choice, check_number
-from widefit.core.data import Data, Equation, in_use
+from widefit.core.data import Data, Equation, in_use, read_weights
 from widefit.core.folds import DEFAULT_FOLDS, Folds, group_codes, make_folds
 from widefit.core.inference import Inference, Uncertainty, bootstrap, check_level, percentiles
+from widefit.core.intervals import ResidualSizes, prediction_interval
 from widefit.core.parallel import Workers
 from widefit.core.replicates import find_replicates
 from widefit.core.saving import are_finite
@@ -37,13 +38,17 @@ BAND_WIDTH = 1 / 100
 
 @dataclass(frozen=True)
 class Solution:
-    """A fit to `Data`: its `equation`, orthonormal `components` (d, p), record, and the model's other `attributes`."""
+    """A fit to `Data`: its `equation`, orthonormal `components` (d, p), record, and the model's other `attributes`.
+
+    It may have nonlinear `terms`, and linear predictors for the rows `held_out` by the selection's folds.
+    """
 
     equation: Equation
     components: Array
     selection: Selection
     attributes: dict[str, Any]
     terms: tuple[Features, ...] = ()
+    held_out: Array | None = None
 
 
 class ComponentModel(TransformerMixin, TableModel):
@@ -174,12 +179,18 @@ class ComponentModel(TransformerMixin, TableModel):
         self.support_[self._spared] = True
         scores = data.adjusted[0] @ solution.components.T
         self.importance_ = self._among_terms(importance(scores, solution.components, equation.coef))
+        self.residual_sizes_ = None if data.family.has_classes else _residual_sizes(solution, data)
         self.bands_ = None if self.axis_ is None else bands(self.axis_, self._in_bands(self.axis_))
+
+    @property
+    def _is_shrunk(self) -> bool:
+        """Whether the fit shrinks all predictors, where others select some."""
+        return self.route_ in ("average", "ridge")
 
     def _in_bands(self, axis: Array) -> Array:
         """The kept wavelengths or, for a fit that selects none, those of more than average importance."""
         order = in_order(axis)
-        if self.route_ not in ("average", "ridge") or not len(order := order[self.support_[order]]):
+        if not self._is_shrunk or not len(order := order[self.support_[order]]):
             return self.support_
         squares, chosen = np.square(self.importance_[order]), np.zeros(len(axis), bool)
         chosen[order] = ndimage.gaussian_filter1d(squares, BAND_WIDTH * len(order)) >= squares.mean()
@@ -196,7 +207,7 @@ class ComponentModel(TransformerMixin, TableModel):
     def _among_terms(self, values: Array) -> Array:
         """Values of the predictors (..., any), with zeros for the other terms, (..., p)."""
         wide = np.zeros((*values.shape[:-1], len(self.x_mean_)))
-        wide[..., self._predictors] = values
+        wide[..., self.predictor_columns] = values
         return wide
 
     def _calibrate(self, values: Array, classes: Array | None) -> None:
@@ -205,11 +216,11 @@ class ComponentModel(TransformerMixin, TableModel):
             sample = np.sort(np.random.default_rng(0).choice(len(values), enough, replace=False))
             values, classes = values[sample], classes if classes is None else classes[sample]
         X, scores, mean, scale = self._for_calibration(values)
-        components = self.components_[:, self._predictors]
-        self.calibration_ = asdict(Calibration.from_data(X, scores, components, mean, scale, classes))
+        components = self.components_[:, self.predictor_columns]
+        self.calibration_ = asdict(Calibration.from_data(X, scores, components, mean, scale, classes, self._is_shrunk))
 
     def _for_calibration(self, values: Array) -> tuple[Array, Array, Array, Array]:
-        own = self._predictors
+        own = self.predictor_columns
         return values[:, own], self._scores(values), self.x_mean_[own], self.x_scale_[own]
 
     def _training_data(self, X: Any, y: Any, groups: Any, sample_weight: Any) -> Data:
@@ -222,10 +233,11 @@ class ComponentModel(TransformerMixin, TableModel):
             raise ValueError(f"X has {len(data)} rows, but the model was fitted on {self.n_samples_}. {remedy}")
         if self.weighted_ != (data.weights != 1).any():
             raise ValueError(f"The model was fitted with{'' if self.weighted_ else 'out'} sample_weight. {remedy}")
-        x_mean = (self.x_mean_ / self.x_scale_)[self._predictors]
-        for name, table, mean in (("X", data.X, x_mean), ("y", data.Y, self.y_mean_)):
+        x_mean, given = (self.x_mean_ / self.x_scale_)[self.predictor_columns], read_weights(sample_weight, len(y))
+        own = given[given > 0] / given.sum()
+        for name, table, mean, shares in (("X", data.X, x_mean, own), ("y", data.Y, self.y_mean_, data.shares)):
             size = np.maximum(table.max(axis=0), -table.min(axis=0))
-            if table.shape[1] != len(mean) or (np.abs(data.shares @ table - mean) > SAME_MEAN * size).any():
+            if table.shape[1] != len(mean) or (np.abs(shares @ table - mean) > SAME_MEAN * size).any():
                 raise ValueError(f"{name} does not have the means of the training data. {remedy}")
         if groups is None and (found := find_replicates(np.hstack([data.X, data.covariates]), data.Y)) is not None:
             data = replace(data, groups=found)
@@ -263,6 +275,7 @@ class ComponentModel(TransformerMixin, TableModel):
     def _upgrade(self, format: int) -> None:
         super()._upgrade(format)
         self.weighted_, self.nonlinear_terms_, self.selection_rule_ = False, (), ""
+        self.residual_sizes_ = None
         self.selection_["weight"] = self.selection_["chosen"] * 1.0
 
     def _linear_predictor(self, X: Any) -> Array:
@@ -279,6 +292,35 @@ class ComponentModel(TransformerMixin, TableModel):
     def _scores(self, values: Array) -> Array:
         weights = (self.components_ / self.x_scale_).T
         return values @ weights - self.x_mean_ @ weights
+
+
+class ComponentRegressor(MultiOutputMixin, RegressorMixin, ComponentModel):
+    """Such a model of measurements or counts."""
+
+    def predict(self, X: Any) -> Array:
+        """The responses' means. A data frame's columns are matched by name, and others are ignored."""
+        predictor = self._linear_predictor(X)
+        return self._family().mean(predictor)
+
+    def predict_interval(self, X: Any, level: float = 0.95) -> tuple[Array, Array]:
+        """Limits, shaped like `predict`'s result, within which this share of new responses fall.
+
+        They hold on average over samples like the training ones, and not for a row that is `outside`.
+        """
+        mu = self.predict(X)
+        return prediction_interval(self.residual_sizes_, self._family(), mu, level)
+
+
+def _residual_sizes(solution: Solution, data: Data) -> ResidualSizes | None:
+    """Held-out ones, or else the fit's own where its parameters are few enough to allow for."""
+    if solution.held_out is not None:
+        return ResidualSizes.of(data, solution.selection.folds.rows, solution.held_out)
+    n, count = data.n_groups, data.fixed[0].shape[1] + solution.equation.n_kept
+    if 2 * max(count, data.X.shape[1]) > n:
+        return None
+    rows = np.arange(0, len(data), -(-len(data) // tall.SAMPLE_ROWS))
+    eta = solution.equation.at(data.X[rows], data.covariates[rows], data.offset[rows])
+    return ResidualSizes.of(data, rows, eta, np.sqrt((n + count) / (n - count)))
 
 
 def _refit(model: ComponentModel, data: Data, rows: Array) -> tuple[Array, bool]:

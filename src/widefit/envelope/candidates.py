@@ -16,9 +16,11 @@ from widefit.spectra.axis import in_order
 from widefit.spectra.preprocessing import derivative_filter
 
 # Neighbouring sizes of a lasso screen predict alike, and beyond the last it is no better than re-weighting.
-SCREEN_SIZES = (2, 5, 13, 34, 89)
+SCREEN_SIZES = (3, 10, 30)
 # Each step of re-weighting costs a decomposition, and later ones follow the noise.
-REWEIGHTING_STEPS = 3
+REWEIGHTING_STEPS = 2
+# Columns left with less than this share of the mean variance hardly matter, and dropping them halves the next step.
+NEGLIGIBLE_WEIGHT = 0.3
 # Each derivative's window, as a share of the spectrum: narrower than a band, and wider for the noisier derivative.
 WINDOWS = {1: 1 / 64, 2: 1 / 28}
 # Re-weighting treats wavelengths alike within this share of the spectrum, since a band is wider than a point.
@@ -56,7 +58,7 @@ class Derivative:
 
     def metric(self, problem: LeastSquares) -> Metric:
         """The derivative in its own units. Each other column counts as much as the whole spectrum."""
-        total = np.linalg.norm(problem.through(self.filter)[:, self.columns])
+        total = np.linalg.norm(problem.through(self.filter)[self.columns])
         scale = np.where(np.isnan(self.positions), total * problem.units, 1.0)
         return Metric(problem, scale, {"columns": f"derivative {self.order}, {self.window} points"}, self.filter)
 
@@ -99,7 +101,9 @@ def _reweighted(metric: Metric, step: int, derivative: Derivative | None) -> Met
         return derivative.smooth(factors)[metric.kept] if derivative else values
 
     ridge = likeliest_ridge(metric.principal, X, Y, metric.problem.data.freedom)[0]
-    factors[metric.kept] = reweighting(metric.principal, X, Y, ridge, smooth)
+    found = reweighting(metric.principal, X, Y, ridge, smooth)
+    variances = np.einsum("np,np->p", X, X) * found
+    factors[metric.kept] = np.where(variances * len(variances) > NEGLIGIBLE_WEIGHT * variances.sum(), found, 0)
     return Metric(metric.problem, metric.scale * np.sqrt(factors), metric.settings | {"step": step}, metric.filter)
 
 

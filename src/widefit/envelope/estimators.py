@@ -1,22 +1,24 @@
 """The scikit-learn face of envelope PLS: the two estimators, their arguments and what they make of y."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
+from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 
-from widefit.core.checks import check_choice, listing
-from widefit.core.data import read_weights
+from widefit.core.checks import check_choice, check_number, listing
+from widefit.core.data import Data, read_weights
 from widefit.core.families import FAMILIES, REGRESSION_FAMILIES, Binomial, Multinomial
 from widefit.core.preprocessing import Preprocessor
 from widefit.core.types import Array
 from widefit.envelope import inputs, tall
+from widefit.envelope.base import ComponentRegressor
 from widefit.envelope.model import EnvelopeModel
 
 
-class EnvelopePLSRegressor(MultiOutputMixin, RegressorMixin, EnvelopeModel):
+class EnvelopePLSRegressor(ComponentRegressor, EnvelopeModel):
     """Envelope-based sparse PLS (Zhu and Su, 2020), for one or many measurements, or for counts.
 
     Minimises log|G' S_X|Y G| + log|G' S_X^-1 G| - 2 log|G'G| + alpha sum_i w_i |g_i| over bases G (p, d) whose pivot
@@ -142,11 +144,6 @@ class EnvelopePLSRegressor(MultiOutputMixin, RegressorMixin, EnvelopeModel):
             raise ValueError(f"y has {y[0].size} columns, but family={self.family!r} takes one. Fit a model to each.")
         return self._fit(raw, y.reshape(len(y), -1), groups, read_weights(sample_weight, len(y)), y.ndim == 1)
 
-    def predict(self, X: Any) -> Array:
-        """The responses' means. A data frame's columns are matched by name, and others are ignored."""
-        predictor = self._linear_predictor(X)
-        return self._family().mean(predictor)
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = self.family == "gaussian"
@@ -159,6 +156,8 @@ class EnvelopePLSClassifier(ClassifierMixin, EnvelopeModel):
 
     Two classes give a binary model of `classes_[1]`, with `link` "logit", "probit" or "cloglog" and `coef_` (p,). More
     give a multinomial logit model with one shared envelope, whose `coef_` (K, p) sums to zero over the classes.
+    `class_weight` is "balanced", which gives all classes one total weight, or a dict from labels to weights. The
+    probabilities are then those of a population with classes in the weighted proportions.
     `separated_` says whether the scores part the training classes perfectly. The other arguments and attributes are
     those of `EnvelopePLSRegressor`, and folds are stratified.
     """
@@ -169,6 +168,7 @@ class EnvelopePLSClassifier(ClassifierMixin, EnvelopeModel):
         alpha: float | str = "auto",
         *,
         link: str = "logit",
+        class_weight: Any = None,
         covariance: str = "auto",
         criterion: str = "auto",
         exponent: float | str = "auto",
@@ -188,6 +188,7 @@ class EnvelopePLSClassifier(ClassifierMixin, EnvelopeModel):
         self.n_components = n_components
         self.alpha = alpha
         self.link = link
+        self.class_weight = class_weight
         self.covariance = covariance
         self.criterion = criterion
         self.exponent = exponent
@@ -239,6 +240,23 @@ class EnvelopePLSClassifier(ClassifierMixin, EnvelopeModel):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = self.link == "logit"
         return tags
+
+    def _data(self, values: Array, Y: Array, groups: Array, weights: Array) -> Data:
+        data = super()._data(values, Y, groups, weights)
+        if self.class_weight is None or (classes := data.classes) is None:
+            return data
+        if isinstance(self.class_weight, dict):
+            if unknown := [label for label in self.class_weight if label not in self.classes_.tolist()]:
+                raise ValueError(f"class_weight names {listing(unknown)}. The classes are {listing(self.classes_)}.")
+            given: Any = [self.class_weight.get(label, 1) for label in self.classes_.tolist()]
+            for weight in given:
+                check_number("class_weight", weight, np.finfo(float).tiny)
+        else:
+            check_choice("class_weight", self.class_weight, [None, "balanced"])
+            given = 1 / np.maximum(np.bincount(classes, data.weights), np.finfo(float).tiny)
+        weights = data.weights * np.take(given, classes)
+        # The classes' weights move their shares, and add no rows.
+        return replace(data, weights=weights * data.weights.sum() / weights.sum())
 
     def _read_target(self, y: Any, rows: int) -> Array:
         """A column for each class, (n, K), or for the second of two, (n, 1)."""

@@ -12,10 +12,11 @@ from widefit.core.checks import check_choice, check_number, is_auto
 from widefit.core.data import Data
 from widefit.core.folds import group_codes
 from widefit.core.inference import Uncertainty
+from widefit.core.intervals import ResidualSizes
 from widefit.core.selection import Selection
 from widefit.core.types import Array
 from widefit.envelope import inference, inputs, tall
-from widefit.envelope.arguments import Arguments
+from widefit.envelope.arguments import CRITERIA, Arguments
 from widefit.envelope.base import ComponentModel, Solution
 from widefit.spectra.axis import is_spectrum
 
@@ -50,7 +51,7 @@ class EnvelopeModel(ComponentModel):
                 f"Use at most {len(data) - 1}, or 'auto'."
             )
         arguments = replace(self._arguments(), support=self._support(), positions=self._positions(data))
-        data, spread = _standardised(data)
+        offset, (data, spread) = data.offset, _standardised(data)
         for _ in range(MOST_ROUNDS):
             selection = self._selection(data, cv)
             choice, earlier = Policy(selection, arguments).choose(), data.family
@@ -61,7 +62,7 @@ class EnvelopeModel(ComponentModel):
             if abs(family.dispersion - earlier.dispersion) <= enough * family.dispersion:
                 break
             data = replace(data, family=family)
-        return _solution(choice, selection, spread, family.dispersion)
+        return _solution(choice, selection, spread, offset - data.offset, family.dispersion)
 
     def _fit_tall(self, X: Any, Y: Array, groups: Any, flat: bool) -> bool:
         """Fit continuous responses from the moments of a table outside memory. False if its rows are needed."""
@@ -78,13 +79,17 @@ class EnvelopeModel(ComponentModel):
         rows, sample = summary.stand_in(), summary.sample[:, :p]
         weights = np.full(len(rows), summary.n / len(rows))
         self._learn_moments(rows[:, :p], weights)
-        data, spread = _standardised(self._data(rows[:, :p], rows[:, p:], np.arange(len(rows)), weights))
-        selection = self._selection(data, self.cv)
+        data = self._data(rows[:, :p], rows[:, p:], np.arange(len(rows)), weights)
+        standard, spread = _standardised(data)
+        selection = self._selection(standard, self.cv)
         choice = Policy(selection, replace(self._arguments(), support=self._support())).without_folds()
         if choice is None:
             return False
-        self._store(_solution(choice, selection, spread, 0.0), data, flat)
+        self._store(solution := _solution(choice, selection, spread, data.offset, 0.0), data, flat)
         self.n_samples_, self.n_groups_, self.y_mean_, self.weighted_ = summary.n, n_groups, summary.mean[p:], False
+        own = self._data(sample, summary.sample[:, p:], np.arange(len(sample)), np.ones(len(sample)))
+        inflation = np.sqrt((summary.n + p) / (summary.n - p))
+        self.residual_sizes_ = ResidualSizes.of(own, own.groups, solution.equation.on(own), inflation)
         # The sample gives the limits for outliers, about the mean of all rows.
         self._calibrate(sample - sample.mean(axis=0) + self.x_mean_, None)
         return True
@@ -98,7 +103,7 @@ class EnvelopeModel(ComponentModel):
         check_number("alpha", self.alpha, 0, auto=True)
         check_number("exponent", self.exponent, 0, auto=True)
         check_choice("covariance", self.covariance, ["auto", "sample", "ridge", "spice"])
-        check_choice("criterion", self.criterion, ["auto", "cv", "bic", "aic", "lrt"])
+        check_choice("criterion", self.criterion, list(CRITERIA))
         check_choice("route", self.route, ["auto", "paper"])
         check_choice("nonlinear", self.nonlinear, [False, True])
         if self.max_features is not None:
@@ -117,7 +122,7 @@ class EnvelopeModel(ComponentModel):
 
     def _support(self) -> Array | None:
         """The known active predictors, as a mask. It also checks the dimension against the columns."""
-        mask = self._named_terms("support")[self._predictors]
+        mask = self._named_terms("support")[self.predictor_columns]
         if self.support is not None and not mask.any():
             raise ValueError(f"support={self.support!r} is not possible. Mark at least one predictor.")
         largest = len(mask) if self.support is None else int(mask.sum())
@@ -129,7 +134,7 @@ class EnvelopeModel(ComponentModel):
         if self._arguments().tune_the_envelope:
             return None
         varying = data.varying
-        axis = np.arange(len(varying)) if self.axis_ is None else self.axis_[self._predictors]
+        axis = np.arange(len(varying)) if self.axis_ is None else self.axis_[self.predictor_columns]
         positions = np.where(varying, axis, np.nan)
         if np.isfinite(positions).sum() < FEWEST_POINTS:
             return None
@@ -205,8 +210,8 @@ def _standardised(data: Data) -> tuple[Data, Array]:
     return data.with_responses((data.Y - data.offset[:, None]) / spread), spread
 
 
-def _solution(choice: "Choice", selection: Selection, spread: Array, dispersion: float) -> Solution:
-    """The choice in the units of the responses, which were divided by `spread`."""
+def _solution(choice: "Choice", selection: Selection, spread: Array, offset: Array, dispersion: float) -> Solution:
+    """The choice in the units of the responses, which had lost `offset` and been divided by `spread`."""
     fit, units = choice.fit, spread[:, None]
     own = fit.equation
     equation = replace(
@@ -226,8 +231,9 @@ def _solution(choice: "Choice", selection: Selection, spread: Array, dispersion:
         "separated_": fit.separated,
         "dispersion_": dispersion,
     }
+    held_out = None if choice.held_out is None else choice.held_out * spread + offset[selection.folds.rows, None]
     terms = tuple(replace(term, coef=term.coef * units) for term in choice.terms)
-    return Solution(equation, fit.components, selection, attributes, terms)
+    return Solution(equation, fit.components, selection, attributes, terms, held_out)
 
 
 def _read_chunk(model: EnvelopeModel, X: Any) -> Array:

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any, Self, TypeAlias
 
 import numpy as np
-from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 
 from widefit.core.checks import check_number, is_auto
@@ -17,7 +16,7 @@ from widefit.core.ridge_paths import LeastSquares
 from widefit.core.selection import Candidate, Selection, Settings, first_best
 from widefit.core.types import Array
 from widefit.envelope import inputs
-from widefit.envelope.base import ComponentModel, Solution
+from widefit.envelope.base import ComponentRegressor, Solution
 from widefit.envelope.components import orthonormal
 from widefit.envelope.solvers import pls
 
@@ -61,7 +60,7 @@ def _fits(variants: list[Variant], sizes: range, scale: bool, data: Data) -> Ite
             yield {"n_components": d} | settings, PLSFit(data, replace(fit, weights=fit.weights * units))
 
 
-class PLSModel(MultiOutputMixin, RegressorMixin, ComponentModel):
+class PLSModel(ComponentRegressor):
     """A regression on the best fit among some paths."""
 
     ROUTE: str
@@ -104,10 +103,6 @@ class PLSModel(MultiOutputMixin, RegressorMixin, ComponentModel):
             )
         return self
 
-    def predict(self, X: Any) -> Array:
-        """The responses' means. A data frame's columns are matched by name, and others are ignored."""
-        return self._linear_predictor(X)
-
     def _variants(self) -> list[Variant]:
         raise NotImplementedError
 
@@ -118,17 +113,17 @@ class PLSModel(MultiOutputMixin, RegressorMixin, ComponentModel):
         check_number("n_components", self.n_components, 0, data.X.shape[1], whole=True, auto=True)
         selection, variants = self._selection(data, cv), self._variants()
         if self._tunes_itself():
-            best, rule = self._cross_validate(selection), "Cross-validation took the least error."
+            best, rule = self._cross_validate(selection), "Cross-validation chose the settings of least held-out error."
         else:
             best = selection.add(self.ROUTE, {"n_components": self.n_components} | variants[0][1])
-            rule = "The arguments fix the model."
+            rule = "The settings were given."
         selection.decide({best: 1.0}, rule)
         d, chosen = best.settings["n_components"], [own for own in variants if own[1].items() <= best.settings.items()]
         ((_, fit),) = _fits(chosen, range(d, d + 1), False, data)
         table = selection.table().assign(score=lambda table: table["cv_loss"] / data.Y.shape[1])
         found = {"route_": self.ROUTE, "selection_": table, "converged_": fit.factors.converged}
         found |= {"n_iter_": fit.factors.n_iter} | {f"{name}_": value for name, value in chosen[0][1].items()}
-        return Solution(fit.equation, orthonormal(fit.factors.weights), selection, found)
+        return Solution(fit.equation, orthonormal(fit.factors.weights), selection, found, held_out=best.held_out)
 
     def _cross_validate(self, selection: Selection) -> Candidate:
         data, d = selection.folds.data, FIRST_COMPONENTS

@@ -29,11 +29,14 @@ CLEAR_GAIN = 0.03
 # A list is worth nothing if the folds agree on less than this share of it.
 STABLE = 0.75
 # The best of many fits gains by luck. On n groups, luck rarely gives the share LUCK / n, or this many standard errors.
+# A list has the benefit of half that share, since it is also among the members that it is compared with.
 LUCK, CLEAR_ERRORS = 9.0, 2.5
 # Beyond this ratio of eigenvalues, as in spectra, many columns have no sparse reducing subspace to be found.
 COLLINEAR_RATIO = 1e5
 # A few columns may owe a wide range of eigenvalues to their units alone, and with many rows no range does harm.
 FEW_COLUMNS, MANY_ROWS = 30, 2000
+# A penalty needs matrices as large as the square of the number of columns, so more than this are screened first.
+MOST_PENALISED = 256
 # At a given dimension, this many of the best ridge fits are validated again as envelopes.
 FINALISTS = 3
 
@@ -73,7 +76,7 @@ class Policy:
         if arguments.covariance == "ridge" or arguments.alpha is not None or arguments.support is not None:
             return self._regularised()
         if arguments.route == "paper" or arguments.exponent is not None or arguments.criterion in INFORMATION_CRITERIA:
-            return self._alone(*self._sparse(), "The arguments ask for E-SPLS.")
+            return self._alone(*self._sparse(), f"E-SPLS was asked for. {arguments.tuning}")
         if arguments.criterion == "cv" or (arguments.d or 0) > routes.STEPWISE_SHARE * len(self._data):
             return self._regularised()
         return self._at_a_given_dimension()
@@ -82,16 +85,16 @@ class Policy:
         """The model, if the arguments name an estimator or no other can be clearly better. The moments suffice."""
         data, arguments = self._data, self.arguments
         if arguments.d == 0 or not (self._n_varying and np.ptp(data.Y - data.offset[:, None], axis=0).any()):
-            return self._alone("paper", routes.mean_alone(data), "There is no dimension to fit.")
+            return self._alone("paper", routes.mean_alone(data), "There was no dimension to fit.")
         if named := self._named():
             found = routes.paper(self.selection, named, routes.envelope_model(data, named))
             route = "spice" if named.covariance == "spice" else "paper"
-            return self._alone(route, found, "The arguments ask for the paper's estimator.")
+            return self._alone(route, found, f"The paper's estimator was asked for. {named.tuning}")
         if arguments.covariance == "ridge" or arguments.nonlinear or self._model is None:
             return None
         if self._paper and arguments.criterion == "cv":
-            return self._alone("paper", self._paper, "Cross-validation tuned E-SPLS.")
-        rule = "E-SPLS leaves little more than the noise, so nothing else was tried."
+            return self._alone("paper", self._paper, arguments.tuning)
+        rule = f"{arguments.tuning} The fit left little more than the noise, so no other was tried."
         if self._paper and self._is_near_the_limit(self._paper, self._model):
             return self._alone("paper", self._paper, rule)
         # With this many rows for each column, even least squares on all of them would be near the limit.
@@ -162,7 +165,7 @@ class Policy:
         """How folds repeat E-SPLS, under its route's name."""
         if (like := self._paper) is not None:
             return {"paper": lambda problem: routes.paper_roughly(problem.data, self.arguments, like).equation}
-        return {"stepwise": lambda problem: routes.stepwise_roughly(problem, self.arguments).equation}
+        return {"stepwise": partial(routes.stepwise_roughly, arguments=self.arguments)}
 
     def _is_near_the_limit(self, fit: Fit, model: Model) -> bool:
         """Whether the fit's expected loss is close to the noise that all columns leave, which nothing can beat."""
@@ -179,10 +182,12 @@ class Policy:
         expected = data.shares @ data.deviance(fit.on(data)) * (n + kept) / (n - 1 - kept)
         return bool(expected <= (1 + margin) * least * n / (n - 1 - rank))
 
-    def _is_clearly_better(self, challenger: Candidate, holder: Candidate, gain: float = 0.0) -> bool:
+    def _is_clearly_better(
+        self, challenger: Candidate, holder: Candidate, gain: float = CLEAR_GAIN, luck: float = LUCK / 2
+    ) -> bool:
         """A few wild predictions swell a standard error, and many responses dilute a share, so either test will do."""
         is_better = partial(self.selection.clearly_better, challenger, holder)
-        return is_better(max(gain, LUCK / (self._data.n_groups + LUCK)), 0) or is_better(gain, CLEAR_ERRORS)
+        return is_better(max(gain, luck / (self._data.n_groups + luck)), 0) or is_better(gain, CLEAR_ERRORS)
 
     def _by_default(self) -> Choice:
         selection, most = self.selection, self.arguments.max_features
@@ -197,17 +202,23 @@ class Policy:
         else:
             (best, shares), words = selection.average([sparse, *ridges]), "weighted average of the candidates"
         is_stable = sparse.settings["stability"] > STABLE
-        is_needed = self._is_clearly_better(best, sparse, CLEAR_GAIN) if is_stable else best.cv_loss < sparse.cv_loss
+        is_needed = self._is_clearly_better(best, sparse) if is_stable else best.cv_loss < sparse.cv_loss
+        # A few columns often separate a few labels by luck, and then have no estimate.
+        is_separated = not (is_needed or most) and self._data.family.has_classes and self._sparse()[1].separated
+        is_needed = is_needed or is_separated
         # On all columns, E-SPLS has faced the mean already, by its criterion.
         is_tested = self._paper is not None and not is_needed and sparse.cv_loss < mean.cv_loss
-        if not (is_tested or any(self._is_clearly_better(own, mean) for own in (best, sparse))):
+        if not (is_tested or any(self._is_clearly_better(own, mean, 0.0, LUCK) for own in (best, sparse))):
             rule = "No candidate predicted held-out rows clearly better than the model without predictors."
             return self._alone("paper", routes.mean_alone(self._data), rule, mean)
         if not is_needed:
             return self._alone(
-                *self._sparse(), f"On held-out rows the {words} was not clearly better than E-SPLS.", sparse
+                *self._sparse(),
+                f"On held-out rows the {words} was not clearly better than E-SPLS. {self.arguments.tuning}",
+                sparse,
             )
         margin = "clearly better than E-SPLS" if is_stable else "better than E-SPLS, whose list changed between folds"
+        margin = "preferred to E-SPLS, which separated the classes" if is_separated else margin
         selection.decide(shares, f"On held-out rows the {words} was {margin}.")
         equation, terms = members.combined(shares)
         return Choice(self._as_fit(equation, terms), "screened" if most else "average", 0.0, terms, best.held_out)
@@ -215,9 +226,11 @@ class Policy:
     def _at_a_given_dimension(self) -> Choice:
         (sparse,) = add_ridge_candidates(self.selection, self._data, {}, self._sparse_roughly())
         best, choose = self._best_regularised()
-        if self._is_clearly_better(best, sparse, CLEAR_GAIN):
+        if self._is_clearly_better(best, sparse):
             return choose()
-        return self._alone(*self._sparse(), "No envelope with a ridge was clearly better on held-out rows.", sparse)
+        return self._alone(
+            *self._sparse(), f"No ridge did clearly better on held-out rows. {self.arguments.tuning}", sparse
+        )
 
     def _regularised(self) -> Choice:
         if (support := self.arguments.support) is None:
@@ -237,8 +250,7 @@ class Policy:
         rows, is_sparse = selection.folds.fewest_groups, arguments.alpha or arguments.exponent
         sizes = [] if arguments.alpha == 0 else candidates.screen_sizes(min(rows - 2, p - 1), arguments.d or 1)
         kinds: dict[str, Metrics] = {"screened": partial(candidates.screened_ridge, sizes=sizes, standardised=False)}
-        # A penalty needs matrices as large as the square of the number of columns.
-        if not (is_sparse and sizes and p > candidates.SCREEN_SIZES[-1]):
+        if not (is_sparse and sizes and p > MOST_PENALISED):
             kinds["ridge"] = candidates.raw_ridge
         found = sorted(add_ridge_candidates(selection, self._data, kinds), key=lambda candidate: candidate.cv_loss)
         if arguments.d is not None:

@@ -5,7 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from widefit.core.data import Data
+from widefit.core.data import Data, Equation
+from widefit.core.descent import DESCENT_TOLERANCE
 from widefit.core.ridge_paths import LeastSquares
 from widefit.core.selection import Selection
 from widefit.core.types import Array
@@ -13,7 +14,7 @@ from widefit.envelope import espls, screens
 from widefit.envelope.arguments import INFORMATION_CRITERIA, Arguments
 from widefit.envelope.espls import Fit
 from widefit.envelope.objective import spice
-from widefit.envelope.objective.glm import GLM
+from widefit.envelope.objective.glm import GLM, PRIOR_SPREAD
 from widefit.envelope.objective.moments import Moments
 from widefit.envelope.solvers.search import Model
 from widefit.envelope.tuning import CrossValidation
@@ -72,27 +73,43 @@ def paper_roughly(data: Data, arguments: Arguments, like: Fit) -> Fit:
 
 
 def stepwise(data: Data, arguments: Arguments) -> Fit:
-    """The paper's estimator on the columns that stepwise tests keep. By default, the rough fit if it finds none."""
+    """The paper's estimator on the columns that stepwise tests keep. By default, plain regression if it finds none."""
     problem, p = LeastSquares(data), data.X.shape[1]
-    kept, _, model = _stepwise_model(problem, arguments, FALSE_BEFORE_PENALTY)
-    if arguments.tune_the_envelope:
-        return widened(by_criterion(model, arguments, p), kept, p)
-    fit = small_envelope(model, p)
-    return widened(fit, kept, p) if fit else stepwise_roughly(problem, arguments)
+    # With one response, a useless column that passed the tests by luck would pass the penalty too.
+    is_lax = arguments.tune_the_envelope or problem.Y.shape[1] > 1
+    kept = _stepwise(problem, arguments, FALSE_BEFORE_PENALTY if is_lax else FALSE_COLUMNS)[0]
+    model = envelope_model(data.with_columns(kept), arguments)
+    fit = by_criterion(model, arguments, p) if arguments.tune_the_envelope else small_envelope(model, p)
+    return widened(fit, kept, p) if fit else _dense(data, arguments, *_stepwise(problem, arguments, FALSE_COLUMNS))
 
 
-def stepwise_roughly(problem: LeastSquares, arguments: Arguments) -> Fit:
-    """Stricter tests, and then a dense fit from few starts, whose rank is reduced only for several measurements."""
-    kept, rank, model = _stepwise_model(problem, arguments, FALSE_COLUMNS)
-    is_reduced = problem.data.family.is_linear and rank < problem.Y.shape[1]
-    fit = espls.dense_at(model, arguments.d or (rank if is_reduced else len(kept)), effort=0)
-    return widened(fit, kept, problem.X.shape[1])
+def stepwise_roughly(problem: LeastSquares, arguments: Arguments) -> Equation:
+    """For folds: stricter tests, and then a dense fit from few starts, or a quick regression at full dimension."""
+    data, (kept, d) = problem.data, _stepwise(problem, arguments, FALSE_COLUMNS)
+    if d < len(kept):
+        return _dense(data, arguments, kept, d).equation
+    coef, units = np.zeros((data.Y.shape[1], data.X.shape[1])), problem.units[kept]
+    if data.family.is_linear:
+        coef[:, kept] = np.linalg.lstsq(problem.columns[kept].T, problem.Y)[0].T * units
+        return data.equation(coef, data.adjusted_responses[1].T)
+    scores = data.adjusted[0][:, kept] * units / np.sqrt(data.shares)[:, None]
+    fit = problem.likelihood.fit(scores, 1 / (data.count * PRIOR_SPREAD**2), tolerance=DESCENT_TOLERANCE)
+    coef[:, kept] = fit.coef * units
+    return data.equation(coef, fit.fixed)
 
 
-def _stepwise_model(problem: LeastSquares, arguments: Arguments, false_columns: float) -> tuple[Array, int, Model]:
-    most = min(int(STEPWISE_SHARE * problem.data.n_groups), arguments.max_features or len(problem.data))
+def _stepwise(problem: LeastSquares, arguments: Arguments, false_columns: float) -> tuple[Array, int]:
+    """The kept columns, and a dimension: the given one, the rank of an effect on several measurements, or all."""
+    data = problem.data
+    most = min(int(STEPWISE_SHARE * data.n_groups), arguments.max_features or len(data))
     kept, rank = screens.stepwise(problem, most, arguments.d or 0, false_columns)
-    return kept, rank, envelope_model(problem.data.with_columns(kept), arguments)
+    return kept, arguments.d or (rank if data.family.is_linear and rank < data.Y.shape[1] else len(kept))
+
+
+def _dense(data: Data, arguments: Arguments, kept: Array, d: int) -> Fit:
+    return widened(
+        espls.dense_at(envelope_model(data.with_columns(kept), arguments), d, effort=0), kept, data.X.shape[1]
+    )
 
 
 def regularised(data: Data, arguments: Arguments, size: int | None, ridge: float) -> Fit:

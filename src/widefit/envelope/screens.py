@@ -84,7 +84,7 @@ class FTests:
             overlap, explained = columns @ fresh, fresh @ residuals
             basis, residuals = np.column_stack([basis, fresh]), residuals - fresh[:, None] * explained
             cross, rest = cross - overlap[:, None] * explained, rest - overlap**2
-        return kept
+        return kept[: max(useful, self.fewest)]
 
     def backward(self, kept: list[int]) -> list[int]:
         """Remove the worst column until all are significant."""

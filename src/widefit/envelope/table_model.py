@@ -85,7 +85,7 @@ class TableModel(SavedModel):
         self.x_mean_, self.x_scale_ = column_means(values, shares), np.ones(values.shape[1])
         if self.scale:
             spread = np.sqrt(shares @ np.square(values - self.x_mean_))
-            self.x_scale_[self._predictors] = np.where(spread > 0, spread, 1)[self._predictors]
+            self.x_scale_[self.predictor_columns] = np.where(spread > 0, spread, 1)[self.predictor_columns]
 
     def _named_terms(self, argument: str) -> Array:
         """Which terms (p,) come from the columns that an argument names."""
@@ -101,8 +101,8 @@ class TableModel(SavedModel):
         )
 
     @property
-    def _predictors(self) -> Any:
-        """An index of the other terms, which copies nothing where they are all."""
+    def predictor_columns(self) -> Any:
+        """An index of the terms that are neither covariates nor the offset: a slice where those are all."""
         return np.delete(np.arange(len(self.x_mean_)), self._spared) if len(self._spared) else slice(None)
 
     def _read(self, X: Any) -> Array:
@@ -124,7 +124,7 @@ class TableModel(SavedModel):
         return values
 
     def _scaled_predictors(self, values: Array) -> Array:
-        X, scale = values[:, self._predictors], self.x_scale_[self._predictors]
+        X, scale = values[:, self.predictor_columns], self.x_scale_[self.predictor_columns]
         return X / scale if (scale != 1).any() else X
 
     def _data(self, values: Array, Y: Array, groups: Array, weights: Array) -> Data:
