@@ -123,3 +123,9 @@ def test_values_below_a_limit_are_imputed_only_as_such(prepared, refused, counts
 def test_bad_options(refused, samples, options, cause):
     samples.to_csv("t.csv", index=False)
     assert cause in refused(f"{FIT} {options}")
+
+
+def test_class_weights_reach_the_model(prepared, refused, counts):
+    counts.to_csv("t.csv", index=False)
+    assert prepared(f"{FIT} --family binomial --class-weight balanced").model.class_weight == "balanced"
+    assert "does not take --class-weight" in refused(f"{FIT} --class-weight balanced")

@@ -45,7 +45,7 @@ def test_predict_matches_columns_by_name_and_keeps_rows_and_ids(run, samples):
     new.to_csv("new.csv", index=False)
     run(PREDICT)
     predicted = pd.read_csv("predicted.csv", dtype={"sample": str})
-    assert list(predicted) == ["sample", "y", *DISTANCES]
+    assert list(predicted) == ["sample", "y", "y_low", "y_high", *DISTANCES]
     assert list(predicted["sample"]) == list(new["sample"])
     assert_allclose(predicted["y"], dense_fit(samples[PREDICTORS], samples["y"]).predict(new[PREDICTORS]))
 
@@ -56,7 +56,7 @@ def test_several_responses_and_one_new_row_without_its_id(run, samples):
     new.to_csv("new.csv", index=False)
     run(PREDICT)
     predicted = pd.read_csv("predicted.csv")
-    assert list(predicted) == ["y", "a", *DISTANCES]
+    assert list(predicted) == ["y", "a", "y_low", "y_high", "a_low", "a_high", *DISTANCES]
     assert_allclose(predicted[["y", "a"]], dense_fit(samples[list("bcde")], samples[["y", "a"]]).predict(new))
 
 
@@ -153,7 +153,7 @@ def test_text_never_becomes_a_formula(run, samples):
     run(PREDICT)
     assert pd.read_csv("result/coefficients.csv")["term"][1] == "'+a"
     predicted = pd.read_csv("predicted.csv", dtype=str)
-    assert list(predicted) == ["sample", "'=y", *DISTANCES]
+    assert list(predicted) == ["sample", "'=y", "'=y_low", "'=y_high", *DISTANCES]
     assert list(predicted["sample"][:3]) == ["'=cmd()", "'@sum", "-5"]
 
 

@@ -202,3 +202,13 @@ def test_a_model_from_python_with_labels_and_dates(run):
     Path("fit").mkdir()
     model.save("fit/model.npz")
     assert_allclose(predictions(run, table)[0]["prediction"], model.predict(table))
+
+
+def test_a_fit_at_given_settings_takes_its_intervals_from_the_validation(run):
+    measured(0, rows=38).to_csv("train.csv", index=False)
+    new = measured(1, rows=400)
+    run(FIT)
+    assert "y_low" not in predictions(run, new)[0]
+    run(FIT.replace("--no-validate", "--overwrite"))
+    found = predictions(run, new)[0]
+    assert 0.88 < new["y"].between(found["y_low"], found["y_high"]).mean() < 0.995

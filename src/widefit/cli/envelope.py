@@ -21,6 +21,8 @@ class EnvelopeOptions(ModelOptions):
     "Dimension of the envelope."
     family: Literal["gaussian", "poisson", "negative-binomial", "gamma", "binomial", "multinomial"] | None = None
     "Distribution of the response; binomial and multinomial take classes, as numbers or text."
+    class_weight: Literal["balanced"] | None = None
+    "With balanced, each class counts alike however few rows it has."
     route: Literal["auto", "paper"] | None = None
     "With paper, the published estimator alone is fitted."
     max_features: int | None = None

@@ -16,8 +16,11 @@ from widefit.cli.options import Output
 from widefit.cli.staging import staged
 from widefit.cli.study import Study
 from widefit.cli.wording import Wording, reworded
+from widefit.core.data import Data
+from widefit.core.families import family_named
+from widefit.core.intervals import ResidualSizes
 from widefit.report import write_report
-from widefit.validation import Validation, validate
+from widefit.validation import MODEL, Validation, validate
 
 FOLDS = 5
 REPLICATES = 200
@@ -50,6 +53,8 @@ def fit_and_write(read: Callable[[], Study], output: Output, method: str | None)
         with cluster.refitting(client, FOLDS * seconds):
             validation = None if output.no_validate else _validation(study, wording)
 
+        if validation:
+            _keep_residuals(model, validation)
         model.save(draft / results.MODEL)
         study.write(draft, inference)
         if inference:
@@ -96,6 +101,15 @@ def _validation(study: Study, wording: Wording) -> Validation | None:
         return None
     say("Validation", verdict := wording.of(found.verdict))
     return replace(found, verdict=verdict)
+
+
+def _keep_residuals(model: Any, validation: Validation) -> None:
+    """A fit at given settings has no held-out residuals of its own for its prediction intervals, so it gets these."""
+    if validation.classes is None and vars(model).get("residual_sizes_", False) is None:
+        family = family_named(model.family_, model.link_, model.dispersion_)
+        data = Data.of(None, validation.observed, family, groups=validation.groups)
+        held_out = family.predictor(validation.predictions[MODEL])
+        model.residual_sizes_ = ResidualSizes.of(data, np.arange(len(held_out)), held_out)
 
 
 def summary(study: Study, validation: Validation | None) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from widefit.cli.batch import Batch, predicted
+from widefit.cli.batch import Batch, interval_columns, predicted
 from widefit.cli.envelope import TableOptions
 from widefit.cli.messages import abridged, say
 from widefit.cli.options import Reading
@@ -40,7 +40,7 @@ def new_samples(path: Path, model: Any, layout: Layout, reading: Reading, form: 
         values = _predicted(model, X, rows)
         if (drift := model.drift(X)).drifted:
             warnings.warn(str(drift), stacklevel=1)
-        return values, dict(model.distances(X).items())
+        return values, interval_columns(model, X, layout.responses) | dict(model.distances(X).items())
 
     return Batch(table, layout, predict)
 
