@@ -16,7 +16,7 @@ def test_demo_beats_the_mean_with_both_methods_and_can_run_again(run):
     scans, spectra = (float(error) / float(baseline) for error, baseline in results)
     # The simulated score's own noise is more than half of its spread.
     assert (scans < 0.75, spectra < 1 / 3) == (True, True)
-    assert {"left hippocampus", "right hippocampus"} <= set(re.findall(r"(\w+ \w+) \d+ voxels? at", printed.out))
+    assert {"left hippocampus", "right hippocampus"} <= set(re.findall(r"mm in (\w+ \w+)", printed.out))
     assert "SIMULATED" in printed.out
     assert "permission note" in Path("demo/tecator/permission.txt").read_text()
     training, held_out = (pd.read_csv(f"demo/simulated-scans/{name}.csv") for name in ("training", "held-out"))

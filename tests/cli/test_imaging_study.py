@@ -54,7 +54,10 @@ def test_weights_offsets_and_overdispersed_counts(run, study):
     offset, weights = rng.normal(size=90), rng.integers(0, 3, 90)
     counts = rng.negative_binomial(3, 3 / (3 + np.exp(2 + offset + study.y / 10)))
     save(table := study.table.assign(score=counts, exposure=offset, w=weights))
-    run(f"{FIT} --family negative-binomial --offset exposure --weight w")
+    assert (
+        f"{(weights == 0).sum()} with a weight of 0"
+        in run(f"{FIT} --family negative-binomial --offset exposure --weight w").out
+    )
     scans = Scans(study.images, table["who"], table["month"], offset=offset)
     expected = python_fit(scans, counts, family="negative-binomial", sample_weight=weights).predict(scans)
     assert_allclose(predict(run, table.drop(columns="w"))["score"], expected, rtol=1e-3)
@@ -95,6 +98,19 @@ def test_the_unit_of_a_modality_does_not_matter(run, study):
     assert np.corrcoef(found[0], study.y[::-7])[0, 1] > 0.9
     size = np.abs(nib.load("result/coefficients.nii.gz").get_fdata()).sum(axis=(0, 1, 2))
     assert size[1] < 0.2 * size[0]
+
+
+def test_modalities_may_differ_in_their_field_of_view(run, study):
+    save(
+        table := study.table.assign(pet=[write(study, f"pet{k}.nii", x[:3]) for k, x in enumerate(study.images[::-1])])
+    )
+    run(f"{FIT} --image pet --covariate age --reference study/0.nii.gz")
+    coef = nib.load("result/coefficients.nii.gz").get_fdata()
+    assert (coef[3, ..., 0].all(), coef[3, ..., 1].any()) == (True, False)
+    scales = json.loads(Path("result/summary.json").read_text())["fitted"]["modalities"]
+    both = np.stack([study.images / scales["nifti"], study.images[::-1] / scales["pet"]], axis=-1)
+    expected = np.tensordot(both, coef, 4) + effects()["(intercept)"] + effects()["age"] * table["age"]
+    assert_allclose(predict(run, table)["score"], expected, atol=1e-6)
 
 
 def test_a_baseline_scan_serves_every_visit(run, study):

@@ -157,9 +157,9 @@ class _Visits:
         if not self._read:
             schema, volumes = self.model.schema_, self.source.volumes(rows)
             maps = [each for each in (self.model.coef_, self.model.slope_coef_) if each is not None]
-            needed = schema.of_one_modality(np.any(maps, axis=0)) if self.source.resampled else None
-            mask, grid = schema.of_one_modality(schema.mask), schema.scan_grid
-            stacks = [read_for_model(paths, volumes, grid, mask, needed) for paths in self.source.paths(rows)]
+            needed = schema.by_modality(np.any(maps, axis=0) if self.source.resampled else None)
+            parts = zip(self.source.paths(rows), schema.by_modality(schema.mask), needed, strict=True)
+            stacks = [read_for_model(paths, volumes, schema.scan_grid, mask, own) for paths, mask, own in parts]
             self._read.append((rows.lines, stacks))
         lines, stacks = self._read[0]
         stacks = [stack.take(np.isin(lines, rows.lines)) for stack in stacks]

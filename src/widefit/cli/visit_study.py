@@ -53,9 +53,9 @@ class VisitStudy(Study):
         return np.asarray(self.X.subjects if self.groups is None else self.groups)
 
     def report_arguments(self) -> dict[str, Any]:
-        """The association maps and the regions' tests."""
+        """The association maps, the regions' tests and the weights."""
         maps = {f"{prefix}association": found for prefix, found in self.voxels.associations.items()}
-        return maps | {"regions": self.voxels.region_table}
+        return maps | {"regions": self.voxels.region_table, "sample_weight": self.weights}
 
     def findings(self) -> dict[str, Any]:
         """Print the rank, the penalty and the working correlation."""

@@ -64,10 +64,16 @@ def read_study(
     if design.skip_incomplete:
         rows, incomplete = _complete_rows(rows, layout, source)
         left_out += incomplete
+    if layout.weight:
+        rows, weightless = _weighted_rows(rows, layout, layout.weight)
+        left_out += weightless
     y, weights = response_of(rows, layout, model), numbers_in(rows, layout.weight)
+    if options.family == "binomial" and len(classes := np.unique(y)) > 2:
+        raise ValueError(
+            f"--family binomial takes two classes, and column {layout.responses[0]!r} holds {listing(classes)}. "
+            "Merge them into two, or give them as numbers and leave out --family."
+        )
     positive = positive_class(design.positive, np.unique(y) if most_classes(options.family) else [])
-    if weights is not None:
-        rows.refuse(str(layout.weight), weights < 0, "is no weight. Give numbers of at least 0.")
     names = list(dict.fromkeys([*layout.covariates, *filter(None, [layout.site])]))
     layout = _with_levels(rows.with_labels(filter(None, [layout.site])), layout, names, design, checking)
     amounts = [name for name in [*names, *filter(None, [layout.offset])] if name not in [*layout.levels, *layout.dates]]
@@ -91,8 +97,11 @@ def read_study(
         _refuse_gross_scans(rows, stack, layout, checking.keep)
     parts = stacks if len(stacks) > 1 else next(iter(stacks.values()))
     scans = Scans(parts, subjects, times, covariates, offset=offset, formula=formula, site=layout.site)
+    shape = next(iter(stacks.values())).grid.shape
+    if len(options.downsample or []) not in (0, 1, len(shape)):
+        raise ValueError(f"The images have shape {shape}. Give --downsample once, or once for each axis.")
     if cells:
-        model.set_params(downsample=_block_lengths(next(iter(stacks.values())).grid.shape, cells))
+        model.set_params(downsample=_block_lengths(shape, cells))
     model.image_layout_ = asdict(source)
     _say_scans(scans, source, images.reference, model.downsample)
     voxels = VoxelTests.read(tests, scans, source.resampled)
@@ -151,6 +160,13 @@ def _complete_rows(rows: Table, layout: Layout, source: ImageLayout) -> tuple[Ta
         rows = rows.take(~lacks)
     say("Complete", f"{len(rows)} rows")
     return rows, left_out
+
+
+def _weighted_rows(rows: Table, layout: Layout, name: str) -> tuple[Table, LeftOut]:
+    """The rows of positive weight, and a record of the others, whose scans need not be read."""
+    weights = rows.numbers([name])[:, 0]
+    rows.refuse(name, (weights < 0) | ~weights.any(), "is no weight. Give numbers of at least 0, and some above it.")
+    return rows.take(weights > 0), leave_out(rows.take(weights == 0), layout.identifiers(), "a weight of 0")
 
 
 def _with_levels(rows: Table, layout: Layout, names: list[str], design: Design, checking: Checking) -> Layout:

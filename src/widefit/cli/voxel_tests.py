@@ -95,4 +95,5 @@ def _in_words(cluster: dict[str, Any]) -> str:
     names = [cluster.get("modality"), cluster.get("region", "").partition(";")[0].rpartition(" ")[0]]
     place = "({x_mm:.0f}, {y_mm:.0f}, {z_mm:.0f}) mm".format(**cluster) if "x_mm" in cluster else cluster["peak"]
     size = f"{cluster['size']} voxel{'s' * (cluster['size'] > 1)}"
-    return " ".join([*filter(None, names), f"{size} at {place} with p = {cluster['p_value']:.2g}"])
+    where = " in ".join([f"{size} at {place}", *filter(None, names[::-1])])
+    return f"{where} (p = {cluster['p_value']:.2g})"

@@ -10,13 +10,8 @@ from widefit.images.grids import Grid, turn_to_grid
 from widefit.images.scratch import zeros
 
 
-def stack_modalities(
-    stacks: Mapping[str, Stack], scales: Mapping[str, float] | None = None
-) -> tuple[Stack, dict[str, float]]:
-    """The modalities on the grid of the first, each divided by its scale, and those scales.
-
-    By default a modality's scale is the root mean variance of its voxels, so that its unit does not matter.
-    """
+def stack_modalities(stacks: Mapping[str, Stack]) -> tuple[Stack, dict[str, float]]:
+    """The modalities on the grid of the first, each divided by its voxels' root mean variance, and those divisors."""
     (first_name, first), count = next(iter(stacks.items())), len(stacks)
     if len({len(stack.rows) for stack in stacks.values()}) > 1:
         counts = ", ".join(f"{len(stack.rows)} for {name}" for name, stack in stacks.items())
@@ -24,17 +19,19 @@ def stack_modalities(
     places, rows = np.unique([stack.rows for stack in stacks.values()], axis=1, return_inverse=True)
     dtype = np.result_type(np.float32, *(stack.images.dtype for stack in stacks.values()))
     shape = (*first.grid.shape, count)
-    mask = None if first.mask is None else np.repeat(first.mask[..., None], count, axis=-1)
+    turns = {
+        name: turn_to_grid(f"the modality {name}", stack.grid, f"the modality {first_name}", first.grid)
+        for name, stack in stacks.items()
+    }
+    masks = [turns[name].apply(stack.mask) for name, stack in stacks.items() if stack.mask is not None]
+    mask = np.stack(masks, axis=-1) if masks else None
     grid = Grid(shape, first.grid.affine, first.grid.space)
     whole, used = Stack(zeros((places.shape[1], *shape), dtype), rows.ravel(), grid, mask), {}
     for axis, (name, stack) in enumerate(stacks.items()):
-        turn = turn_to_grid(f"the modality {name}", stack.grid, f"the modality {first_name}", first.grid)
-        used[name] = scales[name] if scales else _deviation(stack)
+        turn, used[name] = turns[name], _deviation(stack)
         for at, own in enumerate(places[axis].tolist()):
             image = turn.apply(np.asarray(stack.images[own])) / used[name]
-            np.copyto(whole.images[at, ..., axis], image, where=True if first.mask is None else first.mask)
-            if own in stack.faults:
-                whole.faults.setdefault(at, stack.faults[own])
+            np.copyto(whole.images[at, ..., axis], image, where=True if mask is None else mask[..., axis])
             if own in stack.gaps:
                 lacking = whole.gaps[at].where(shape) if at in whole.gaps else np.zeros(shape, bool)
                 lacking[..., axis] = turn.apply(stack.gaps[own].where(stack.grid.shape))
@@ -52,9 +49,7 @@ def rescaled(images: Array, rows: Array, order: Sequence[int], factors: Array) -
 
 def _deviation(stack: Stack) -> float:
     """The root mean variance of the voxels that vary, image by image so that none is copied whole."""
-    good = [at for at in np.unique(stack.rows).tolist() if at not in stack.faults]
-    if not good:
-        return 1.0
+    good = np.unique(stack.rows).tolist()
     inside = np.s_[...] if stack.mask is None else stack.mask
     origin = np.asarray(stack.images[good[0]], float)[inside]
     total, squares = np.zeros(origin.shape), np.zeros(origin.shape)

@@ -97,9 +97,11 @@ class Schema:
         """The grid of one modality's files."""
         return Grid(self.shape[:-1] if self.modalities else self.shape, self.affine, self.space)
 
-    def of_one_modality(self, voxels: Array | None) -> Array | None:
-        """Where on `scan_grid` any modality has one of these `voxels`."""
-        return np.asarray(voxels.any(axis=-1)) if self.modalities and voxels is not None else voxels
+    def by_modality(self, voxels: Array | None) -> list[Array | None]:
+        """Each modality's part of an array of `shape`, on `scan_grid`."""
+        if not self.modalities:
+            return [voxels]
+        return [None if voxels is None else voxels[..., at] for at in range(len(self.modalities))]
 
     def image(self, values: Array) -> Any:
         """A map as a NIfTI image in the space of the training scans."""
