@@ -15,7 +15,7 @@ from widefit.datasets import make_scans, make_signal
 from widefit.images.blocks import Blocks
 from widefit.tensor import lattices
 from widefit.tensor.correlation import AR1, Exchangeable
-from widefit.tensor.criteria import deleted
+from widefit.tensor.deletion import deleted
 from widefit.tensor.ridge import Whitened, best_ridge, independent_fit
 from widefit.tensor.solver.cache import FitCache, LowRank
 from widefit.tensor.solver.problem import Problem
@@ -53,14 +53,16 @@ def test_left_out_losses_are_those_of_refits(kind, columns):
     assert found.loss == pytest.approx(np.mean(np.square(errors)), rel=1e-4)
 
 
-def test_deleted_predictions_are_those_of_refits_in_a_linear_model():
-    study = make_scans(np.array([1.0, 0, -1]), 12, 3, n_covariates=0)
+@pytest.mark.parametrize("visits", [3, 9])
+def test_deleted_predictions_are_those_of_refits_in_a_linear_model(visits):
+    study = make_scans(np.array([1.0, 0, -1]), 12, visits, n_covariates=0)
     fits = FitCache(problem_of(study.images, study.y, study.subjects), "exchangeable", True, 36)
     fit, problem = fits.finished(LowRank(1))
     rows, eta = deleted(problem, fit)
-    design, R = np.column_stack([np.ones(36), study.images]), np.where(np.eye(3), 1, fit.correlation.params[0])
-    weighted = design[3:].T @ np.kron(np.eye(11), np.linalg.inv(R))
-    assert_allclose(eta[rows < 3], design[:3] @ np.linalg.solve(weighted @ design[3:], weighted @ study.y[3:]), 1e-4)
+    design, out = np.column_stack([np.ones(12 * visits), study.images]), study.subjects == 0
+    weighted = design[~out].T @ np.kron(np.eye(11), np.linalg.inv(np.where(np.eye(visits), 1, fit.correlation.params)))
+    coef = np.linalg.solve(weighted @ design[~out], weighted @ study.y[~out])
+    assert_allclose(eta[rows < visits], design[out] @ coef, atol=1e-4)
 
 
 def test_the_ridge_for_classes_is_penalised_logistic_regression():

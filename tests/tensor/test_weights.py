@@ -114,6 +114,14 @@ def test_text_covariates_are_indicators_after_saving_too(tmp_path):
     assert list(model.inference(scans, y).table.index) == ["intercept", "site=Leeds", "site=Oslo"]
 
 
+def test_weights_serve_reduced_images_and_their_inference():
+    study, rows = make_scans(make_signal("square", (6, 6)), 60, 3), np.repeat(np.arange(180), WEIGHTS)
+    scans, model = scans_of(study), TensorGEERegressor(1, penalty=None, downsample=2)
+    expected = model.fit(scans[rows], study.y[rows]).association(scans[rows], study.y[rows])
+    found = model.fit(scans, study.y, sample_weight=WEIGHTS).association(scans, study.y, sample_weight=WEIGHTS)
+    assert_allclose(found.statistic, expected.statistic, atol=1e-4)
+
+
 @pytest.mark.parametrize(("settings", "weight"), [({"rank": 1, "penalty": "lasso", "alpha": 1}, 1 / 180), ({}, 500)])
 def test_weights_are_relative_if_small_and_in_tuning(settings, weight):
     study, model = make_scans(make_signal("square", (4, 4)), 60, 3), TensorGEERegressor(**settings)

@@ -14,6 +14,7 @@ from typing import Self
 
 import numpy as np
 from scipy import optimize, sparse
+from scipy.sparse.linalg import spsolve_triangular
 
 from widefit.core.types import Array
 from widefit.tensor.visits import Visits
@@ -78,13 +79,9 @@ class Independence:
         """The same correlation for some of its rows, whose `visits` these are."""
         return replace(self, visits=visits)
 
-    def blocks(self) -> list[Array]:
-        """For each batch of `visits.by_size`, the matrices (subjects, visits, visits) by which `whiten` multiplies."""
-        marks = np.zeros((len(self.visits.times), self.visits.sizes.max()))
-        for rows in self.visits.by_size:
-            marks[rows, np.arange(rows.shape[1])] = 1
-        whitened = self.whiten(marks)
-        return [whitened[rows, : rows.shape[1]] for rows in self.visits.by_size]
+    def unwhiten(self, x: Array) -> Array:
+        """The inverse of `whiten`."""
+        return x / np.sqrt(self.visits.weights)[:, None]
 
 
 @dataclass(frozen=True)
@@ -96,10 +93,15 @@ class Exchangeable(Independence):
     def whiten(self, x: Array) -> Array:
         visits, within = self.visits, 1 - self.params[0]
         share = (np.sqrt(within / self._between) - 1) / visits.totals
-        out = (share[:, None] * (visits.summing @ x))[visits.subjects]
+        out = (share[:, None] * (visits.summing @ x)).astype(x.dtype, copy=False)[visits.subjects]
         out += x
         out /= np.sqrt(within)
         return visits.weigh(out)
+
+    def unwhiten(self, x: Array) -> Array:
+        visits, within, x = self.visits, 1 - self.params[0], super().unwhiten(x)
+        share = (np.sqrt(self._between / within) - 1) / visits.totals
+        return np.sqrt(within) * (x + (share[:, None] * (visits.summing @ x))[visits.subjects])
 
     def solve(self, x: Array) -> Array:
         visits, rho = self.visits, self.params[0]
@@ -154,6 +156,11 @@ class _Triangular(Independence):
 
     def whiten(self, x: Array) -> Array:
         return self.root @ self.visits.weigh(x)
+
+    def unwhiten(self, x: Array) -> Array:
+        order, solved = self.visits.order, np.empty(x.shape)
+        solved[order] = spsolve_triangular(self.root[order][:, order], x[order])
+        return super().unwhiten(solved)
 
     def solve(self, x: Array) -> Array:
         return self.visits.weigh(self.root.T @ self.whiten(x[:, None]))[:, 0]

@@ -1,4 +1,4 @@
-"""Information criteria for a low-rank fit, of which lower is better, and its predictions for deleted subjects.
+"""Information criteria for a low-rank fit. Lower is better.
 
 The scale is profiled out of each, so that the units of y do not matter.
 """
@@ -9,14 +9,12 @@ import numpy as np
 
 from widefit.core.types import Array
 from widefit.tensor.correlation import Independence
-from widefit.tensor.solver.iteration import Fit, inverse_information
+from widefit.tensor.solver.iteration import Fit, information_factor
 from widefit.tensor.solver.problem import Problem
-from widefit.tensor.solver.system import System
+from widefit.tensor.solver.system import System, inverse_of
 
 # An entry that was picked from the data, and a jump with its position, cost more than one degree of freedom.
 ENTRY_DF, JUMP_DF = 1.3, 2.5
-# This many held-out rows give a loss, or a 95% quantile, to within a few percent.
-DELETED_ROWS = 1000
 
 
 def corrected_bic(problem: Problem, fit: Fit) -> float:
@@ -39,7 +37,7 @@ def qic(problem: Problem, fit: Fit) -> float:
     """Pan's criterion, whose charge is the trace of the information under independence times the sandwich."""
     visits, system = problem.visits, System.at(problem, fit.point, fit.correlation, fit.penalty)
     scores = visits.summing @ ((system.row_scores / visits.weights)[:, None] * fit.point.design)
-    shifts: Array = scores @ inverse_information(problem, fit)
+    shifts: Array = scores @ inverse_of(information_factor(problem, fit))
     scale = max(problem.noise(float(problem.data.shares @ system.residuals**2)), 1e-300)
     # A fit's residuals understate the errors by its leverage, which would let the largest model win.
     inflation = (visits.count / max(visits.count - fit.df, 1)) ** 2
@@ -55,25 +53,6 @@ def corrected_aic(problem: Problem, fit: Fit) -> float:
 
 
 CRITERIA = {"bic": corrected_bic, "paper-bic": paper_bic, "qic": qic}
-
-
-def deleted(problem: Problem, fit: Fit) -> tuple[Array, Array]:
-    """Rows, and their linear predictors without their subject, to first order (Preisser and Qaqish, 1996).
-
-    The rank, the penalty and its zeros are held as they are. A large study gives an even sample of its subjects.
-    """
-    eta, stride, inverse = fit.eta, -(-len(problem.y) // DELETED_ROWS), inverse_information(problem, fit)
-    (residuals, slopes), batches, found = problem.pearson(eta), [], []
-    for rows, whitening in zip(problem.visits.by_size, fit.correlation.blocks(), strict=True):
-        batches.append(rows := rows[::stride])
-        design, whitening = fit.point.design[rows], whitening[::stride]
-        # How the subject's linear predictors move with each of their whitened residuals.
-        scaled = whitening * slopes[rows][:, None]
-        moves = (design.reshape(rows.size, -1) @ inverse).reshape(design.shape) @ design.mT @ scaled.mT
-        # A subject that is fitted exactly has a leverage of 1, which the small addition keeps from a division by 0.
-        left = np.eye(rows.shape[1]) * (1 + 1e-9) - scaled @ moves
-        found.append(eta[rows] - (moves @ np.linalg.solve(left, whitening @ residuals[rows, None]))[..., 0])
-    return np.concatenate([rows.ravel() for rows in batches]), np.concatenate([part.ravel() for part in found])
 
 
 def _misfit(problem: Problem, fit: Fit, correlation: Independence) -> float:

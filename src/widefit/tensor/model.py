@@ -263,7 +263,10 @@ class TensorModel(InferenceMixin, SavedModel):
         counts = {"independence": 0, "exchangeable": 1, "ar1": 1, "unstructured": pairs}
         return (
             are_finite(*numbers, self._fitted_family().dispersion, self.time_coef_, *self.factors_)
-            and (not self.time_effect or (are_finite(self.slope_coef_) and self.slope_coef_.shape == self.coef_.shape))
+            and (
+                not self.time_effect
+                or (are_finite(self.slope_coef_) and np.shape(self.slope_coef_) == self.coef_.shape)
+            )
             and shapes == {self.coef_.shape}
             and (np.ndim(self.intercept_), self.covariate_coef_.shape) == (0, (self.schema_.n_covariates,))
             and self.working_params_.shape == (counts[self.correlation_],)
@@ -312,7 +315,7 @@ class TensorModel(InferenceMixin, SavedModel):
         """The linear predictors (rows,) of scans that conform."""
         equation = Equation(np.array([self.intercept_]), self.coef_.reshape(1, -1), self.covariate_coef_[None])
         offset = np.zeros(len(scans)) if scans.offset is None else scans.offset
-        if self.slope_coef_ is not None:
+        if self.slope_coef_ is not None and scans.times is not None:
             offset = offset + scans.times * (self.time_coef_ + scans.blocks().dot(self.slope_coef_))
         return equation.at(scans.blocks(), scans.covariates, offset)[:, 0]
 

@@ -10,6 +10,7 @@ from widefit.core.ridge import Principal
 from widefit.core.selection import first_best
 from widefit.core.types import Array
 from widefit.tensor.correlation import Independence
+from widefit.tensor.deletion import deleted_residuals
 from widefit.tensor.solver.iteration import LONGEST_STEP
 from widefit.tensor.solver.problem import Problem
 
@@ -50,9 +51,8 @@ class Whitened:
         residuals, slopes = problem.pearson(eta)
         response = slopes * (eta - problem.data.offset) + residuals
         y, fixed = np.hsplit(correlation.whiten(np.column_stack([response, slopes[:, None] * problem.covariates])), [1])
-        (basis, triangle), X = np.linalg.qr(fixed), np.empty(table.shape, table.dtype)
-        for rows, whitening in zip(problem.visits.by_size, correlation.blocks(), strict=True):
-            X[rows] = (whitening * slopes[rows][:, None]).astype(X.dtype) @ table[rows]
+        basis, triangle = np.linalg.qr(fixed)
+        X = correlation.whiten(slopes[:, None].astype(table.dtype) * table).astype(table.dtype, copy=False)
         along = basis.T.astype(X.dtype) @ X, basis.T @ y
         X -= basis.astype(X.dtype) @ along[0]
         return cls(X, (y - basis @ along[1])[:, 0], basis, triangle, np.linalg.pinv(triangle) @ np.hstack(along))
@@ -112,11 +112,5 @@ def best_ridge(problem: Problem, correlation: Independence, table: Array, eta: A
 def left_out_residuals(own: Whitened, correlation: Independence, principal: Principal, ridges: Array) -> Array:
     """(2, ridges, rows): each subject's Pearson residuals under the fit to the others, whitened and plain."""
     axes, kept = own.hat(principal, ridges)
-    residuals, found = own.y - (kept * (own.y @ axes)) @ axes.T, np.empty((2, len(ridges), len(own.y)))
-    for rows, whitening in zip(correlation.visits.by_size, correlation.blocks(), strict=True):
-        part, size = axes[rows], rows.shape[1]
-        hats = np.stack([(part * part[:, j : j + 1]).reshape(rows.size, -1) @ kept.T for j in range(size)])
-        left = np.eye(size) * (1 + 1e-12) - hats.reshape(size, *rows.shape, -1).transpose(3, 1, 2, 0)
-        whitened = np.linalg.solve(left, residuals[:, rows, None])
-        found[:, :, rows] = whitened[..., 0], (np.linalg.inv(whitening) @ whitened)[..., 0]
-    return found
+    found = deleted_residuals(axes, kept, own.y - (kept * (own.y @ axes)) @ axes.T, correlation.visits.by_size)
+    return np.array([found, correlation.unwhiten(found.T).T])

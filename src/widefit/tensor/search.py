@@ -11,7 +11,8 @@ import numpy as np
 from widefit.core.selection import Candidate, Selection, first_best
 from widefit.core.types import Array
 from widefit.tensor.cp import free_parameters, largest_rank
-from widefit.tensor.criteria import CRITERIA, corrected_aic, deleted
+from widefit.tensor.criteria import CRITERIA, corrected_aic
+from widefit.tensor.deletion import deleted
 from widefit.tensor.penalties.kinds import PenaltyKind
 from widefit.tensor.solver.cache import FitCache, LowRank
 

@@ -22,7 +22,8 @@ from widefit.core.types import Array
 from widefit.images.passes import ImageSummary
 from widefit.tensor.correlation import MOST_WAVES, Exchangeable, Independence, working_correlation
 from widefit.tensor.cp import CP
-from widefit.tensor.criteria import CRITERIA, deleted
+from widefit.tensor.criteria import CRITERIA
+from widefit.tensor.deletion import deleted
 from widefit.tensor.penalties.kinds import PENALTIES
 from widefit.tensor.search import LOW_RANK, LowRankSearch, Penalties
 from widefit.tensor.smooth import RidgeSearch

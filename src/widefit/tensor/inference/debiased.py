@@ -11,7 +11,7 @@ from widefit.core.inference import Uncertainty, wald
 from widefit.core.ridge import Principal
 from widefit.core.types import Array
 from widefit.tensor.correlation import Independence
-from widefit.tensor.inference.sandwich import SELF_FITTED
+from widefit.tensor.inference.sandwich import Leverage
 from widefit.tensor.lattices import lattices_of, with_standardised
 from widefit.tensor.ridge import Whitened, best_ridge, independent_fit, left_out_residuals
 from widefit.tensor.solver.cache import base_fit
@@ -75,17 +75,17 @@ def _errors(problem: Problem, own: Whitened, ridge: float) -> tuple[Array, Array
     along = principal.scores(own.X, overlap) / (values + ridge)
     influence = mapping @ np.linalg.pinv(own.triangle) @ own.basis.T - along @ scores.T
     leak = overlap - principal.on_columns(own.X, along * values)
-    residuals, rows = own.y - axes @ (kept * (own.y @ axes)), problem.visits.count
-    scale = problem.noise(float(own.y @ residuals) / (rows - k))
+    residuals = own.y - axes @ (kept * (own.y @ axes))
+    scale = problem.noise(float(own.y @ residuals) / (problem.visits.count - k))
     shifts, sizes = [], []
-    for batch in problem.visits.by_size:
-        hats, turn = np.linalg.eigh((axes[batch] * kept) @ axes[batch].mT)
-        errors = np.einsum("svk,sv->sk", turn, residuals[batch]) / np.sqrt(np.maximum(1 - hats, SELF_FITTED))
-        turned = np.einsum("tsv,svk->tsk", influence[:, batch], turn)
+    for batch in (Leverage.of(axes * np.sqrt(kept), rows) for rows in problem.visits.by_size):
+        pulls, plain = influence[:, batch.rows], residuals[batch.rows]
+        turned = np.einsum("tsv,svk->tsk", pulls, batch.vectors)
+        added = np.einsum("svk,sv->sk", batch.vectors, plain) * (batch.inflation(0.5) - 1)
+        shift = np.einsum("tsv,sv->ts", pulls, plain) + np.einsum("tsk,sk->ts", turned, added)
         # What a subject fits alone has no residual, so there the model's variance stands in.
-        alone = scale * np.einsum("tsk,sk->ts", turned**2, 1 - hats < SELF_FITTED)
-        shifts.append(np.einsum("tsk,sk->ts", turned, errors) ** 2 + alone)
-        sizes.append(np.square(turned).sum(axis=2))
+        shifts.append(shift**2 + scale * np.einsum("tsk,sk->ts", turned**2, batch.self_fitted))
+        sizes.append(np.square(pulls).sum(axis=2))
     noise, size = np.hstack(shifts).sum(axis=1), np.hstack(sizes)
     if problem.family.has_classes:
         # Classes that nearly separate leave tiny residuals, and so a tiny sandwich.

@@ -58,12 +58,12 @@ class Training:
         if not (kept := (weights := read_weights(sample_weight, len(y))) > 0).all():
             scans, y, weights = scans[kept], y[kept], weights[kept]
         _check_count("rows", len(scans), model.n_samples_)
-        problem = model._problem(scans, y, weights, model._fitted_family())[0]
+        problem, original, _ = model._problem(scans, y, weights, model._fitted_family())
         _check_count("subjects", len(problem.visits.sizes), model.n_subjects_)
         if model.n_subjects_ < 2:
             raise ValueError("X has 1 subject, which says nothing of how subjects differ. Give at least two.")
         data = cls(model, scans, problem, model._cp(), weights)
-        data._check_images()
+        data._check_images(original or data.summary)
         data._check_solution()
         return data
 
@@ -181,9 +181,10 @@ class Training:
         whiten = self.model._working_correlation(self.problem.visits).whiten
         return whiten(design * slopes[:, None]), whiten(residuals[:, None])[:, 0]
 
-    def _check_images(self) -> None:
-        stored, deviation = self.gather(self.model.mean_image_), np.sqrt(max(self.summary.variance, 0))
-        if (np.abs(self.summary.mean - stored) > SAME_MEAN * (np.abs(stored) + deviation))[self.varies].any():
+    def _check_images(self, summary: ImageSummary) -> None:
+        """`summary` is that of the images at their full size."""
+        stored, deviation = self.model.mean_image_.reshape(summary.mean.shape), np.sqrt(max(summary.variance, 0))
+        if (np.abs(summary.mean - stored) > SAME_MEAN * (np.abs(stored) + deviation))[summary.varies].any():
             raise ValueError(f"X does not have the mean image of the training data. {REMEDY}")
 
     def _check_solution(self) -> None:

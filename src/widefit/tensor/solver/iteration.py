@@ -115,11 +115,11 @@ def solve(
     return fit
 
 
-def inverse_information(problem: Problem, fit: Fit) -> Array:
-    """The inverse of the penalised H at a fit."""
+def information_factor(problem: Problem, fit: Fit) -> Array:
+    """The lower Cholesky factor of the penalised H at a fit."""
     if fit.factor is not None:
-        return inverse_of(fit.factor)
-    return inverse_of(_sound_step(System.at(problem, fit.point, fit.correlation, fit.penalty)).factor)
+        return fit.factor
+    return _sound_step(System.at(problem, fit.point, fit.correlation, fit.penalty)).factor
 
 
 def _sound_step(system: System) -> Step:
