@@ -111,7 +111,7 @@ def real(folder, _):
             for standardise in (0, 1):
                 peer = tuned_ridge(flat[~test], y[~test], subjects[~test], flat[test], standardise)
                 found[1 + standardise, test] = peer.clip(0, 1) if has_classes else peer
-            if not has_classes and hasattr(model, "predict_interval"):
+            if not has_classes:
                 low, high = model.predict_interval(scans[test])
                 covered += list((low <= y[test]) & (y[test] <= high))
         errors = np.sqrt(np.mean(np.square(found - y)[:, folds >= 0], axis=1))

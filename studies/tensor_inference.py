@@ -55,7 +55,7 @@ def _null(run: Run, seed: int, design: str, n: int) -> Iterator[Record]:
 def null(run: Run) -> Iterator[Table]:
     """How often `association` shows any voxel where there is no effect. It takes only a correlation from the fit."""
     designs = run.pick(["plain", "unequal", "binary", "confounded"], ["confounded"])
-    results = run.simulate(_null, (1000, 20), design=designs, n=run.pick([40, 150], [40]))
+    results = run.simulate(_null, (400, 20), design=designs, n=run.pick([40, 150], [40]))
     yield Table.of("Any voxel at 5%, %", results, ["design"], "any")
 
 

@@ -31,7 +31,7 @@ def _decline(run: Run, seed: int, method: str) -> Iterator[Record]:
 
 def decline(run: Run) -> Iterator[Table]:
     """Separate regions set the level and the decline."""
-    for method, counts in {"decline": (20, 1), "no decline": (400, 4)}.items():
+    for method, counts in {"decline": (10, 1), "no decline": (200, 4)}.items():
         results = run.simulate(_decline, counts, method=[method])
         yield Table.of_measures(method.capitalize(), results, ["method"], list(results.columns[2:]))
 
@@ -63,7 +63,7 @@ def _dropout(run: Run, seed: int, leaving: str) -> Iterator[Record]:
 
 def dropout(run: Run) -> Iterator[Table]:
     """300 subjects, who leave at random or when they do badly."""
-    results = run.simulate(_dropout, (400, 8), leaving=["at random", "by the last response"])
+    results = run.simulate(_dropout, (200, 8), leaving=["at random", "by the last response"])
     yield Table.of_measures("A slope of -1 under drop-out", results, ["leaving"], list(results.columns[2:]))
 
 

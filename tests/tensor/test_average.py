@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GroupKFold
 
-from widefit import Scans, TensorGEEClassifier, TensorGEERegressor
+from widefit import Scans, TensorGEEClassifier, TensorGEERegressor, load
 from widefit.core.data import Data
 from widefit.core.families import family_named
 from widefit.datasets import make_scans, make_signal
@@ -110,6 +110,16 @@ def test_a_study_too_large_for_its_voxels_is_served_by_bumps(monkeypatch):
     model = TensorGEERegressor().fit(SCANS, DIFFUSE.y)
     assert model.selection_["width"].min() == 2
     assert np.linalg.norm(model.coef_ - DIFFUSE.coef) < 0.7
+
+
+@pytest.mark.parametrize("settings", [{}, {"rank": 2, "penalty": None}, {"family": "poisson"}])
+def test_prediction_intervals_cover_new_subjects(settings, tmp_path):
+    study = make_scans(FIELD[:8, :8], 1150, 2, likeness=0.7, family=settings.get("family", "gaussian"))
+    scans, seen = Scans(study.images, study.subjects, covariates=study.covariates), study.subjects < 150
+    TensorGEERegressor(**settings).fit(scans[seen], study.y[seen]).save(tmp_path / "model.npz")
+    low, high = load(tmp_path / "model.npz").predict_interval(scans[~seen], 0.8)
+    # The quantile of 150 subjects has a standard error of about 0.03.
+    assert np.mean((low <= study.y[~seen]) & (study.y[~seen] <= high)) == pytest.approx(0.8, abs=0.08)
 
 
 def stable_study(noise):

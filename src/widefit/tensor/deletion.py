@@ -27,7 +27,7 @@ def deleted(problem: Problem, fit: Fit) -> tuple[Array, Array]:
     whitened = correlation.whiten(design if problem.family.is_linear else slopes[:, None] * design)[rows]
     axes = np.zeros(design.shape)
     axes[rows] = linalg.lapack.dtrtrs(information_factor(problem, fit), whitened.T, lower=True, overwrite_b=True)[0].T
-    found = deleted_residuals(axes, np.ones((1, axes.shape[1])), correlation.whiten(residuals[:, None]).T, batches)
+    found = deleted_residuals(axes, np.ones((1, design.shape[1])), correlation.whiten(residuals[:, None]).T, batches)
     return rows, (eta + (residuals - correlation.unwhiten(found.T)[:, 0]) / slopes)[rows]
 
 

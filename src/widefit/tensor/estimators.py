@@ -12,6 +12,7 @@ from sklearn.utils.validation import column_or_1d
 
 from widefit.core.checks import check_choice, check_finite, listing
 from widefit.core.families import REGRESSION_FAMILIES, Family, family_named
+from widefit.core.intervals import prediction_interval
 from widefit.core.types import Array
 from widefit.images.scans import Scans
 from widefit.tensor.model import TensorModel
@@ -112,6 +113,11 @@ class TensorGEERegressor(RegressorMixin, TensorModel):
     def predict(self, X: Any) -> Array:
         """The population mean (rows,). Covariates are matched by name where both sides have names."""
         return self._mean(X)
+
+    def predict_interval(self, X: Any, level: float = 0.95) -> tuple[Array, Array]:
+        """The limits (rows,) within which this share of new subjects' responses fall, from held-out residuals."""
+        mu = self.predict(X)
+        return prediction_interval(self.residual_sizes_, self._fitted_family(), mu, level)
 
     def forecast(self, scans: Scans, history: Scans, y_history: Any) -> Array:
         """The mean (rows,) plus the best linear prediction from each subject's residuals in `history`.

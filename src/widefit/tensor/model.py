@@ -16,6 +16,7 @@ from widefit.core.data import Data, Equation, read_weights
 from widefit.core.families import Family, family_named
 from widefit.core.folds import group_codes, make_folds
 from widefit.core.frames import as_frame
+from widefit.core.intervals import ResidualSizes
 from widefit.core.saving import SavedModel, are_finite
 from widefit.core.types import Array
 from widefit.images.intensities import ScanRange
@@ -116,6 +117,7 @@ class TensorModel(InferenceMixin, SavedModel):
             self.range_ = ScanRange.of(summary.intensities) if fold_groups is None else None
             choice, self.selection_, self.selection_rule_ = policy.choose()
         self._store_data(scans, problem)
+        self.checksum_: Array | None = problem.checksum(summary)
         self.weighted_ = bool((weights != 1).any())
         self._store_choice(choice, problem)
         self._store_equation(choice, problem, slopes)
@@ -206,6 +208,9 @@ class TensorModel(InferenceMixin, SavedModel):
             alpha,
         )
         self.scale_, self.df_ = choice.scale, choice.df
+        (rows, eta), data = choice.held_out, replace(problem.data, family=family)
+        has_sizes = not family.has_classes and problem.allows(eta) and data.n_groups > 1
+        self.residual_sizes_ = ResidualSizes.of(data, rows, eta[:, None]) if has_sizes else None
         self.n_iter_, self.converged_ = max(choice.n_iter, 1), choice.converged
         self.correlation_, self.correlation_repaired_ = choice.structure, choice.correlation.repaired
         self.map_correlation_ = choice.map_correlation
@@ -250,6 +255,7 @@ class TensorModel(InferenceMixin, SavedModel):
             self.coef_.shape, self.affine_, self.mask_, len(self.covariate_coef_), self.covariate_names_
         )
         self.slope_coef_, self.time_coef_, self.dropout_, self.weighted_ = None, 0.0, None, False
+        self.checksum_, self.residual_sizes_ = None, None
         self.range_, self.dispersion_, self.map_correlation_ = None, 0.0, self.correlation_
         self.route_, self.selection_rule_ = "low rank", "The fit has the chosen row's rank, penalty and alpha."
         table = self.selection_.rename(columns={"stage": "criterion"})

@@ -82,6 +82,10 @@ class LowRankSearch:
             row.fit, self._scored[settings, criterion] = partial(self.fits.equation, fit), row
         return self._scored[settings, criterion]
 
+    def held_out(self, settings: LowRank) -> Array | None:
+        """The held-out linear predictors of these settings, if folds have tried them."""
+        return self._scored[settings, "cv"].held_out if (settings, "cv") in self._scored else None
+
     def record(self, settings: LowRank, criterion: str, correlation: str, df: float, **found: object) -> Candidate:
         """Add a row to the selection."""
         penalty = settings.penalty.name if settings.penalty else "none"

@@ -213,7 +213,9 @@ class Policy:
             return self._by_criterion(best._replace(finds_an_image=True))
         # A member that predicts no better than the covariates would only shrink the others, which are tuned already.
         members = [best.validated, *ridges.members]
-        average, shares = self._weighed([own for own in members if own.cv_loss < null.cv_loss] or members)
+        members = [own for own in members if own.cv_loss < null.cv_loss] or members
+        # The members' maps differ more than those of a table do, so the weights fall more steeply.
+        average, shares = selection.average(members, power=np.sqrt(len(self.problem.y)) / 2)
         if best.validated.cv_loss <= min(own.cv_loss for own in (average, *shares)):
             return self._by_criterion(best._replace(finds_an_image=True))
         rule = (
@@ -222,14 +224,6 @@ class Policy:
         )
         selection.decide(shares, rule)
         return self._average(average, shares, best)
-
-    def _weighed(self, members: list[Candidate]) -> tuple[Candidate, dict[Candidate, float]]:
-        logs = np.log(np.maximum([member.cv_loss for member in members], np.finfo(float).tiny))
-        weights = np.exp(np.sqrt(len(self.problem.y)) / 2 * (logs.min() - logs))
-        weights[weights < 0.02] = 0
-        shares = {member: float(own) for member, own in zip(members, weights / weights.sum(), strict=True) if own}
-        held_out = np.tensordot(list(shares.values()), np.array([member.held_out for member in shares]), 1)
-        return self._selection.add("average", held_out=held_out), shares
 
     def _has_effect(self, finalists: list[Finalist], ridges: RidgeSearch, null: Candidate) -> bool:
         """Whether folds confirm a fit's claim, which may be a small region, or else the test finds a broad effect."""
@@ -254,7 +248,8 @@ class Policy:
         if fit.penalty and fit.df < len(fit.point.fixed) + 1e-4:
             fit, problem = fits.finished(LowRank(), name)
         self._selection.decide({search.record(settings, "final", name, fit.df): 1.0}, rule)
-        cp, held_out = fit.coefficients()[1], deleted(problem, fit)
+        cp, found = fit.coefficients()[1], search.held_out(settings)
+        held_out = deleted(problem, fit) if found is None else (self._selection.folds.rows, found[:, 0])
         # Counts that are all 0 have an infinite intercept, and yet nothing is left to estimate.
         converged = bool(fit.converged and (fit.df < problem.data.count or not cp.rank)) or not problem.y.any()
         parts = problem.family, fit.correlation, name, name, fit.variance, fit.df, held_out, fit.n_iter, converged
@@ -293,6 +288,7 @@ class Policy:
         equation = Equation.mixture([member.fit() for member in shares if member.fit], list(shares.values()))
         eta = equation.on(problem.data)[:, 0]
         eta[rows] = average.held_out[:, 0]
+        eta = np.where(problem.in_range(eta), eta, self._fits.base.eta)
         family = problem.family.estimated(problem.y, eta, problem.visits.weights)
         settings, structure = low_rank.settings if low_rank.validated in shares else LowRank(), self._fits.correlation
         if self.request.correlation == "auto" and low_rank.search.fits is self._fits:

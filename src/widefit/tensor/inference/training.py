@@ -26,14 +26,8 @@ from widefit.tensor.slopes import Slopes
 from widefit.tensor.solver.problem import Problem
 
 REMEDY = "Give the data, and any sample_weight, on which the model was fitted."
-# Mean images that differ by less than this share of the voxels' size are the same, perhaps after single precision.
+# Means that differ by less than this share of the data's size are the same, perhaps after single precision.
 SAME_MEAN = 1e-5
-# On its own data a converged fit is far nearer to the solution than this, in standard errors.
-SOLVED = 0.5
-# The residuals' mean square is at most the scale, give or take the last step.
-MOST_SCALE = 1.1
-# Residuals this small beside the linear predictor are rounding error.
-EXACT_FIT = 1e-6
 # Under a higher working correlation, a test would see little but the differences between a subject's scans.
 MOST_TESTED_CORRELATION = 0.9
 # An unpenalised term needs this many subjects for its interval to hold: with measurements or counts, and with classes.
@@ -63,8 +57,7 @@ class Training:
         if model.n_subjects_ < 2:
             raise ValueError("X has 1 subject, which says nothing of how subjects differ. Give at least two.")
         data = cls(model, scans, problem, model._cp(), weights)
-        data._check_images(original or data.summary)
-        data._check_solution()
+        data._check(original or data.summary)
         return data
 
     @property
@@ -181,30 +174,14 @@ class Training:
         whiten = self.model._working_correlation(self.problem.visits).whiten
         return whiten(design * slopes[:, None]), whiten(residuals[:, None])[:, 0]
 
-    def _check_images(self, summary: ImageSummary) -> None:
+    def _check(self, summary: ImageSummary) -> None:
         """`summary` is that of the images at their full size."""
         stored, deviation = self.model.mean_image_.reshape(summary.mean.shape), np.sqrt(max(summary.variance, 0))
         if (np.abs(summary.mean - stored) > SAME_MEAN * (np.abs(stored) + deviation))[summary.varies].any():
             raise ValueError(f"X does not have the mean image of the training data. {REMEDY}")
-
-    def _check_solution(self) -> None:
-        """The training data solve the equations of the coefficients with no penalty, and give the stored scale."""
-        model, problem, eta = self.model, self.problem, self._point[1]
-        if not model.converged_:
-            return
-        if problem.allows(eta) and not model._is_one_fit:
-            # Here no equations can be checked, but a model fits its own rows as well as its scale says.
-            if problem.data.shares @ problem.pearson(eta)[0] ** 2 <= MOST_SCALE * model.scale_:
-                return
-        elif problem.allows(eta):
-            (design, residuals), (pearson, slopes) = self._whitened, problem.pearson(eta)
-            noise = max(model.scale_, problem.family.has_classes, EXACT_FIT**2 * np.mean((slopes * eta) ** 2))
-            free = design if model.penalty_ is None else design[:, : problem.covariates.shape[1]]
-            solved = ((residuals @ free) ** 2 <= SOLVED**2 * noise * (free**2).sum(axis=0)).all()
-            squares = min(residuals @ residuals / problem.visits.count, problem.data.shares @ pearson**2)
-            if solved and squares <= MOST_SCALE * noise:
-                return
-        raise ValueError(f"The model does not solve the estimating equations of this X and y. {REMEDY}")
+        stored = self.model.checksum_
+        if stored is not None and not np.allclose(self.problem.checksum(summary), stored, SAME_MEAN, SAME_MEAN):
+            raise ValueError(f"The model does not solve the estimating equations of this X and y. {REMEDY}")
 
 
 def _check_count(what: str, found: int, fitted: int) -> None:

@@ -166,11 +166,26 @@ class Problem:
         fixed[0] = levels[np.isfinite(levels)][0] - shares @ self.data.offset
         return self.point(fixed, CP.zero(self.images.shape))
 
-    def allows(self, eta: Array) -> bool:
-        """Whether these linear predictors give means that the family can have."""
+    def in_range(self, eta: Array) -> Array:
+        """Which of these linear predictors give means that the family can have."""
         with np.errstate(all="ignore"):
             mu = self.family.mean(eta)
-            return bool(np.isfinite(mu).all() and (self.family.bounds[0] < 0 or mu.min() > 0))
+            return np.isfinite(mu) & ((mu > 0) | (self.family.bounds[0] < 0))
+
+    def allows(self, eta: Array) -> bool:
+        """Whether all do."""
+        return bool(self.in_range(eta).all())
+
+    def checksum(self, summary: passes.ImageSummary) -> Array:
+        """A few moments of y with the other data, in their standard deviations, that tell these rows from others."""
+        data, own = self.data, summary.intensities
+        images = np.array([own.mean, own.high]) / np.sqrt(summary.variance or 1)
+        others = np.vstack([data.Y.T, data.offset, data.covariates.T])
+        means = others @ data.shares
+        centred, spreads = others - means[:, None], np.ptp(others, axis=1)
+        y = data.shares * centred[0] / (spreads[0] or 1)
+        moments = np.append(means[0], centred @ y) / np.where(spreads > 0, spreads, 1)[[0, *range(len(spreads))]]
+        return np.append(moments, (images - images.mean(axis=1, keepdims=True)) @ y)
 
     def reach(self, eta: Array, change: Array) -> float:
         """The largest change of a linear predictor: as it is for classes, and else as a share of the mean."""
