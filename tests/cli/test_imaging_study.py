@@ -83,6 +83,8 @@ def test_sites_are_held_out_whole_and_a_new_one_gets_their_mean(run, study):
     folds = pd.read_csv("result/validation.csv")["fold"]
     assert folds.groupby(site).nunique().tolist() == [1, 1, 1]
     assert effects()["centre=11"] == pytest.approx(30, abs=2)
+    found = predict(run, table)
+    assert table["score"].between(found["score_low"], found["score_high"]).mean() > 0.85
     *known, new = predict(run, table.iloc[[0] * 4].assign(centre=[2, 11, 127, 941]))["score"]
     assert new == pytest.approx(np.mean(known))
     assert predict(run, table[:1].drop(columns="centre"))["score"][0] == pytest.approx(new)

@@ -37,7 +37,7 @@ def test_fit_and_predict_give_what_python_gives(run, study, column):
     study.table[::-1].to_csv("study/visits.csv", index=False)
     run(PREDICT)
     predicted = pd.read_csv("predicted.csv", dtype={"who": str})[::-1]
-    assert list(predicted) == ["who", "month", "score", "outside"]
+    assert list(predicted) == ["who", "month", "score", "score_low", "score_high", "outside"]
     assert list(predicted["who"]) == list(study.table["who"])
     assert_allclose(predicted["score"], model.predict(scans_of(study)), atol=1e-3)
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
 
-from widefit.cli.batch import Batch, predicted
+from widefit.cli.batch import Batch, interval_columns, predicted
 from widefit.cli.image_paths import ImageLayout
 from widefit.cli.messages import say
 from widefit.cli.options import Checking, Reading
@@ -44,7 +44,9 @@ def new_visits(path: Path, model: Any, layout: Layout, reading: Reading, history
     def predict(rows: Table) -> tuple[Array, dict[str, Any]]:
         scans = visits.scans(rows, is_placed=bool(history))
         extra = {} if model.range_ is None else {"outside": model.distances(scans)["outside"].to_numpy()}
-        return model.forecast(scans, before, y) if history else predicted(model, scans), extra
+        if history:
+            return model.forecast(scans, before, y), extra
+        return predicted(model, scans), interval_columns(model, scans, layout.responses) | extra
 
     return Batch(visits.table, visits.layout, predict)
 
