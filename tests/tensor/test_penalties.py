@@ -11,7 +11,7 @@ from widefit.tensor.cp import CP
 from widefit.tensor.penalties.quadratic import Quadratic
 from widefit.tensor.penalties.sparsity import Sparsity
 
-PENALTIES = ["ridge", "lasso", "scad", "smooth", "fused"]
+PENALTY_NAMES = ["ridge", "lasso", "scad", "smooth", "fused"]
 FAMILIES = ["gaussian", "poisson", "gamma", "binomial"]
 CORRELATIONS = ["independence", "exchangeable", "ar1", "unstructured"]
 
@@ -64,7 +64,7 @@ def test_shears_recover_sparse_factors_and_keep_the_matrix():
     assert all(np.count_nonzero(np.abs(np.diff(mode)) > 1e-9) == 4 for mode in found.directions)
 
 
-@pytest.mark.parametrize("penalty", PENALTIES)
+@pytest.mark.parametrize("penalty", PENALTY_NAMES)
 def test_penalties_are_free_of_units(penalty):
     study = make_scans(make_signal("cross", (10, 10)), 40, 3)
     base = TensorGEERegressor(2, penalty=penalty).fit(scans_of(study), study.y)
@@ -74,10 +74,10 @@ def test_penalties_are_free_of_units(penalty):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("penalty", PENALTIES)
+@pytest.mark.parametrize("penalty", PENALTY_NAMES)
 def test_every_family_converges_with_more_parameters_than_rows(penalty, family):
     # A Latin square, in which every correlation meets every family and every penalty.
-    correlation = CORRELATIONS[(FAMILIES.index(family) + PENALTIES.index(penalty)) % 4]
+    correlation = CORRELATIONS[(FAMILIES.index(family) + PENALTY_NAMES.index(penalty)) % 4]
     study = make_scans(make_signal("square", (24, 24)), 30, 3, family=family, smooth=1.5, correlation=0.3)
     settings = {"penalty": penalty, "alpha": 300 if penalty == "ridge" else 1, "correlation": correlation}
     model = (

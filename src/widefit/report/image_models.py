@@ -14,7 +14,7 @@ from widefit.plot.style import outcomes
 from widefit.report import clusters, estimates, selection
 from widefit.report.blocks import Block, Table, number, picture, share
 from widefit.report.study import MOST_NAMES, Study, family_phrase
-from widefit.tensor.penalties.kinds import PENALTIES
+from widefit.tensor.penalties.kinds import PENALTY_KINDS
 from widefit.validation.dropout import finding, is_informative
 from widefit.validation.models import unfitted
 
@@ -49,7 +49,7 @@ class ImageStudy(Study):
         yield from self._adjustments()
         if model.rank_:
             penalty = (
-                f"{PENALTIES[model.penalty_].description} (strength {model.alpha_:.3g})"
+                f"{PENALTY_KINDS[model.penalty_].description} (strength {model.alpha_:.3g})"
                 if model.penalty_
                 else "no penalty"
             )

@@ -264,13 +264,18 @@ class Unstructured(_Triangular):
         return replace(self, visits=visits, params=_upper(self.matrix[np.ix_(places, places)]))
 
 
-CORRELATIONS = {"independence": Independence, "exchangeable": Exchangeable, "ar1": AR1, "unstructured": Unstructured}
+WORKING_CORRELATIONS = {
+    "independence": Independence,
+    "exchangeable": Exchangeable,
+    "ar1": AR1,
+    "unstructured": Unstructured,
+}
 
 
 def working_correlation(name: str, visits: Visits) -> Independence:
     """The named correlation, starting from independence."""
     if name != "unstructured":
-        return CORRELATIONS[name](visits)
+        return WORKING_CORRELATIONS[name](visits)
     count = len(visits.waves[0])
     if count > MOST_WAVES:
         raise ValueError(

@@ -9,7 +9,7 @@ import numpy as np
 
 from widefit.core.types import Array
 from widefit.tensor.correlation import Independence
-from widefit.tensor.solver.iteration import Fit, information_factor
+from widefit.tensor.solver.iteration import TensorFit, information_factor
 from widefit.tensor.solver.problem import Problem
 from widefit.tensor.solver.system import System, inverse_of
 
@@ -17,7 +17,7 @@ from widefit.tensor.solver.system import System, inverse_of
 ENTRY_DF, JUMP_DF = 1.3, 2.5
 
 
-def corrected_bic(problem: Problem, fit: Fit) -> float:
+def corrected_bic(problem: Problem, fit: TensorFit) -> float:
     """BIC under the working correlation, corrected for small samples, with a charge for the search among patterns."""
     rows, cp = problem.visits.count, fit.coefficients()[1]
     count = fit.df + fit.correlation.params.size
@@ -28,12 +28,12 @@ def corrected_bic(problem: Problem, fit: Fit) -> float:
     return _misfit(problem, fit, fit.correlation) + charge + search
 
 
-def paper_bic(problem: Problem, fit: Fit) -> float:
+def paper_bic(problem: Problem, fit: TensorFit) -> float:
     """The BIC of the paper's Theorem 3: the likelihood under independence, and log(subjects) for each parameter."""
     return _misfit(problem, fit, Independence(problem.visits)) + math.log(problem.data.n_groups) * fit.df
 
 
-def qic(problem: Problem, fit: Fit) -> float:
+def qic(problem: Problem, fit: TensorFit) -> float:
     """Pan's criterion, whose charge is the trace of the information under independence times the sandwich."""
     visits, system = problem.visits, System.at(problem, fit.point, fit.correlation, fit.penalty)
     scores = visits.summing @ ((system.row_scores / visits.weights)[:, None] * fit.point.design)
@@ -45,17 +45,17 @@ def qic(problem: Problem, fit: Fit) -> float:
     return _misfit(problem, fit, Independence(visits)) + 2 * trace
 
 
-def corrected_aic(problem: Problem, fit: Fit) -> float:
+def corrected_aic(problem: Problem, fit: TensorFit) -> float:
     """An estimate of the prediction error, for where no candidate is the true model."""
     sparsity, rows = fit.penalty.sparsity, problem.visits.count
     df = fit.df * ((JUMP_DF if any(sparsity.fused) else ENTRY_DF) if sparsity else 1)
     return _misfit(problem, fit, fit.correlation) + 2 * df * rows / max(rows - df, 1)
 
 
-CRITERIA = {"bic": corrected_bic, "paper-bic": paper_bic, "qic": qic}
+RANK_CRITERIA = {"bic": corrected_bic, "paper-bic": paper_bic, "qic": qic}
 
 
-def _misfit(problem: Problem, fit: Fit, correlation: Independence) -> float:
+def _misfit(problem: Problem, fit: TensorFit, correlation: Independence) -> float:
     """-2 log likelihood, taking the deviance residuals as normal with this correlation. Classes have no scale."""
     rows, deviances = problem.visits.count, problem.deviances(fit.eta)
     residuals = np.sign(problem.y - problem.family.mean(fit.eta)) * np.sqrt(deviances)

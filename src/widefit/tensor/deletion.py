@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg
 
 from widefit.core.types import Array
-from widefit.tensor.solver.iteration import Fit, information_factor
+from widefit.tensor.solver.iteration import TensorFit, information_factor
 from widefit.tensor.solver.problem import Problem
 
 # This many held-out rows give a loss, or a 95% quantile, to within a few percent.
@@ -15,7 +15,7 @@ DELETED_ROWS = 1000
 SLACK_OF_LEVERAGE = 1e-12
 
 
-def deleted(problem: Problem, fit: Fit) -> tuple[Array, Array]:
+def deleted(problem: Problem, fit: TensorFit) -> tuple[Array, Array]:
     """Rows, and their linear predictors without their subject, to first order.
 
     The rank, the penalty and its zeros are held as they are. A large study gives an even sample of its subjects.

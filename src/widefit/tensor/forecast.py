@@ -8,7 +8,7 @@ import pandas as pd
 from widefit.core.checks import listing
 from widefit.core.types import Array
 from widefit.images.scans import Scans
-from widefit.tensor.correlation import CORRELATIONS, REPAIRED_EIGENVALUE, Independence
+from widefit.tensor.correlation import REPAIRED_EIGENVALUE, WORKING_CORRELATIONS, Independence
 from widefit.tensor.visits import Visits
 
 # The correlations that depend on when the visits took place.
@@ -47,7 +47,7 @@ class FittedCorrelation:
         if self.name in TIMED:
             times = np.array([0, visits.step]) if self.name == "ar1" else visits.waves[0]
             params = self.matrix(times)[np.triu_indices(len(times), 1)]
-        correlation = CORRELATIONS[self.name](visits, params)
+        correlation = WORKING_CORRELATIONS[self.name](visits, params)
         return correlation if self.name == "unstructured" else correlation.at(params)
 
     def _places(self, times: Array, known: Array) -> Array:

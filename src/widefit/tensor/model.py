@@ -23,7 +23,7 @@ from widefit.images.intensities import ScanRange
 from widefit.images.reduction import Reduction
 from widefit.images.scans import Scans, as_scans
 from widefit.images.schema import Schema
-from widefit.tensor.correlation import CORRELATIONS, Independence
+from widefit.tensor.correlation import WORKING_CORRELATIONS, Independence
 from widefit.tensor.cp import CP, largest_rank
 from widefit.tensor.dropout import Dropout, dropout_of
 from widefit.tensor.forecast import (
@@ -34,13 +34,13 @@ from widefit.tensor.forecast import (
     expected_residuals,
 )
 from widefit.tensor.inference.methods import InferenceMixin
-from widefit.tensor.penalties.kinds import PENALTIES
+from widefit.tensor.penalties.kinds import PENALTY_KINDS
 from widefit.tensor.threads import pass_threads
 from widefit.tensor.visits import Visits
 
 if TYPE_CHECKING:
     from widefit.images.passes import ImageSummary
-    from widefit.tensor.selection import Choice, Request
+    from widefit.tensor.records import MapChoice, Request
     from widefit.tensor.slopes import Slopes
     from widefit.tensor.solver.problem import Problem
 
@@ -103,7 +103,7 @@ class TensorModel(InferenceMixin, SavedModel):
 
     def _fit_rows(self, scans: Scans, y: Array, weights: Array, fold_groups: Array | None, cv: Any) -> Self:
         """Fit to rows of positive weight. A resample's `fold_groups` (rows,) join the copies of a subject."""
-        from widefit.tensor.selection import Policy
+        from widefit.tensor.selection import MapPolicy
         from widefit.tensor.slopes import Slopes
 
         self._check_design(scans)
@@ -112,7 +112,7 @@ class TensorModel(InferenceMixin, SavedModel):
             slopes = Slopes.of(problem) if self.time_effect else None
             fitted = slopes.stacked() if slopes else problem
             request = self._request(fitted, fold_groups, cv)
-            policy = Policy(fitted, request)
+            policy = MapPolicy(fitted, request)
             summary = original or (problem.summary if slopes else policy.summary)
             self.range_ = ScanRange.of(summary.intensities) if fold_groups is None else None
             choice, self.selection_, self.selection_rule_ = policy.choose()
@@ -162,15 +162,15 @@ class TensorModel(InferenceMixin, SavedModel):
         return with_time(problem) if self.time_effect else problem, original, dropout
 
     def _request(self, problem: "Problem", fold_groups: Array | None, cv: Any) -> "Request":
-        from widefit.tensor.criteria import CRITERIA
-        from widefit.tensor.selection import Request
+        from widefit.tensor.criteria import RANK_CRITERIA
+        from widefit.tensor.records import Request
 
         check_number("rank", self.rank, 0, largest_rank(problem.images.shape), whole=True, auto=True)
         check_number("alpha", self.alpha, 0, auto=True)
-        check_choice("penalty", self.penalty, [None, *PENALTIES, "auto"])
-        check_choice("correlation", self.correlation, [*CORRELATIONS, "auto"])
+        check_choice("penalty", self.penalty, [None, *PENALTY_KINDS, "auto"])
+        check_choice("correlation", self.correlation, [*WORKING_CORRELATIONS, "auto"])
         check_choice("moments", self.moments, ["corrected", "plain"])
-        check_choice("criterion", self.criterion, ["auto", *CRITERIA, "cv"])
+        check_choice("criterion", self.criterion, ["auto", *RANK_CRITERIA, "cv"])
         if not isinstance(cv, Iterable):
             check_number("cv", cv, 2, whole=True)
         if self.penalty is None and not is_auto(self.alpha) and self.alpha:
@@ -198,7 +198,7 @@ class TensorModel(InferenceMixin, SavedModel):
         self.schema_ = Schema.of(scans)
         self.affine_, self.mask_, self.covariate_names_ = scans.affine, scans.mask, scans.covariate_names
 
-    def _store_choice(self, choice: "Choice", problem: "Problem") -> None:
+    def _store_choice(self, choice: "MapChoice", problem: "Problem") -> None:
         family, (_, penalty, alpha), visits = choice.family, choice.settings, problem.visits
         self.family_, self.link_, self.dispersion_ = family.name, family.link_name, family.dispersion
         self.route_, self.rank_, self.penalty_, self.alpha_ = (
@@ -220,7 +220,7 @@ class TensorModel(InferenceMixin, SavedModel):
         is_ar1 = self.correlation_ == "ar1"
         self.correlation_params_ = np.sign(params) * np.abs(params) ** (1 / visits.step) if is_ar1 else params
 
-    def _store_equation(self, choice: "Choice", problem: "Problem", slopes: "Slopes | None") -> None:
+    def _store_equation(self, choice: "MapChoice", problem: "Problem", slopes: "Slopes | None") -> None:
         equation, slope = slopes.separated(choice.equation) if slopes else (choice.equation, None)
         cp = slopes.level_components(choice.cp) if slopes else choice.cp
         self.factors_ = _factors(cp, problem.images.source.shape[1:])
@@ -271,7 +271,7 @@ class TensorModel(InferenceMixin, SavedModel):
             are_finite(*numbers, self._fitted_family().dispersion, self.time_coef_, *self.factors_)
             and (
                 not self.time_effect
-                or (are_finite(self.slope_coef_) and np.shape(self.slope_coef_) == self.coef_.shape)
+                or (are_finite(self.slope_coef_) and np.asarray(self.slope_coef_).shape == self.coef_.shape)
             )
             and shapes == {self.coef_.shape}
             and (np.ndim(self.intercept_), self.covariate_coef_.shape) == (0, (self.schema_.n_covariates,))

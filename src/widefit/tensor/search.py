@@ -11,7 +11,7 @@ import numpy as np
 from widefit.core.selection import Candidate, Selection, first_best
 from widefit.core.types import Array
 from widefit.tensor.cp import free_parameters, largest_rank
-from widefit.tensor.criteria import CRITERIA, corrected_aic
+from widefit.tensor.criteria import RANK_CRITERIA, corrected_aic
 from widefit.tensor.deletion import deleted
 from widefit.tensor.penalties.kinds import PenaltyKind
 from widefit.tensor.solver.cache import FitCache, LowRank
@@ -77,7 +77,7 @@ class LowRankSearch:
             if criterion == "cv":
                 found["held_out"] = np.vstack([self._held_out(settings, *fold) for fold in self._folds])
             else:
-                found["score"] = (CRITERIA | {"aic": corrected_aic})[criterion](self.fits.problem, fit)
+                found["score"] = (RANK_CRITERIA | {"aic": corrected_aic})[criterion](self.fits.problem, fit)
             row = self.record(settings, criterion, self.fits.correlation, fit.df, **found)
             row.fit, self._scored[settings, criterion] = partial(self.fits.equation, fit), row
         return self._scored[settings, criterion]

@@ -5,7 +5,7 @@ on the voxels, it stands alone. Otherwise folds of subjects weigh it against the
 average. B is zero without evidence of an effect. Any setting that the user names keeps the model of low rank.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain
 from typing import Any, NamedTuple
@@ -21,17 +21,16 @@ from widefit.core.selection import Candidate, Selection, first_best
 from widefit.core.types import Array
 from widefit.images.passes import ImageSummary
 from widefit.tensor.correlation import MOST_WAVES, Exchangeable, Independence, working_correlation
-from widefit.tensor.cp import CP
-from widefit.tensor.criteria import CRITERIA
+from widefit.tensor.criteria import RANK_CRITERIA
 from widefit.tensor.deletion import deleted
-from widefit.tensor.penalties.kinds import PENALTIES
-from widefit.tensor.search import LOW_RANK, LowRankSearch, Penalties
+from widefit.tensor.records import MapChoice, Request
+from widefit.tensor.search import LOW_RANK, LowRankSearch
 from widefit.tensor.smooth import RidgeSearch
 from widefit.tensor.solver.cache import FitCache, LowRank
-from widefit.tensor.solver.iteration import LARGE_STUDY, Fit
+from widefit.tensor.solver.iteration import LARGE_STUDY, TensorFit
 from widefit.tensor.solver.problem import Problem
 
-COLUMNS = ["rank", "penalty", "alpha", "width", "correlation", "criterion", "df"]
+IMAGE_SETTINGS = ["rank", "penalty", "alpha", "width", "correlation", "criterion", "df"]
 CRITERION_WORDS = {
     "bic": "BIC, corrected for small samples",
     "aic": "AIC, corrected for small samples",
@@ -55,63 +54,6 @@ EFFECT_LEVEL = 0.05
 CLEAR_FALL = 0.05
 
 
-@dataclass(frozen=True)
-class Request:
-    """The estimator's arguments, with None for an automatic rank or alpha. Folds keep `groups` (rows,) whole."""
-
-    rank: int | None
-    penalty: str | None
-    alpha: float | None
-    correlation: str
-    corrected: bool
-    criterion: str
-    cv: Any
-    groups: Array
-    random_state: Any
-    verbose: bool
-
-    @property
-    def penalties(self) -> Penalties:
-        """Those that may be tried, the sparse first. A given alpha has one meaning, which the ridge does not share."""
-        if self.penalty is None or self.alpha == 0:
-            return [None]
-        automatic = ["fused", "smooth"] if self.alpha else ["fused", "smooth", "ridge"]
-        return [PENALTIES[name] for name in (automatic if self.penalty == "auto" else [self.penalty])]
-
-    @property
-    def names_one_fit(self) -> bool:
-        """Whether the rank, the penalty and alpha of a map are all settled."""
-        return bool(self.rank and len(self.penalties) == 1 and (self.penalties == [None] or self.alpha))
-
-    @property
-    def averages(self) -> bool:
-        """Whether nothing that was named asks for a model of low rank."""
-        return (self.rank, self.penalty, self.alpha, self.criterion) == (None, "auto", None, "auto")
-
-
-@dataclass(frozen=True)
-class Choice:
-    """A model: its `equation`, and the `settings` and components of its low-rank part.
-
-    The map was fitted under `map_correlation`. `correlation`, whose name is `structure`, describes the residuals.
-    `held_out` holds some rows, and their linear predictors from fits without their subjects.
-    """
-
-    route: str
-    equation: Equation
-    settings: LowRank
-    cp: CP
-    family: Family
-    correlation: Independence
-    structure: str
-    map_correlation: str
-    scale: float
-    df: float
-    held_out: tuple[Array, Array]
-    n_iter: int
-    converged: bool = True
-
-
 class Finalist(NamedTuple):
     """The best low-rank settings under one working correlation, and whether their `criterion` prefers them to B = 0."""
 
@@ -126,7 +68,7 @@ class Finalist(NamedTuple):
         return self.search.candidate(self.settings, "cv")
 
 
-class Policy:
+class MapPolicy:
     """The choice for one problem and one request, and the record of how it was made."""
 
     def __init__(self, problem: Problem, request: Request) -> None:
@@ -141,15 +83,15 @@ class Policy:
         sums = self.summary.coarse.reshape(len(problem.y), -1)
         self._selection = Selection(Folds(replace(self.problem.data, X=sums, groups=request.groups), *self._cv))
 
-    def choose(self) -> tuple[Choice, pd.DataFrame, str]:
+    def choose(self) -> tuple[MapChoice, pd.DataFrame, str]:
         """The model, its `selection_`, and its `selection_rule_`."""
         with progress("Fitting", 3, self.request.verbose) as self._advance:
             choice = self._choose()
         if choice.map_correlation == "independence" != choice.structure:
             self._selection.rule += " The map was fitted under independence, which predicted held-out subjects better."
-        return choice, self._selection.table(COLUMNS), self._selection.rule
+        return choice, self._selection.table(IMAGE_SETTINGS), self._selection.rule
 
-    def _choose(self) -> Choice:
+    def _choose(self) -> MapChoice:
         request, penalties, search = self.request, self.request.penalties, self._search(self._fits)
         if request.rank == 0 or not self.summary.variance or self._is_constant:
             reason = "The rank was given." if request.rank == 0 else "The response or the images do not vary."
@@ -192,12 +134,12 @@ class Policy:
             found = found._replace(settings=search.best("aic", penalties[::-1]), criterion="aic")
         return found
 
-    def _by_criterion(self, finalist: Finalist) -> Choice:
+    def _by_criterion(self, finalist: Finalist) -> MapChoice:
         rule = f"The low-rank fit was chosen by {CRITERION_WORDS[finalist.criterion]}."
         is_kept = finalist.finds_an_image or not self._may_vanish
         return self._alone(finalist.search, finalist.settings if is_kept else LowRank(), rule)
 
-    def _by_folds(self, finalists: list[Finalist], ridges: RidgeSearch) -> Choice:
+    def _by_folds(self, finalists: list[Finalist], ridges: RidgeSearch) -> MapChoice:
         """The average, or the best low-rank fit if only such were asked for. Without evidence of an effect, B = 0."""
         request, selection, search = self.request, self._selection, finalists[0].search
         null = search.candidate(LowRank(), "cv")
@@ -237,9 +179,12 @@ class Policy:
         finalists = [own for own in finalists if own.finds_an_image] or finalists
         return first_best(finalists, lambda own: own.validated.cv_loss) if finalists[1:] else finalists[0]
 
-    def _alone(self, search: LowRankSearch, settings: LowRank, rule: str) -> Choice:
+    def _alone(self, search: LowRankSearch, settings: LowRank, rule: str) -> MapChoice:
         """One low-rank fit, solved closely."""
         fits, name = search.fits, search.fits.correlation
+        if settings.penalty is None and fits is not self._fits:
+            # The discount on a subject's rows serves only to set a penalty and to choose a rank.
+            fits = replace(self._fits, correlation=name)
         fit, problem = fits.finished(settings)
         if self.request.correlation == "auto" and fits is self._fits:
             name, fit, problem = self._best_structure(search, settings)
@@ -253,16 +198,13 @@ class Policy:
         # Counts that are all 0 have an infinite intercept, and yet nothing is left to estimate.
         converged = bool(fit.converged and (fit.df < problem.data.count or not cp.rank)) or not problem.y.any()
         parts = problem.family, fit.correlation, name, name, fit.variance, fit.df, held_out, fit.n_iter, converged
-        choice = Choice(LOW_RANK, fits.equation(fit), settings, cp, *parts)
+        choice = MapChoice(LOW_RANK, fits.equation(fit), settings, cp, *parts)
         if self.request.correlation in ("auto", name):
             return choice
-        return replace(
-            choice,
-            structure=self._fits.correlation,
-            correlation=self._moments(self._fits.correlation, problem.family, fit.eta)[0],
-        )
+        structure = self._fits.correlation
+        return replace(choice, structure=structure, correlation=self._moments(structure, problem.family, fit.eta)[0])
 
-    def _best_structure(self, search: LowRankSearch, settings: LowRank) -> tuple[str, Fit, Problem]:
+    def _best_structure(self, search: LowRankSearch, settings: LowRank) -> tuple[str, TensorFit, Problem]:
         """The working correlation with the best criterion, unless independence predicts new subjects clearly better."""
         visits, names = self.problem.visits, ["independence"]
         if visits.gaps.size:
@@ -275,13 +217,13 @@ class Policy:
         for name, (fit, problem) in found.items():
             rows, eta = deleted(problem, fit)
             losses[name] = np.average(self.problem.family.deviances(problem.y[rows], eta), weights=visits.weights[rows])
-            scores[name] = CRITERIA[criterion](self.problem, fit)
+            scores[name] = RANK_CRITERIA[criterion](self.problem, fit)
             search.record(settings, criterion, name, fit.df, score=scores[name], cv_loss=losses[name])
         sound = [name for name in names if not losses["independence"] < (1 - CLEAR_FALL) * losses[name]]
         name = min(sound, key=lambda name: (not found[name][0].converged, round(scores[name], 1)))
         return name, *found[name]
 
-    def _average(self, average: Candidate, shares: dict[Candidate, float], low_rank: Finalist) -> Choice:
+    def _average(self, average: Candidate, shares: dict[Candidate, float], low_rank: Finalist) -> MapChoice:
         """Its scale and correlation are those of the held-out residuals, since a ridge fits its own rows too well."""
         assert average.held_out is not None
         problem, rows = self.problem, self._selection.folds.rows
@@ -300,7 +242,7 @@ class Policy:
         names = structure, max(shares, key=shares.__getitem__).settings["correlation"]
         df = sum(share * member.settings["df"] for member, share in shares.items())
         parts = family, correlation, *names, scale, df, (rows, average.held_out[:, 0]), fit.n_iter
-        return Choice("average", equation, settings, cp, *parts)
+        return MapChoice("average", equation, settings, cp, *parts)
 
     def _moments(self, structure: str, family: Family, eta: Array) -> tuple[Independence, float]:
         """The correlation and the mean square of the Pearson residuals."""

@@ -10,7 +10,7 @@ from widefit.tensor.cp import CP
 from widefit.tensor.inference import sandwich
 
 # Degrees of freedom cost a pass over the subjects each. Larger images share the harmonic mean of this many voxels'.
-PROBES = 64
+PROBED_VOXELS = 64
 
 
 @dataclass(frozen=True)
@@ -52,10 +52,10 @@ class Linearised:
         errors = np.sqrt(sandwich.voxel_variances(cp, self.root[fixed:]))
         errors = np.where(in_use, np.where(sandwich.identified_voxels(cp, self.bread), errors, np.inf), 0)
         probes, freedom = np.flatnonzero((errors > 0) & np.isfinite(errors)), np.ones(cp.shape)
-        exact = len(probes) <= PROBES
+        exact = len(probes) <= PROBED_VOXELS
         if not exact:
             # A regular stride could stay within one row or column.
-            probes = np.random.default_rng(0).choice(probes, PROBES, replace=False)
+            probes = np.random.default_rng(0).choice(probes, PROBED_VOXELS, replace=False)
         found = self._freedom(np.pad(sandwich.voxel_gradients(cp, probes), ((0, 0), (fixed, 0))))
         if not exact:
             return errors, freedom * (np.inf if np.isinf(found).all() else 1 / np.mean(1 / found))

@@ -20,7 +20,7 @@ POWERS = {"sandwich": 0.0, "kauermann-carroll": 0.5, "mancl-derouen": 1.0}
 # A combination of unit columns this much shorter than the longest is rounding error.
 NULL_LENGTH = 1e-9
 # With a leverage this near to 1 a residual is zero whatever the response, and says nothing of its variance.
-SELF_FITTED = 1e-8
+FULL_LEVERAGE = 1e-8
 # A contrast is not identified if more than this share of its squared length lies in the null space of H.
 UNIDENTIFIED = 1e-10
 
@@ -69,11 +69,11 @@ class Leverage:
 
     @property
     def self_fitted(self) -> Array:
-        return 1 - self.values < SELF_FITTED
+        return 1 - self.values < FULL_LEVERAGE
 
     def inflation(self, power: float) -> Array:
         """The eigenvalues of (I - leverage)^-power, as a pseudo-inverse."""
-        return np.where(self.self_fitted, 0, np.maximum(1 - self.values, SELF_FITTED) ** -power)
+        return np.where(self.self_fitted, 0, np.maximum(1 - self.values, FULL_LEVERAGE) ** -power)
 
 
 def leverages(bread: Bread, subjects: Sequence[Array]) -> list[Leverage]:

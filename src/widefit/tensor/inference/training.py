@@ -27,7 +27,7 @@ from widefit.tensor.solver.problem import Problem
 
 REMEDY = "Give the data, and any sample_weight, on which the model was fitted."
 # Means that differ by less than this share of the data's size are the same, perhaps after single precision.
-SAME_MEAN = 1e-5
+SAME_DATA = 1e-5
 # Under a higher working correlation, a test would see little but the differences between a subject's scans.
 MOST_TESTED_CORRELATION = 0.9
 # An unpenalised term needs this many subjects for its interval to hold: with measurements or counts, and with classes.
@@ -177,10 +177,10 @@ class Training:
     def _check(self, summary: ImageSummary) -> None:
         """`summary` is that of the images at their full size."""
         stored, deviation = self.model.mean_image_.reshape(summary.mean.shape), np.sqrt(max(summary.variance, 0))
-        if (np.abs(summary.mean - stored) > SAME_MEAN * (np.abs(stored) + deviation))[summary.varies].any():
+        if (np.abs(summary.mean - stored) > SAME_DATA * (np.abs(stored) + deviation))[summary.varies].any():
             raise ValueError(f"X does not have the mean image of the training data. {REMEDY}")
         stored = self.model.checksum_
-        if stored is not None and not np.allclose(self.problem.checksum(summary), stored, SAME_MEAN, SAME_MEAN):
+        if stored is not None and not np.allclose(self.problem.checksum(summary), stored, SAME_DATA, SAME_DATA):
             raise ValueError(f"The model does not solve the estimating equations of this X and y. {REMEDY}")
 
 

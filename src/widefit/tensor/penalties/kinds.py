@@ -1,4 +1,4 @@
-"""The penalties that users name. Each is a class that builds its terms, and an entry of `PENALTIES`."""
+"""The penalties that users name. Each is a class that builds its terms, and an entry of `PENALTY_KINDS`."""
 
 import math
 from dataclasses import dataclass
@@ -122,4 +122,4 @@ class FusedPenalty(ScadPenalty):
         return bool(steps < 1.1 or (roughness is not None and roughness[mode] > 0))
 
 
-PENALTIES = {kind.name: kind() for kind in (RidgePenalty, LassoPenalty, ScadPenalty, SmoothPenalty, FusedPenalty)}
+PENALTY_KINDS = {kind.name: kind() for kind in (RidgePenalty, LassoPenalty, ScadPenalty, SmoothPenalty, FusedPenalty)}

@@ -14,7 +14,7 @@ from widefit.tensor.cp import CP
 SCAD_REACH = 3.7
 # The kink is rounded off within this many standard errors, so that Newton's method applies. Zeros are restored last.
 KINK = 1e-3
-ZERO = 3 * KINK
+WITHIN_KINK = 3 * KINK
 # A component shorter than this many standard errors has been penalised away.
 VANISHED = 0.05
 NEWTON_STEPS = 25
@@ -72,7 +72,9 @@ class Sparsity:
             earlier, step = step, solve(descent - self._gather(cp, forces), diagonal, above)
             moved = self._terms(cp, cp.profiles + step)
             aim = np.clip(terms / lengths + bends * (moved - terms), -1, 1)
-            settled = np.array_equal(np.abs(moved) > ZERO, np.abs(terms) > ZERO) and enough(step, step - earlier)
+            settled = np.array_equal(np.abs(moved) > WITHIN_KINK, np.abs(terms) > WITHIN_KINK) and enough(
+                step, step - earlier
+            )
             # Stopping short of the bound leaves every term some curvature, which keeps each solve well posed.
             duals, terms = np.clip(duals + 0.95 * (aim - duals), -0.9999, 0.9999), moved
             if settled:
@@ -87,10 +89,10 @@ class Sparsity:
         """With exact zeros, and exactly equal neighbours, where the terms lie within the rounded kink."""
         pairs, size = _pairs(cp.shape, cp.rank, self.fused), len(cp.profiles)
         starts = np.ones(size, bool)
-        starts[pairs + 1] = np.abs(self._terms(cp, cp.profiles)[size:]) > ZERO
+        starts[pairs + 1] = np.abs(self._terms(cp, cp.profiles)[size:]) > WITHIN_KINK
         runs = np.cumsum(starts) - 1
         levels = (np.bincount(runs, cp.profiles) / np.bincount(runs))[runs] if size else cp.profiles
-        levels = np.where(np.abs(levels) > ZERO * self._errors(cp)[:size], levels, 0)
+        levels = np.where(np.abs(levels) > WITHIN_KINK * self._errors(cp)[:size], levels, 0)
         return CP.of([mode / cp.weights[:, None] for mode in cp.split(levels)], cp.weights)
 
     def search_cost(self, cp: CP) -> float:

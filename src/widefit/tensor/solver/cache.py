@@ -16,7 +16,7 @@ from widefit.tensor.cp import largest_rank
 from widefit.tensor.penalties.kinds import PenaltyKind, Pilot
 from widefit.tensor.penalties.quadratic import Quadratic
 from widefit.tensor.penalties.terms import Penalty
-from widefit.tensor.solver.iteration import Fit, solve
+from widefit.tensor.solver.iteration import TensorFit, solve
 from widefit.tensor.solver.problem import Problem
 from widefit.tensor.solver.starts import Level, lift, refined
 
@@ -51,16 +51,16 @@ class FitCache:
     correlation: str
     corrected: bool
     count: float
-    _fits: dict[LowRank, Fit] = field(default_factory=dict, init=False)
-    _pilots: dict[int, Fit] = field(default_factory=dict, init=False)
+    _fits: dict[LowRank, TensorFit] = field(default_factory=dict, init=False)
+    _pilots: dict[int, TensorFit] = field(default_factory=dict, init=False)
 
-    def fit(self, settings: LowRank) -> Fit:
+    def fit(self, settings: LowRank) -> TensorFit:
         """A fit close enough to be compared with others."""
         if settings not in self._fits:
             self._fits[settings] = self._solve(settings)
         return self._fits[settings]
 
-    def finished(self, settings: LowRank, correlation: str | None = None) -> tuple[Fit, Problem]:
+    def finished(self, settings: LowRank, correlation: str | None = None) -> tuple[TensorFit, Problem]:
         """The fit solved closely, under any working correlation, with its penalty now held still.
 
         The problem comes back with the family's own parameter, if it has one, estimated at that fit.
@@ -78,7 +78,7 @@ class FitCache:
             problem = problem.changed(family=family)
         return fit, problem
 
-    def equation(self, fit: Fit) -> Equation:
+    def equation(self, fit: TensorFit) -> Equation:
         """A fit in the units of the data."""
         fixed, cp = fit.coefficients()
         return self.in_data_units(fixed, cp.image())
@@ -94,7 +94,7 @@ class FitCache:
         return Level.of(self.problem, self.base.point)
 
     @cached_property
-    def base(self) -> Fit:
+    def base(self) -> TensorFit:
         """The fit on the covariates alone, under independence."""
         return base_fit(self.problem)
 
@@ -105,7 +105,7 @@ class FitCache:
         squares = problem.visits.weights @ problem.pearson(self.base.point.eta)[1] ** 2
         return self.level.summary.variance * float(squares) / problem.data.count
 
-    def _solve(self, settings: LowRank) -> Fit:
+    def _solve(self, settings: LowRank) -> TensorFit:
         (rank, kind, alpha), problem = settings, self.problem
         if kind is None:
             start = self._unpenalised_start(rank)
@@ -125,18 +125,18 @@ class FitCache:
             near = self._sheared(solve(problem, self._sheared(light), self.corrected, SEARCH_TOLERANCE, LASSO_STEPS))
         return self._retuned(_with_sparsity(near, alpha, penalty.sparsity.concave), SEARCH_TOLERANCE)
 
-    def _neighbour(self, rank: int, kind: PenaltyKind, alpha: float) -> Fit | None:
+    def _neighbour(self, rank: int, kind: PenaltyKind, alpha: float) -> TensorFit | None:
         """The fit at the next alpha towards the first of the penalty's grid, if this one is on the grid."""
         grid, first = kind.grid(self.count, self.problem.family.has_classes)
         if alpha not in grid or (place := grid.index(alpha)) == first:
             return None
         return self.fit(LowRank(rank, kind, grid[place - int(np.sign(place - first))]))
 
-    def _unpenalised_start(self, rank: int) -> Fit:
+    def _unpenalised_start(self, rank: int) -> TensorFit:
         point = lift(self.problem, self.base.point, self.level.start(rank)) if rank else self.base.point
-        return Fit(point, working_correlation(self.correlation, self.problem.visits))
+        return TensorFit(point, working_correlation(self.correlation, self.problem.visits))
 
-    def _pilot(self, rank: int) -> Fit:
+    def _pilot(self, rank: int) -> TensorFit:
         """The fit under ridge and roughness penalties that tune themselves. It gains one component at a time."""
         if rank not in self._pilots:
             on_coarse = self._coarse and rank <= largest_rank(self._coarse.problem.images.shape)
@@ -144,7 +144,7 @@ class FitCache:
             self._pilots[rank] = self._retuned(start, 2 * SEARCH_TOLERANCE)
         return self._pilots[rank]
 
-    def _grown(self, rank: int) -> Fit:
+    def _grown(self, rank: int) -> TensorFit:
         """The pilot of the rank below, with one more component fitted to its residuals."""
         smaller = self._pilot(rank - 1) if rank > 1 else self._unpenalised_start(0)
         level = Level.of(self.problem, smaller.point) if rank > 1 else self.level
@@ -152,7 +152,7 @@ class FitCache:
         if len(point.cp.shape) == 2 and point.cp.rank > 1:
             point = self.problem.point(point.fixed, point.cp.orthogonal())
         light = Penalty(Quadratic(0.3 * self._information * len(point.theta)))
-        return Fit(point, smaller.correlation, smaller.penalty or light)
+        return TensorFit(point, smaller.correlation, smaller.penalty or light)
 
     @cached_property
     def _coarse(self) -> "FitCache | None":
@@ -160,21 +160,21 @@ class FitCache:
             return None
         return replace(self, problem=self.problem.on(self.level.summary.coarse))
 
-    def _refined(self, coarse: Fit) -> Fit:
+    def _refined(self, coarse: TensorFit) -> TensorFit:
         """A coarse fit as a start on the images themselves, with its penalty put in their units."""
         (fixed, cp), quadratic, shape = coarse.coefficients(), coarse.penalty.quadratic, self.problem.images.shape
         cell = np.divide(shape, cp.shape)
         roughness = None if quadratic.roughness is None else quadratic.roughness * cell**2 / cell.prod()
         penalty = Penalty(Quadratic(quadratic.ridge / cell.prod(), roughness))
-        return Fit(self.problem.point(fixed, refined(cp, shape)), coarse.correlation, penalty)
+        return TensorFit(self.problem.point(fixed, refined(cp, shape)), coarse.correlation, penalty)
 
-    def _sheared(self, fit: Fit) -> Fit:
+    def _sheared(self, fit: TensorFit) -> TensorFit:
         """The same fit with its sparsest equivalent factors."""
         assert fit.penalty.sparsity
         cp = fit.penalty.sparsity.sparsest(fit.point.cp)
         return fit if cp is fit.point.cp else replace(fit, point=self.problem.point(fit.point.fixed, cp))
 
-    def _retuned(self, start: Fit, tolerance: float) -> Fit:
+    def _retuned(self, start: TensorFit, tolerance: float) -> TensorFit:
         return solve(self.problem, start, self.corrected, tolerance, SEARCH_STEPS, self._kept_finite)
 
     def _kept_finite(self, penalty: Penalty) -> Penalty:
@@ -183,15 +183,15 @@ class FitCache:
         return replace(penalty, quadratic=replace(penalty.quadratic, ridge=max(penalty.quadratic.ridge, least)))
 
 
-def base_fit(problem: Problem) -> Fit:
+def base_fit(problem: Problem) -> TensorFit:
     """The fit on the covariates alone, under independence."""
     start = problem.intercept_only()
     if not problem.allows(start.eta):
         raise ValueError(f"offset gives means that family={problem.family.name!r} cannot have. Use link='log'.")
-    return solve(problem, Fit(start, Independence(problem.visits)), tolerance=0.01)
+    return solve(problem, TensorFit(start, Independence(problem.visits)), tolerance=0.01)
 
 
-def _with_sparsity(fit: Fit, alpha: float, concave: bool) -> Fit:
+def _with_sparsity(fit: TensorFit, alpha: float, concave: bool) -> TensorFit:
     assert fit.penalty.sparsity
     sparsity = replace(fit.penalty.sparsity, alpha=alpha, concave=concave)
     return replace(fit, penalty=replace(fit.penalty, sparsity=sparsity))

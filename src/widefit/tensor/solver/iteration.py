@@ -16,8 +16,8 @@ from widefit.core.types import Array
 from widefit.tensor.correlation import Independence
 from widefit.tensor.cp import CP, free_parameters
 from widefit.tensor.penalties.terms import Penalty
-from widefit.tensor.solver.problem import Point, Problem
-from widefit.tensor.solver.system import Step, System, inverse_of
+from widefit.tensor.solver.problem import Iterate, Problem
+from widefit.tensor.solver.system import NewtonStep, System, inverse_of
 
 # A fit has converged when a full step is this short, in standard errors, and the correlation moves as little.
 # Where passes are dear, a hundredth of a standard error is enough: the free last step leaves a tenth of that.
@@ -31,13 +31,13 @@ LONGEST_STEP = 4.0
 SLOW = 0.25
 # Further from the solution than this, in standard errors, the linearised residuals are a poor guide.
 FAR = 30.0
-FIRST_DAMPING, MOST_DAMPING = 1e-3, 1e8
+LEAST_DAMPING, MOST_DAMPING = 1e-3, 1e8
 # In units of phi: what a step may lose within the rounded kinks of a sparse penalty.
 SLACK = 0.01
 
 
 @dataclass(frozen=True)
-class Fit:
+class TensorFit:
     """A solution or a start. `df` counts the effective parameters, and `errors` are `System.errors`.
 
     `scale` is phi as the whitened residuals give it, which sets the standard errors. `variance` is the mean square of
@@ -45,7 +45,7 @@ class Fit:
     the `last_step`, which only a converged fit has.
     """
 
-    point: Point
+    point: Iterate
     correlation: Independence
     penalty: Penalty = field(default_factory=Penalty)
     scale: float = np.nan
@@ -72,12 +72,12 @@ class Fit:
 
 def solve(
     problem: Problem,
-    start: Fit,
+    start: TensorFit,
     corrected: bool = True,
     tolerance: float | None = None,
     max_iter: int = MOST_PASSES,
     retune: Callable[[Penalty], Penalty] | None = None,
-) -> Fit:
+) -> TensorFit:
     """Iterate from `start`. `corrected` adds the fit's own covariance back to the residuals' products.
 
     With `retune`, each step also renews the penalty's nuisances, and `retune` may amend the result.
@@ -115,14 +115,14 @@ def solve(
     return fit
 
 
-def information_factor(problem: Problem, fit: Fit) -> Array:
+def information_factor(problem: Problem, fit: TensorFit) -> Array:
     """The lower Cholesky factor of the penalised H at a fit."""
     if fit.factor is not None:
         return fit.factor
     return _sound_step(System.at(problem, fit.point, fit.correlation, fit.penalty)).factor
 
 
-def _sound_step(system: System) -> Step:
+def _sound_step(system: System) -> NewtonStep:
     """The full step, or where rounding has left H indefinite, the least damped one."""
     for damping in (0.0, 1e-8, 1e-5):
         with suppress(linalg.LinAlgError):
@@ -130,7 +130,9 @@ def _sound_step(system: System) -> Step:
     return system.step(1.0)
 
 
-def _advance(problem: Problem, fit: Fit, system: System, damping: float, known: Step | None) -> tuple[Point, float]:
+def _advance(
+    problem: Problem, fit: TensorFit, system: System, damping: float, known: NewtonStep | None
+) -> tuple[Iterate, float]:
     """The point after a step that gains a fair share of what it promises, and the damping for the next step."""
     point, penalty, k = fit.point, system.penalty, len(fit.point.fixed)
     before = penalty.value(point.cp)
@@ -140,7 +142,7 @@ def _advance(problem: Problem, fit: Fit, system: System, damping: float, known: 
             step = step or system.step(damping)
         slack = SLACK * penalty.sparsity.scale if penalty.sparsity else 0.0
         if step is None or step.fall < -slack - 1e-13 * before:
-            damping = max(4 * damping, FIRST_DAMPING)
+            damping = max(4 * damping, LEAST_DAMPING)
             continue
         reach = 0.0 if problem.family.is_linear else problem.reach(point.eta, point.design @ step.change)
         share = LONGEST_STEP / max(reach, LONGEST_STEP)
@@ -156,14 +158,19 @@ def _advance(problem: Problem, fit: Fit, system: System, damping: float, known: 
             if ratio > 0.01:
                 if ratio > 0.6:
                     return trial, damping / 5 if damping > 1e-7 else 0.0
-                return trial, damping if ratio > 0.25 else max(2 * damping, FIRST_DAMPING)
-        damping = max(8 * damping, FIRST_DAMPING)
+                return trial, damping if ratio > 0.25 else max(2 * damping, LEAST_DAMPING)
+        damping = max(8 * damping, LEAST_DAMPING)
     return point, damping
 
 
 def _moments(
-    problem: Problem, fit: Fit, system: System, step: Step, corrected: bool, retune: Callable[[Penalty], Penalty] | None
-) -> Fit:
+    problem: Problem,
+    fit: TensorFit,
+    system: System,
+    step: NewtonStep,
+    corrected: bool,
+    retune: Callable[[Penalty], Penalty] | None,
+) -> TensorFit:
     """The scale, the correlation and the penalty's nuisances, from the residuals that the step would leave."""
     point, correlation, rows = fit.point, fit.correlation, problem.visits.count
     residuals = system.residuals - system.design @ step.change
@@ -187,7 +194,7 @@ def _moments(
 
 
 def _updated(
-    correlation: Independence, residuals: Array, system: System, step: Step, df: float | None
+    correlation: Independence, residuals: Array, system: System, step: NewtonStep, df: float | None
 ) -> tuple[Independence, float]:
     """The next correlation from standardised residuals, and their mean square: plain, or corrected for `df`."""
     if df is None:
@@ -203,10 +210,10 @@ def _updated(
     return correlation.at(correlation.params + change * (min(rows / (rows - df), 1.9) if near else 1)), square
 
 
-def _is_near(problem: Problem, point: Point, trial: Point) -> bool:
+def _is_near(problem: Problem, point: Iterate, trial: Iterate) -> bool:
     """Whether the score can be trusted between two points: a product of steps can go further than each alone."""
     return problem.reach(point.eta, trial.eta - point.eta) < 1.5 * LONGEST_STEP
 
 
-def _is_separated(problem: Problem, point: Point) -> bool:
+def _is_separated(problem: Problem, point: Iterate) -> bool:
     return problem.family.has_classes and np.abs(problem.y - problem.family.mean(point.eta)).max() < 1e-8

@@ -11,7 +11,7 @@ from widefit.images.blocks import Blocks
 from widefit.tensor.cp import khatri_rao
 
 # Partial contractions wait in a buffer of about this many numbers, which stays in the cache.
-BUFFER = 2**16
+CONTRACTION_BUFFER = 2**16
 
 
 def jacobian(images: Blocks, directions: Sequence[Array], lead: int = 0) -> Array:
@@ -32,7 +32,7 @@ def _jacobian(directions: Sequence[Array], lead: int, data: Array, rows: Array, 
         return out, np.zeros(0)
     others = [khatri_rao(directions[d + 1 :]) for d in range(len(sizes) - 1)]
     X, U, V = data.reshape(len(data), sizes[0], -1), np.array(directions[0], order="C"), np.array(others[0], order="C")
-    step = max(1, BUFFER // V.size)
+    step = max(1, CONTRACTION_BUFFER // V.size)
     buffer = np.empty((min(step, len(rows)), *V.shape))
     for at in range(0, len(rows), step):
         part = out[at : at + step]

@@ -19,7 +19,7 @@ from widefit.tensor.visits import Visits
 
 
 @dataclass(frozen=True)
-class Point:
+class Iterate:
     """Coefficients, with the derivatives of the linear predictor by them.
 
     `design` (rows, k + P) holds the intercept and the covariates, then the centred derivatives by the profiles. The
@@ -123,10 +123,10 @@ class Problem:
         """One pass, for the sum of the centred images times `scores` (rows,), which carry any weights."""
         return passes.gradient(self.images, scores - self.data.shares * scores.sum())
 
-    def point(self, fixed: Array, cp: CP) -> Point:
+    def point(self, fixed: Array, cp: CP) -> Iterate:
         """One pass over the images, for the supplement's J(beta)' vec X_ij of every row."""
         if not cp.rank:
-            return Point(fixed, cp, self.covariates, self.data.offset)
+            return Iterate(fixed, cp, self.covariates, self.data.offset)
         k = len(fixed)
         design = jacobian(self.images, cp.directions, lead=k)
         design[:, :k] = 0
@@ -136,16 +136,16 @@ class Problem:
         if len(cp.shape) == 1:
             design -= mean
             design[:, :k] = self.covariates
-            return Point(fixed, cp, design, self.data.offset)
+            return Iterate(fixed, cp, design, self.data.offset)
         # A step along a profile lengthens the component once, not once for each mode.
         along = np.concatenate([np.zeros((len(cp.shape), cp.rank, k)), cp.radial], axis=2)
         shared = along.sum(axis=0) * (1 - 1 / len(cp.shape))
         left = np.column_stack([np.ones(len(design)), design @ along[0].T - along[0] @ mean])
         design = blas.dgemm(-1, np.vstack([mean, shared]).T, left.T, 1, design.T, overwrite_c=True).T
         design[:, :k] = self.covariates
-        return Point(fixed, cp, design, self.data.offset)
+        return Iterate(fixed, cp, design, self.data.offset)
 
-    def rescaled(self, point: Point, fixed: Array, weights: Array) -> Point:
+    def rescaled(self, point: Iterate, fixed: Array, weights: Array) -> Iterate:
         """The directions of `point` with other weights (R,), of any sign. The derivatives need no new pass."""
         cp, design = CP.of(point.cp.directions, weights), point.design
         if cp.rank < point.cp.rank:
@@ -154,9 +154,9 @@ class Problem:
             # A negative weight turns the first mode's vector round, and with it the other modes' derivatives.
             signs = np.array([np.ones(cp.rank)] + [np.sign(weights)] * (len(cp.shape) - 1))
             design = design * np.concatenate([np.ones(len(fixed)), cp.spread(signs)])
-        return Point(fixed, cp, design, self.data.offset)
+        return Iterate(fixed, cp, design, self.data.offset)
 
-    def intercept_only(self) -> Point:
+    def intercept_only(self) -> Iterate:
         """The point at which a row with the mean offset has the mean response."""
         fixed, shares, family = np.zeros(self.covariates.shape[1]), self.data.shares, self.family
         mean = shares @ self.y

@@ -17,8 +17,8 @@ from widefit.tensor.correlation import Independence
 from widefit.tensor.cp import CP, approximate, free_parameters, largest_rank
 from widefit.tensor.penalties.quadratic import Quadratic
 from widefit.tensor.penalties.terms import Penalty
-from widefit.tensor.solver.iteration import Fit, solve
-from widefit.tensor.solver.problem import Point, Problem
+from widefit.tensor.solver.iteration import TensorFit, solve
+from widefit.tensor.solver.problem import Iterate, Problem
 
 # A coarse copy has at most this share of the voxels, and at most this many in all its rows.
 COARSE_SHARE, COARSE_NUMBERS = 1 / 24, 2**24
@@ -41,7 +41,7 @@ class Level:
     problem: Problem
 
     @classmethod
-    def of(cls, problem: Problem, base: Point) -> "Level":
+    def of(cls, problem: Problem, base: Iterate) -> "Level":
         """The working residuals of `base`, with the weights of its mean."""
         residuals, slopes = problem.pearson(base.eta)
         shares, basis = problem.data.shares, problem.covariates
@@ -59,7 +59,7 @@ class Level:
         """The next level, or None if the images are small already."""
         return Level(self.problem.on(self.summary.coarse)) if self._coarse_shape else None
 
-    def start(self, rank: int) -> Point:
+    def start(self, rank: int) -> Iterate:
         """The best start found at this rank, or at a lower one if the images hold no more."""
         shape = self.problem.images.shape
         rows_each = self.problem.visits.count / free_parameters(shape, rank)
@@ -79,7 +79,7 @@ class Level:
             starts.append(self.grown(self.settle(self.start(rank - 1))))
         return min(map(self.settle, starts) if thorough else starts, key=self.loss)
 
-    def place(self, cp: CP) -> Point:
+    def place(self, cp: CP) -> Iterate:
         """These directions with their least-squares weights."""
         k = self.problem.covariates.shape[1]
         point = self.problem.point(np.zeros(k), cp)
@@ -90,18 +90,18 @@ class Level:
         solution = np.linalg.lstsq(products / sizes / sizes[:, None], weighted @ self.problem.y / sizes)[0] / sizes
         return self.problem.rescaled(point, solution[:k], solution[k:])
 
-    def grown(self, point: Point) -> Point:
+    def grown(self, point: Iterate) -> Iterate:
         """With one more component, fitted to what `point` leaves."""
         left = self.problem.gradient(self.problem.visits.weights * (self.problem.y - point.eta))
         return self.place(point.cp.joined(approximate(left, 1)))
 
-    def settle(self, point: Point) -> Point:
+    def settle(self, point: Iterate) -> Iterate:
         """After a few steps, with a light ridge that grows as the parameters outnumber the rows."""
         penalty = Penalty(Quadratic(0.1 * self.summary.variance * len(point.theta)))
-        start = Fit(point, Independence(self.problem.visits), penalty)
+        start = TensorFit(point, Independence(self.problem.visits), penalty)
         return solve(self.problem, start, False, START_TOLERANCE, START_STEPS).point
 
-    def loss(self, point: Point) -> float:
+    def loss(self, point: Iterate) -> float:
         """The residual sum of squares."""
         return self.problem.deviance(point.eta)
 
@@ -122,7 +122,7 @@ def refined(coarse: CP, shape: tuple[int, ...]) -> CP:
     return CP.of([mode[:, passes.cells_of(size, mode.shape[1])] for mode, size in pairs], coarse.weights)
 
 
-def lift(problem: Problem, base: Point, start: Point) -> Point:
+def lift(problem: Problem, base: Iterate, start: Iterate) -> Iterate:
     """A start for the working response of `base`, added to it, and shrunk until its means are sound."""
     share = 1.0 if problem.family.is_linear else 0.5
     if problem.family.has_classes:

@@ -12,17 +12,17 @@ from widefit.core.types import Array
 from widefit.tensor.correlation import Independence
 from widefit.tensor.cp import CP
 from widefit.tensor.penalties.terms import Penalty
-from widefit.tensor.solver.problem import Point, Problem
+from widefit.tensor.solver.problem import Iterate, Problem
 
 # Added to a unit diagonal, so that directions which do not change the fit get no step.
-JITTER = 1e-11
+IDLE_CURVATURE = 1e-11
 # A sparse step is known well enough once a Newton round changes it by less than this share.
 INNER_TOLERANCE = 0.05
 # A sparse penalty gains by mixing a matrix's components, which this share of the usual curvature only slows.
-MIXING = 0.05
+MIXING_CURVATURE = 0.05
 
 
-class Step(NamedTuple):
+class NewtonStep(NamedTuple):
     """A change of all coefficients, the `fall` that it promises, its squared length, and the factor that gave it."""
 
     change: Array
@@ -38,7 +38,7 @@ class System:
     `row_scores` (rows,) are the score's weights on the rows of the design. `curvature` is taken from the profiles' H.
     """
 
-    point: Point
+    point: Iterate
     residuals: Array
     design: Array
     row_scores: Array
@@ -48,7 +48,7 @@ class System:
     curvature: Array | None = None
 
     @classmethod
-    def at(cls, problem: Problem, point: Point, correlation: Independence, penalty: Penalty) -> "System":
+    def at(cls, problem: Problem, point: Iterate, correlation: Independence, penalty: Penalty) -> "System":
         """A point of rank 0 has nothing to penalise."""
         residuals, slopes = problem.pearson(point.eta)
         design = point.design if problem.family.is_linear else slopes[:, None] * point.design
@@ -56,11 +56,11 @@ class System:
         sums = correlation.information(design), row_scores @ point.design
         return cls(point, residuals, design, row_scores, *sums, penalty if point.cp.rank else Penalty())
 
-    def step(self, damping: float = 0.0) -> Step:
+    def step(self, damping: float = 0.0) -> NewtonStep:
         """The minimum of the quadratic model, with `damping` times its diagonal added. Raises LinAlgError if none."""
         k, cp, sparsity = len(self.point.fixed), self.point.cp, self.penalty.sparsity
         descent, matrix = self._model
-        extra = (JITTER + damping) * self._sizes
+        extra = (IDLE_CURVATURE + damping) * self._sizes
         factors: list[Array] = []
 
         def solve(right: Array, diagonal: Array | float = 0.0, above: Array | None = None) -> Array:
@@ -99,9 +99,9 @@ class System:
             change = steps[0]
             gain = sparsity.value(cp) - sparsity.value(cp, change[k:])
         squared = float(change @ matrix @ change)
-        return Step(change, float(change @ descent) - squared / 2 + gain, squared, factors[0])
+        return NewtonStep(change, float(change @ descent) - squared / 2 + gain, squared, factors[0])
 
-    def retuned(self, step: Step, inverse: Array, scale: float) -> Penalty:
+    def retuned(self, step: NewtonStep, inverse: Array, scale: float) -> Penalty:
         """The penalty with its nuisances renewed: a sparse one's standard errors, or else the quadratic's weights."""
         k, cp, penalty = len(self.point.fixed), self.point.cp, self.penalty
         if penalty.sparsity:
@@ -131,7 +131,7 @@ class System:
             return descent, matrix
         # These directions leave B unchanged. Curvature along them changes no solution.
         size = self._sizes[k:].mean() + self.penalty.quadratic.ridge
-        idle = np.vstack([self._unequal[:, k:], np.sqrt(MIXING if sparsity else 1) * _mixtures(cp)])
+        idle = np.vstack([self._unequal[:, k:], np.sqrt(MIXING_CURVATURE if sparsity else 1) * _mixtures(cp)])
         matrix[k:, k:] += size * idle.T @ idle
         if sparsity:
             stiffness, radial = sparsity.stiffness(cp), cp.radial.reshape(-1, len(cp.profiles))
