@@ -6,6 +6,7 @@ from pathlib import Path
 import envelope_paper
 import envelope_theory
 import numpy as np
+import table_inference
 import tensor_inference
 import tensor_longitudinal
 import tensor_paper
@@ -17,6 +18,7 @@ from threadpoolctl import threadpool_limits
 STUDIES = {
     **envelope_paper.STUDIES,
     **envelope_theory.STUDIES,
+    **table_inference.STUDIES,
     **tensor_paper.STUDIES,
     **tensor_theory.STUDIES,
     **tensor_inference.STUDIES,

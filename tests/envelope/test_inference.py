@@ -118,14 +118,14 @@ def test_the_bootstrap_agrees_with_the_formula_and_ignores_the_number_of_workers
     assert_allclose(found.std_error, model.inference(frame, Y).std_error, rtol=0.4)
     assert_array_equal(found.selection_frequency, model.support_)
     assert list(found.table.loc[1].index) == list("abcde")
-    one, two = (SIMPLS(n_jobs=jobs).fit(X, Y).inference(X, Y, n_boot=6) for jobs in (1, 2))
+    one, two = (SIMPLS(n_jobs=jobs).fit(X, Y).inference(X, Y, "bootstrap", n_boot=6) for jobs in (1, 2))
     assert_array_equal(one.std_error, two.std_error)
 
 
 def test_replicates_add_no_precision():
     groups = np.repeat(np.arange(200), 3)
-    single = SIMPLS(2).fit(X, Y).inference(X, Y, n_boot=20)
-    triple = SIMPLS(2).fit(X[groups], Y[groups]).inference(X[groups], Y[groups], groups=groups, n_boot=20)
+    single = SIMPLS(2).fit(X, Y).inference(X, Y, "bootstrap", n_boot=20)
+    triple = SIMPLS(2).fit(X[groups], Y[groups]).inference(X[groups], Y[groups], "bootstrap", groups=groups, n_boot=20)
     assert_allclose(triple.std_error, single.std_error)
 
 
@@ -158,8 +158,8 @@ def test_percentiles():
 )
 def test_the_formula_is_used_only_where_it_holds(settings, groups, cause):
     model = EnvelopePLSRegressor(**settings).fit(X, Y, groups)
-    assert model.inference(X, Y, groups=groups, n_boot=2).method == "bootstrap"
-    with pytest.raises(ValueError, match=f"{cause}.*method='bootstrap'"):
+    assert model.inference(X, Y, groups=groups, n_boot=2).method == "debiased"
+    with pytest.raises(ValueError, match=f"{cause}.*method='debiased'"):
         model.inference(X, Y, "asymptotic", groups=groups)
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import special, stats
 from sklearn.exceptions import ConvergenceWarning
 
 from widefit.core.checks import check_number
@@ -34,6 +34,7 @@ class Inference:
     `method` is the one that was used. After a bootstrap, `selection_frequency` is the share of the refits that kept
     each predictor. `q_value` is the p-value adjusted for false discoveries (Benjamini and Hochberg, 1995) among the
     coefficients `in_use`, by default all. A `conditional` result takes a selection made on the same data as known.
+    A de-biased result has its own `estimate`, shaped like `coef_`, and for a spectrum a table of tests of its `bands`.
     """
 
     std_error: Array
@@ -47,11 +48,13 @@ class Inference:
     conditional: bool = False
     q_value: Array = field(init=False)
     in_use: InitVar[Array | None] = None
+    estimate: Array | None = None
+    bands: pd.DataFrame | None = None
 
     def __post_init__(self, in_use: Array | None) -> None:
         tested = np.ones(self.p_value.shape, bool) if in_use is None else in_use
         q_value = np.ones(self.p_value.shape)
-        q_value[tested] = _false_discovery_rates(self.p_value[tested])
+        q_value[tested] = false_discovery_rates(self.p_value[tested])
         object.__setattr__(self, "q_value", q_value)
 
 
@@ -74,6 +77,11 @@ def check_level(level: Any) -> None:
     check_number("level", level, 0, 1)
     if level in (0, 1):
         raise ValueError(f"level={level!r} is not possible. Use a number between 0 and 1, such as 0.95.")
+
+
+def false_discovery_rates(p_values: Array) -> Array:
+    """Benjamini and Hochberg's q-values, of any number of p-values."""
+    return stats.false_discovery_control(p_values) if p_values.size else p_values
 
 
 def wald(centre: Array, std_error: Array, level: float, df: Array | float = np.inf) -> Uncertainty:
@@ -134,13 +142,6 @@ def refits(
             stacklevel=4,
         )
     return list(estimates)
-
-
-def _false_discovery_rates(p_values: Array) -> Array:
-    """For each p-value, the least rate at which the step-up rule rejects it."""
-    order, rates = np.argsort(p_values)[::-1], np.empty(len(p_values))
-    rates[order] = np.minimum.accumulate(p_values[order] * len(order) / np.arange(len(order), 0, -1))
-    return rates
 
 
 def _strata(groups: Array, classes: Array | None) -> list[Array]:

@@ -15,14 +15,14 @@ from sklearn.utils.validation import check_is_fitted
 from widefit.core.checks import check_choice, check_number
 from widefit.core.data import Data, Equation, in_use, read_weights
 from widefit.core.folds import DEFAULT_FOLDS, Folds, group_codes, make_folds
-from widefit.core.inference import Inference, Uncertainty, bootstrap, check_level, percentiles
+from widefit.core.inference import Inference, Uncertainty, bootstrap, check_level, percentiles, wald
 from widefit.core.intervals import ResidualSizes, prediction_interval
 from widefit.core.parallel import Workers
 from widefit.core.replicates import find_replicates
 from widefit.core.saving import are_finite
 from widefit.core.selection import Selection
 from widefit.core.types import Array
-from widefit.envelope import tall
+from widefit.envelope import tall, uncertainty
 from widefit.envelope.diagnostics import Calibration, Drift, importance
 from widefit.envelope.nonlinear import Features
 from widefit.envelope.table_model import TableModel
@@ -32,6 +32,8 @@ from widefit.spectra.axis import bands, in_order
 SAME_MEAN = 1e-6
 # This many held-out rows compare two fits to within a few percent, so a taller table runs fewer of its folds.
 MOST_HELD_OUT = 1000
+# Fewer samples than this leave no residuals from which to judge the noise.
+FEWEST_GROUPS = 6
 # For a model that uses every wavelength, importance is shared over this part of the spectrum before bands are drawn.
 BAND_WIDTH = 1 / 100
 
@@ -99,30 +101,62 @@ class ComponentModel(TransformerMixin, TableModel):
         n_boot: int = 200,
         sample_weight: Any = None,
     ) -> Inference:
-        """Standard errors, intervals and p-values of `coef_`, given the training data and their `groups`.
+        """Standard errors, intervals and p-values for the columns' effects, given the training data and `groups`.
+
+        "debiased" estimates each column's effect given all the others, whatever this model keeps, and so has an
+        `estimate` of its own. It allows for groups, weights and overdispersed counts. The `table` lists every column.
+        A wide spectrum does not identify single wavelengths, which get infinite errors: see the result's `bands`.
 
         "asymptotic" is for the paper's envelope estimator on independent rows. It takes the dimension as known. Its
         intervals come from unpenalised fits, on the kept predictors for those and on all for the others, and are
         widened where needed to hold `coef_`. A dropped predictor has a p-value of 1.
 
         "bootstrap" repeats the whole fit, with its selection, on `n_boot` resamples of the rows or groups. Its
-        percentile intervals show how the estimate varies, and do not undo the shrinkage of a regularised fit.
+        percentiles show how the estimate varies. After shrinkage they are no confidence limits, and its p-values no
+        tests, so the result is `conditional`.
 
-        "auto" is "asymptotic" where that holds. The result's `table` lists the kept predictors.
+        "auto" is "asymptotic" where that holds, and otherwise "debiased".
         """
-        check_choice("method", method, ["auto", "asymptotic", "bootstrap"])
+        check_choice("method", method, ["auto", "asymptotic", "debiased", "bootstrap"])
         check_level(level)
+        check_number("n_boot", n_boot, 2, whole=True)
         data = self._training_data(X, y, groups, sample_weight)
-        if method != "bootstrap":
+        if method == "bootstrap":
+            workers, refit = Workers(self.n_jobs, self.verbose), partial(_refit, self._replica(), data)
+            draws = bootstrap(refit, data.groups, data.classes, n_boot, self.random_state, workers)
+            found = self._report(percentiles(draws, level), method, level, draws.any(axis=1).mean(axis=0))
+            return replace(found, conditional=bool(self.n_components_ < data.varying.sum() or self._is_shrunk))
+        if method != "debiased":
             is_grouped = data.n_groups < len(data)
             obstacle = "rows of one group are not independent" if is_grouped else self._asymptotic_obstacle(data)
             if obstacle is None:
                 return self._report(self._asymptotic(data, level), "asymptotic", level, None)
             if method == "asymptotic":
-                raise ValueError(f"method='asymptotic' does not hold here: {obstacle}. Use method='bootstrap'.")
-        workers, refit = Workers(self.n_jobs, self.verbose), partial(_refit, self._replica(), data)
-        draws = bootstrap(refit, data.groups, data.classes, n_boot, self.random_state, workers)
-        return self._report(percentiles(draws, level), "bootstrap", level, draws.any(axis=1).mean(axis=0))
+                raise ValueError(f"method='asymptotic' does not hold here: {obstacle}. Use method='debiased'.")
+        return self._debiased(data, level)
+
+    def _debiased(self, data: Data, level: float) -> Inference:
+        from widefit.envelope import debiased  # Imported here, so that predicting does not wait for numba.
+
+        if data.n_groups < FEWEST_GROUPS:
+            raise ValueError(f"Inference needs {FEWEST_GROUPS} independent samples, but X has {data.n_groups}.")
+        positions, p = self._positions(data), data.X.shape[1]
+        found = debiased.debiased(data, predictors=positions is None or debiased.has_ample_rows(data))
+        estimate, error = np.zeros((2, len(found.estimate), len(self.x_mean_)))
+        for wide, own in ((estimate, found.estimate), (error, found.std_error)):
+            wide[:, self.predictor_columns], wide[:, self.covariate_columns_] = own[:, :p], own[:, p:]
+        tests, frequency = uncertainty.in_units(wald(estimate, error, level, found.df), self.x_scale_), None
+        if positions is None:
+            statistics = np.abs(found.estimate / np.maximum(found.std_error, np.finfo(float).tiny))[:, :p].max(axis=0)
+            frequency = self._among_terms(debiased.selection_frequency(data, statistics, self.random_state))
+            frequency[self.covariate_columns_] = 1
+        result = self._report(tests, "debiased", level, frequency, estimate / self.x_scale_)
+        if positions is None:
+            return result
+        raw = replace(data, X=data.X * self.x_scale_[self.predictor_columns])
+        return replace(
+            result, in_use=np.isfinite(result.std_error), bands=uncertainty.band_tests(raw, positions, level)
+        )
 
     def _solve(self, data: Data, cv: Any) -> Solution:
         raise NotImplementedError
@@ -250,19 +284,31 @@ class ComponentModel(TransformerMixin, TableModel):
         cv = self.cv if isinstance(self.cv, Integral) else DEFAULT_FOLDS
         return copy.copy(self).set_params(n_jobs=None, verbose=False, cv=cv)
 
-    def _report(self, found: Uncertainty, method: str, level: float, frequency: Array | None) -> Inference:
-        """The record of arrays (r, p). With several responses or classes, the table has a row for each pair."""
-        names = (np.arange(len(self.support_)) if self.terms_ is None else self.terms_)[self.support_]
-        columns = {"estimate": np.atleast_2d(self.coef_), **found._asdict()}
-        if frequency is not None:
-            columns["selection_frequency"] = np.broadcast_to(frequency, found.std_error.shape)
-        index = pd.Index(names, name="predictor")
-        if (r := len(found.std_error)) > 1:
-            kind, labels = ("class", self.classes_) if self._family().has_classes else ("response", range(r))
-            index = pd.MultiIndex.from_product([labels, names], names=[kind, "predictor"])
-        table = pd.DataFrame({name: column[:, self.support_].ravel() for name, column in columns.items()}, index=index)
+    def _report(
+        self, found: Uncertainty, method: str, level: float, frequency: Array | None, estimate: Array | None = None
+    ) -> Inference:
+        """The record of arrays (r, p). Its table has the kept terms or, with an `estimate` of its own, all."""
+        r, p = found.std_error.shape
         shaped = {name: array.reshape(self.coef_.shape) for name, array in found._asdict().items()}
-        return Inference(**shaped, table=table, method=method, level=level, selection_frequency=frequency)
+        result = Inference(
+            **shaped,
+            table=pd.DataFrame(),
+            method=method,
+            level=level,
+            selection_frequency=frequency,
+            in_use=np.isfinite(shaped["std_error"]),
+            estimate=estimate if estimate is None else estimate.reshape(self.coef_.shape),
+        )
+        columns = {
+            "estimate": self.coef_ if estimate is None else estimate,
+            **found._asdict(),
+            "q_value": result.q_value,
+        }
+        columns |= {} if frequency is None else {"selection_frequency": frequency}
+        listed = self.support_ if estimate is None else np.arange(p) != self.offset_column_
+        responses = ("class", self.classes_) if r > 1 and self._family().has_classes else ("response", range(r))
+        table = uncertainty.table_of(columns, listed, np.arange(p) if self.terms_ is None else self.terms_, responses)
+        return replace(result, table=table, in_use=np.isfinite(result.std_error))
 
     def _is_whole(self) -> bool:
         shapes = {self.coef_.shape[-1], self.components_.shape[1], len(self.x_mean_), len(self.x_scale_)}

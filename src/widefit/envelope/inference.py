@@ -8,7 +8,7 @@ An estimate errs by `gamma @ (error of eta) + gamma0 @ K @ eta`, where the tilt 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, special
 
 from widefit.core.data import Data, varies
 from widefit.core.inference import Uncertainty, wald
@@ -55,6 +55,14 @@ def is_collinear(X: Array) -> bool:
     X = X[:, varies(X)]
     spread = np.linalg.svd((X - X.mean(axis=0)) / X.std(axis=0), compute_uv=False)
     return bool(spread.min() < DEPENDENT_COLUMNS * spread.max())
+
+
+def is_overdispersed(data: Data, eta: Array) -> bool:
+    """Whether Pearson's statistic for a family of known scale is too large for chance, at the 0.1% level."""
+    if data.family.is_linear or data.family.has_classes:
+        return False
+    pearson = data.family.precision * np.square(data.family.pearson(data.Y, eta)[0]).sum()
+    return bool(special.chdtrc(len(data) - 1, pearson) < 1e-3)
 
 
 def intervals(data: Data, coef: Array, intercept: Array, components: Array, level: float) -> Uncertainty:

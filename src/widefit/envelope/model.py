@@ -18,7 +18,7 @@ from widefit.core.types import Array
 from widefit.envelope import inference, inputs, tall
 from widefit.envelope.arguments import CRITERIA, Arguments
 from widefit.envelope.base import ComponentModel, Solution
-from widefit.spectra.axis import is_spectrum
+from widefit.envelope.uncertainty import in_units
 
 if TYPE_CHECKING:
     from widefit.envelope.policy import Choice
@@ -27,8 +27,6 @@ SETTINGS = ("stage", "n_components", "n_kept", "alpha", "exponent", "ridge", "ob
 # A family's own parameter and the fit are renewed in turn, until the first changes by less than this share: closely
 # where the fit is a formula, and roughly where held-out rows chose it.
 SETTLED, ROUGHLY_SETTLED, MOST_ROUNDS = 1e-9, 0.25, 40
-# A derivative's window of five points would span too much of a shorter spectrum.
-FEWEST_POINTS = 20
 
 
 class EnvelopeModel(ComponentModel):
@@ -50,7 +48,8 @@ class EnvelopeModel(ComponentModel):
                 f"n_components={self.n_components} is more than {len(data)} samples allow. "
                 f"Use at most {len(data) - 1}, or 'auto'."
             )
-        arguments = replace(self._arguments(), support=self._support(), positions=self._positions(data))
+        arguments = replace(self._arguments(), support=self._support())
+        arguments = arguments if arguments.tune_the_envelope else replace(arguments, positions=self._positions(data))
         offset, (data, spread) = data.offset, _standardised(data)
         for _ in range(MOST_ROUNDS):
             selection = self._selection(data, cv)
@@ -129,21 +128,6 @@ class EnvelopeModel(ComponentModel):
         check_number("n_components", self.n_components, 0, largest, whole=True, auto=True)
         return None if self.support is None else mask
 
-    def _positions(self, data: Data) -> Array | None:
-        """Where the predictors lie along a spectrum, if they form one: on the axis, or else one after another."""
-        if self._arguments().tune_the_envelope:
-            return None
-        varying = data.varying
-        axis = np.arange(len(varying)) if self.axis_ is None else self.axis_[self.predictor_columns]
-        positions = np.where(varying, axis, np.nan)
-        if np.isfinite(positions).sum() < FEWEST_POINTS:
-            return None
-        return (
-            positions
-            if self.axis_ is not None or is_spectrum(data.X if varying.all() else data.X[:, varying])
-            else None
-        )
-
     def _store(self, solution: Solution, data: Data, flat: bool) -> None:
         super()._store(solution, data, flat)
         self.penalty_weights_ = self._among_terms(solution.attributes["penalty_weights_"])
@@ -176,6 +160,8 @@ class EnvelopeModel(ComponentModel):
             return "the formula allows for no covariates, offset or weights"
         if len(data) <= self.n_components_ + 1 or inference.is_collinear(data.X):
             return "the columns of X are linearly dependent, or as many as the rows"
+        if inference.is_overdispersed(data, data.X @ (np.atleast_2d(self.coef_) * self.x_scale_).T + self.intercept_):
+            return "the responses vary more than their family allows"
         return None
 
     def _asymptotic(self, data: Data, level: float) -> Uncertainty:
@@ -189,7 +175,7 @@ class EnvelopeModel(ComponentModel):
                 found = Uncertainty(*np.where(kept, self._unpenalised(data, kept, level), found))
             low, high = np.minimum(found.ci_low, coef), np.maximum(found.ci_high, coef)
             found = Uncertainty(found.std_error, low, high, np.where(kept, found.p_value, 1.0))
-        return Uncertainty(*np.divide(found, self.x_scale_))._replace(p_value=found.p_value)
+        return in_units(found, self.x_scale_)
 
     def _unpenalised(self, data: Data, support: Array | None, level: float) -> Uncertainty:
         settings = {"n_components": self.n_components_, "alpha": 0, "covariance": "sample", "criterion": "bic"}

@@ -90,7 +90,7 @@ class Policy:
             found = routes.paper(self.selection, named, routes.envelope_model(data, named))
             route = "spice" if named.covariance == "spice" else "paper"
             return self._alone(route, found, f"The paper's estimator was asked for. {named.tuning}")
-        if arguments.covariance == "ridge" or arguments.nonlinear or self._model is None:
+        if arguments.covariance == "ridge" or arguments.nonlinear or self._is_dear or self._model is None:
             return None
         if self._paper and arguments.criterion == "cv":
             return self._alone("paper", self._paper, arguments.tuning)
@@ -110,6 +110,11 @@ class Policy:
     @cached_property
     def _n_varying(self) -> int:
         return int(self._data.varying.sum())
+
+    @property
+    def _is_dear(self) -> bool:
+        """E-SGPLS costs many times all other candidates, so the default fits it only once its stand-in holds up."""
+        return not (self._data.family.is_linear or self.arguments.tune_the_envelope)
 
     def _named(self) -> Arguments | None:
         """The arguments with their covariance settled, if they ask for the paper's estimator on all columns."""
@@ -163,7 +168,7 @@ class Policy:
 
     def _sparse_roughly(self) -> dict[str, Fitter]:
         """How folds repeat E-SPLS, under its route's name."""
-        if (like := self._paper) is not None:
+        if not self._is_dear and (like := self._paper) is not None:
             return {"paper": lambda problem: routes.paper_roughly(problem.data, self.arguments, like).equation}
         return {"stepwise": partial(routes.stepwise_roughly, arguments=self.arguments)}
 
@@ -194,7 +199,7 @@ class Policy:
         members = Members(selection, self.arguments.positions)
         mean, sparse, *ridges = members.linear({"mean": _mean_alone} | self._sparse_roughly(), most)
         ridges += members.nonlinear() if self.arguments.nonlinear else []
-        if (paper := self._paper) is not None:
+        if sparse.route == "paper" and (paper := self._paper) is not None:
             sparse.fit = lambda: paper.equation
         if most:
             best = first_best([sparse, *ridges], lambda candidate: candidate.cv_loss)
@@ -207,7 +212,7 @@ class Policy:
         is_separated = not (is_needed or most) and self._data.family.has_classes and self._sparse()[1].separated
         is_needed = is_needed or is_separated
         # On all columns, E-SPLS has faced the mean already, by its criterion.
-        is_tested = self._paper is not None and not is_needed and sparse.cv_loss < mean.cv_loss
+        is_tested = sparse.route == "paper" and not is_needed and sparse.cv_loss < mean.cv_loss
         if not (is_tested or any(self._is_clearly_better(own, mean, 0.0, LUCK) for own in (best, sparse))):
             rule = "No candidate predicted held-out rows clearly better than the model without predictors."
             return self._alone("paper", routes.mean_alone(self._data), rule, mean)
@@ -294,6 +299,7 @@ class Policy:
             selection.add(route, settings, score=settings.pop("score"))
         final = validated or selection.add(route)
         shape = {"n_components": len(fit.components), "n_kept": fit.n_kept, "alpha": fit.alpha}
+        final.route = final.route if final.route == "mean" else route
         final.settings |= shape | {"stage": "final", "exponent": fit.exponent, "objective": fit.objective}
         selection.decide({final: 1.0}, rule)
         return Choice(fit, route, held_out=final.held_out)

@@ -17,7 +17,10 @@ from widefit.core.preprocessing import Preprocessor
 from widefit.core.saving import SavedModel
 from widefit.core.types import Array
 from widefit.envelope import inputs
-from widefit.spectra.axis import axis_of
+from widefit.spectra.axis import axis_of, is_spectrum
+
+# A derivative's window of five points would span too much of a shorter spectrum.
+FEWEST_POINTS = 20
 
 
 class TableModel(SavedModel):
@@ -122,6 +125,19 @@ class TableModel(SavedModel):
         values = self.preprocess_.apply(raw) if self.preprocess_ else raw
         check_finite("X", values)
         return values
+
+    def _positions(self, data: Data) -> Array | None:
+        """Where the predictors lie along a spectrum, if they form one: on the axis, or else one after another."""
+        varying = data.varying
+        axis = np.arange(len(varying)) if self.axis_ is None else self.axis_[self.predictor_columns]
+        positions = np.where(varying, axis, np.nan)
+        if np.isfinite(positions).sum() < FEWEST_POINTS:
+            return None
+        return (
+            positions
+            if self.axis_ is not None or is_spectrum(data.X if varying.all() else data.X[:, varying])
+            else None
+        )
 
     def _scaled_predictors(self, values: Array) -> Array:
         X, scale = values[:, self.predictor_columns], self.x_scale_[self.predictor_columns]

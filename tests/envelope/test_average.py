@@ -1,0 +1,154 @@
+"""The default on tables: when it averages, what the average is, and `max_features` and `nonlinear`."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from envelope.test_routes import by_fifths, spectra
+from numpy.testing import assert_allclose
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.linear_model import RidgeCV
+
+from widefit import EnvelopePLSClassifier, EnvelopePLSRegressor, load
+from widefit.datasets import load_tecator
+
+
+def many_weak_effects(n, p=150, seed=0):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, 6)) @ rng.normal(size=(6, p)) / 2 + rng.normal(size=(n, p))
+    eta = X @ rng.normal(size=p)
+    return X, 3 * eta / eta.std(), rng
+
+
+def test_many_weak_effects_give_an_average_that_is_one_equation():
+    X, eta, rng = many_weak_effects(1080)
+    y = eta + rng.normal(size=1080)
+    model = EnvelopePLSRegressor().fit(X[:80], y[:80])
+    members = model.selection_.query("weight > 0")
+    assert model.route_ == "average"
+    assert len(members) > 1
+    assert members["weight"].sum() == pytest.approx(1)
+    assert (members.sort_values("cv_loss")["weight"].diff().dropna() <= 0).all()
+    assert_allclose(model.predict(X), X @ model.coef_ + model.intercept_)
+    assert np.corrcoef(model.transform(X)[:, 0], model.predict(X))[0, 1] ** 2 == pytest.approx(1)
+    assert model.distances(X[80:])["outside"].mean() < 0.05
+    peer = RidgeCV(np.logspace(-1, 4, 20)).fit(X[:80], y[:80])
+    assert model.score(X[80:], y[80:]) > peer.score(X[80:], y[80:]) - 0.03
+
+
+def test_a_few_strong_effects_keep_their_short_list():
+    exact = 0
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(90, 400))
+        model = EnvelopePLSRegressor().fit(X, X[:, :4] @ [1, -1, 1.5, 1] + rng.normal(size=90))
+        exact += np.flatnonzero(model.support_).tolist() == [0, 1, 2, 3]
+    assert exact >= 7
+
+
+def test_noise_gives_the_mean():
+    """The rate is about 93%, and 24 of 30 is three standard errors below that."""
+    draws = (np.random.default_rng(seed).normal(size=(50, 401)) for seed in range(30))
+    assert sum(not EnvelopePLSRegressor().fit(own[:, 1:], own[:, 0]).coef_.any() for own in draws) >= 24
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_probabilities_are_calibrated_and_the_first_scores_part_the_classes(classes):
+    confidence, right = [], []
+    for seed in range(3):
+        X, _, rng = many_weak_effects(1200, 60, seed)
+        y = np.argmax(X @ rng.normal(size=(60, classes)) / 6 + rng.gumbel(size=(1200, classes)), axis=1)
+        model = EnvelopePLSClassifier().fit(X[:200], y[:200])
+        confidence.append(model.predict_proba(X[200:]).max(axis=1).mean())
+        right.append(model.score(X[200:], y[200:]))
+        scores = model.transform(X)[:, : classes - 1]
+        assert LinearDiscriminantAnalysis().fit(scores, y).score(scores[200:], y[200:]) > right[-1] - 0.03
+    assert np.mean(confidence) == pytest.approx(np.mean(right), abs=0.06)
+
+
+def test_derivatives_fold_into_an_equation_on_the_raw_spectrum():
+    X, y = spectra(260, 200)
+    rng, axis = np.random.default_rng(1), np.arange(900, 1300, 2)
+    drift = np.polynomial.legendre.legvander(np.linspace(-1, 1, 200), 3).T
+    X = pd.DataFrame(X + 5 * rng.normal(size=(260, 4)) @ drift, columns=axis).assign(moisture=rng.normal(size=260))
+    y = y + 0.1 * X["moisture"]
+    model = EnvelopePLSRegressor().fit(X[:60], y[:60])
+    assert model.selection_["columns"].str.startswith("derivative").any()
+    assert_allclose(model.predict(X), X @ model.coef_ + model.intercept_)
+    assert model.score(X[60:], y[60:]) > 0.95
+    assert 0 < model.bands_["n_kept"].sum() < 150
+    turned = EnvelopePLSRegressor().fit(X.iloc[59::-1, ::-1], y[59::-1])
+    assert_allclose(turned.predict(X), model.predict(X), atol=1e-3)
+
+
+@pytest.mark.parametrize("most", [1, 4, 25])
+@pytest.mark.parametrize("kind", ["one", "three", "classes"])
+def test_max_features_is_a_limit_besides_the_covariates(kind, most):
+    X, eta, rng = many_weak_effects(600, 80)
+    Y = np.column_stack([eta + 3 * X[:, 1], X[:, 2], X[:, 3]]) + rng.normal(size=(600, 3))
+    y = {"one": Y[:, 0], "three": Y, "classes": Y[:, 0] > 0}[kind]
+    model = (EnvelopePLSClassifier if kind == "classes" else EnvelopePLSRegressor)(max_features=most, covariates=[0])
+    coef = np.atleast_2d(model.fit(X[:100], y[:100]).coef_)
+    assert coef[:, 0].all()
+    assert 0 < coef[:, 1:].any(axis=0).sum() <= most
+    assert model.score(X[100:], y[100:]) > (0.65 if kind == "classes" else 0.1)
+
+
+def test_nonlinear_members_bend_and_are_saved(tmp_path):
+    rng = np.random.default_rng(5)
+    X = rng.normal(size=(650, 4)) * [1, 100, 1, 1]
+    y = X[:, 0] ** 2 + X[:, 0] * X[:, 1] / 100 + X[:, 2] + 0.2 * rng.normal(size=650)
+    model = EnvelopePLSRegressor(nonlinear=True).fit(X[:150], y[:150])
+    model.save(tmp_path / "model.npz")
+    assert model.score(X[150:], y[150:]) > 0.9
+    assert_allclose(load(tmp_path / "model.npz").predict(X[150:151]), model.predict(X[150:])[:1])
+
+
+def test_nonlinear_members_follow_tecator_s_curve():
+    data = load_tecator()
+    fat = data.target["fat"].to_numpy()
+    assert np.sqrt(np.mean((by_fifths(EnvelopePLSRegressor(nonlinear=True), data.data, fat) - fat) ** 2)) < 0.8
+
+
+@pytest.mark.parametrize("criterion", ["bic", "aic", "lrt"])
+def test_a_named_criterion_or_exponent_is_honoured_on_wide_data(criterion):
+    X, eta, _ = many_weak_effects(40)
+    model = EnvelopePLSRegressor(criterion=criterion, exponent=4).fit(X, eta)
+    dense = model.selection_.query("stage == 'dense'")
+    charge = 2 if criterion == "aic" else np.log(40)
+    assert (model.route_, model.exponent_) == ("stepwise", 4)
+    assert_allclose(dense["score"], 40 * dense["objective"] + charge * dense["n_components"])
+
+
+@pytest.mark.parametrize(("shape", "route"), [((60, 8), "paper"), ((20, 30), "spice")])
+def test_one_argument_asks_for_the_paper_s_estimator(shape, route):
+    X, eta, _ = many_weak_effects(*shape)
+    assert EnvelopePLSRegressor(1, route="paper").fit(X, eta).route_ == route
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"nonlinear": True, "n_components": 2},
+        {"max_features": 3, "alpha": 0.1},
+        {"route": "paper", "covariance": "ridge"},
+    ],
+)
+def test_arguments_that_cannot_both_hold_are_refused(settings):
+    with pytest.raises(ValueError, match=next(iter(settings))):
+        EnvelopePLSRegressor(**settings).fit(*many_weak_effects(30)[:2])
+
+
+@pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
+def test_the_decision_function_s_sign_is_the_likelier_class(link):
+    X, eta, rng = many_weak_effects(400, 3)
+    model = EnvelopePLSClassifier(3, 0, link=link).fit(X, eta + 3 * rng.logistic(size=400) > 0)
+    assert ((model.decision_function(X) > 0) == (model.predict_proba(X)[:, 1] > 0.5)).all()
+
+
+def test_balanced_classes_are_weighted_rows():
+    X, eta, rng = many_weak_effects(200, 3)
+    y = eta + 2 * rng.logistic(size=200) > 4
+    weights = np.where(y, (~y).sum() / y.sum(), 1)
+    for class_weight in ("balanced", {True: weights.max()}):
+        model = EnvelopePLSClassifier(3, 0, class_weight=class_weight).fit(X, y)
+        assert_allclose(model.coef_, EnvelopePLSClassifier(3, 0).fit(X, y, sample_weight=weights).coef_, atol=1e-7)
