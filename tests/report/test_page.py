@@ -28,7 +28,7 @@ AWKWARD = ["<script>alert(1)</script>", "$x$ and $\\bad{$", "脂肪 वसा", 
 
 def test_a_validated_calibration(write, calibration):
     model, X, y, validation = calibration
-    ids, inference = [f"s{row}" for row in range(len(y))], model.inference(X, y, n_boot=5)
+    ids, inference = [f"s{row}" for row in range(len(y))], model.inference(X, y, "bootstrap", n_boot=5)
     options = {"responses": ["fat"], "ids": ids, "account": {"Left out": "2 rows"}, "warnings": ["Take care."]}
     page = Page(write(model, X, y, validation=validation, inference=inference, **options))
     order = "Verdict,Warnings,Held-out predictions,Coefficients,Components,Selection,Inference,Outliers,Data,Methods"
@@ -234,3 +234,27 @@ def test_drop_out_is_in_the_verdict_with_the_weighted_effects_beside_the_plain(w
     )
     assert "The map of change" in page.sections["Coefficients"]
     assert "covariates only" in validation.predictions
+
+
+def test_the_short_list_has_its_false_discovery_rate(write):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(70, 90))).add_prefix("gene_")
+    y = X["gene_40"] - X["gene_77"] + 0.5 * rng.normal(size=70)
+    model = EnvelopePLSRegressor().fit(X, y)
+    inference = model.inference(X, y)
+    page = Page(write(model, X, y, inference=inference))
+    header, *rows = page.rows["Inference"]
+    listed = {row[0] for row in rows if row[header.index("q")].startswith("*")}
+    assert {"gene_40", "gene_77"} <= listed == set(X.columns[inference.q_value <= 0.1])
+    assert f"Of 90 tests, {len(listed)} pass a false discovery rate of 10%" in page.sections["Inference"]
+    assert "Kept in refits" in header
+
+
+def test_a_spectrum_is_tested_by_bands(write):
+    X, y = spectra(40, 120)
+    model = EnvelopePLSRegressor().fit(X, y)
+    inference = model.inference(X, y)
+    page, best = Page(write(model, X, y, inference=inference)), inference.bands.nsmallest(1, "p_value").iloc[0]
+    assert page.rows["Inference"][1][0] == f"{best['start']:g}\N{EN DASH}{best['end']:g}"
+    assert len(page.rows["Inference"]) == 1 + len(inference.bands)
+    assert "No single wavelength" in page.sections["Inference"]

@@ -25,7 +25,6 @@ from widefit.plot.style import (
 )
 from widefit.plot.tables import REVERSED, axis_label, column_names, on_axis
 from widefit.spectra.axis import stretches
-from widefit.validation.models import predictor_columns
 
 MARKERS = "o^sDv"
 MOST_NAMED = 12
@@ -67,7 +66,7 @@ def loadings(model: Any) -> Figure:
     The points farthest from the origin are named. A single component is drawn against the columns' numbers.
     """
     figure, ax = _plane(model, "Column")
-    own = predictor_columns(model)
+    own = np.arange(len(model.support_))[model.predictor_columns]
     found = np.full((min(2, model.n_components_), len(model.support_)), np.nan)
     found[:, own] = normalize(model.calibration_["loadings"][:2])
     many = found.shape[1] > MOST_VECTOR_MARKS

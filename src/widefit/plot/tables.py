@@ -60,6 +60,7 @@ def coefficients(model: Any, responses: Sequence[str] = (), inference: Inference
         raise ValueError(f"model is a {type(model).__name__}, whose coefficients are an image. Use coefficient_map.")
     layers = [model.coef_] if inference is None else [model.coef_, inference.ci_low, inference.ci_high]
     values = np.array([np.atleast_2d(layer) for layer in layers])
+    values[np.isinf(values)] = np.nan
     names, spectral = outcomes(model, responses, values.shape[1]), on_axis(model)
     others = np.flatnonzero(model.components_.any(axis=0) & ~spectral)
     is_map, heights = len(names) > MOST_PANELS, []

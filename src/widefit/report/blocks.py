@@ -71,7 +71,12 @@ def p_value(value: float) -> str:
 
 def interval(low: float, high: float) -> str:
     """Its two ends, or that there is none."""
-    return "no valid interval" if np.isnan(low) else f"{number(low)} to {number(high)}"
+    return "no valid interval" if not np.isfinite(low) else f"{number(low)} to {number(high)}"
+
+
+def span(start: float, end: float) -> str:
+    """A band of wavelengths."""
+    return f"{start:.6g}" if start == end else f"{start:.6g}\N{EN DASH}{end:.6g}"
 
 
 def first_of(total: int, most: int, which: str) -> str:

@@ -8,10 +8,11 @@ import pandas as pd
 from sklearn.base import is_classifier
 
 from widefit.core.inference import Inference
-from widefit.report.blocks import Block, Table, first_of, interval, number, p_value
+from widefit.core.wording import count
+from widefit.report.blocks import Block, Table, first_of, interval, number, p_value, span
 
-MOST_ROWS = 30
-FALSE_DISCOVERIES = 0.05
+MOST_ROWS, LONGEST_LIST = 30, 100
+FALSE_DISCOVERIES = 0.1
 
 
 def signs(model: Any) -> Iterator[str]:
@@ -33,38 +34,83 @@ def uncertainty(inference: Inference | None, responses: list[str]) -> Iterator[B
     if inference.conditional:
         yield (
             "These intervals take the rank, penalty and zeros as known, although they were chosen on the same data. "
-            "They are therefore too narrow. The bootstrap allows for the selection."
+            "They are therefore too narrow. The method “debiased” allows for the selection."
         )
-    if inference.method == "bootstrap":
-        yield "Bootstrap intervals show how the estimates vary. They do not undo the shrinkage of a penalised fit."
-    if len(inference.table):
-        yield _inference_table(inference, responses)
-    else:
-        yield "No predictor was kept, so there is no estimate to list."
+    if is_bootstrap := inference.method == "bootstrap":
+        yield (
+            "Percentiles of the bootstrap show how the estimates vary. They do not undo the shrinkage of a penalised "
+            "fit, so they are no confidence intervals."
+        )
+    if inference.bands is not None:
+        yield from _bands(inference.bands, inference.level, responses)
+    table = inference.table
+    if "q_value" in table and not is_bootstrap:
+        table = table[np.isfinite(table["std_error"])]
+        if inference.bands is not None and len(table) < len(inference.table):
+            yield "No single wavelength has a valid interval, since its neighbours could stand in for it."
+        if len(table):
+            yield _short_list(table, "test")
+    if len(table):
+        caption = f"Estimates by the {inference.method} method."
+        yield _table(table, table.index.to_frame(index=False), caption, inference.level, responses, is_bootstrap)
+    elif inference.bands is None:
+        yield "There is no estimate to list."
 
 
-def _inference_table(inference: Inference, responses: list[str]) -> Table:
-    table, level = inference.table, f"{100 * inference.level:g}%"
-    note = first_of(len(table), MOST_ROWS, "with the smallest p-values")
-    if note:
-        table = table.iloc[np.lexsort([-(table["estimate"] / table["std_error"]).abs(), table["p_value"]])[:MOST_ROWS]]
-    labels = table.index.to_frame(index=False)
-    if "response" in labels:
-        labels["response"] = np.array(responses)[labels["response"]]
+def _bands(bands: pd.DataFrame, level: float, responses: list[str]) -> Iterator[Block]:
+    yield f"Which bands add to the rest of the spectrum? {_short_list(bands, 'band test')}"
+    labels = bands.drop(columns=[name for name in bands if name not in ("response", "class")]).reset_index(drop=True)
+    labels["band"] = [span(*ends) for ends in zip(bands["start"], bands["end"], strict=True)]
+    yield _table(bands, labels, "Tests of bands.", level, responses)
+
+
+def _short_list(table: pd.DataFrame, noun: str) -> str:
+    found, rate = int((table["q_value"] <= FALSE_DISCOVERIES).sum()), f"{FALSE_DISCOVERIES:.0%}"
+    if not found:
+        return f"Of {count(len(table), noun)}, none passes a false discovery rate of {rate}."
+    return (
+        f"Of {count(len(table), noun)}, {found:,} pass a false discovery rate of {rate}. A star marks this short list."
+    )
+
+
+def _table(
+    table: pd.DataFrame,
+    labels: pd.DataFrame,
+    caption: str,
+    level: float,
+    responses: list[str],
+    is_bootstrap: bool = False,
+) -> Table:
+    """A long table, or one with q-values, starts with its strongest rows. It grows to hold the discoveries."""
+    has_q = "q_value" in table and not is_bootstrap
+    passes = (table["q_value"] <= FALSE_DISCOVERIES).to_numpy() if has_q else np.zeros(len(table), bool)
+    most, shown = int(np.clip(passes.sum(), MOST_ROWS, LONGEST_LIST)), np.arange(len(table))
+    if has_q or len(table) > most:
+        shown = np.lexsort([-(table["estimate"] / table["std_error"]).abs(), table["p_value"]])[:most]
+    caption += first_of(len(table), most, "strongest")
+    table, labels = table.iloc[shown], labels.iloc[shown].rename(columns=str.capitalize)
+    if "Response" in labels:
+        labels["Response"] = np.array(responses)[labels["Response"]]
     columns = {
         "Estimate": table["estimate"].map(number),
         "Standard error": table["std_error"].map(number),
-        f"{level} interval": table["ci_low"].combine(table["ci_high"], interval),
-        "p": table["p_value"].map(p_value),
+        range_name(level, is_bootstrap): table["ci_low"].combine(table["ci_high"], interval),
     }
+    if not is_bootstrap:
+        columns["p"] = table["p_value"].map(p_value)
+        caption += (
+            " q allows for the number of tests, and p does not." if has_q else " p is not adjusted for multiple tests."
+        )
+    if has_q:
+        columns["q"] = np.where(passes[shown], "* ", "") + table["q_value"].map(p_value)
     if "selection_frequency" in table:
-        columns["Kept in refits"] = table["selection_frequency"].map("{:.0%}".format)
-    cells = pd.concat(
-        [
-            labels.astype(str).rename(columns=str.capitalize),
-            pd.DataFrame({name: own.to_numpy() for name, own in columns.items()}),
-        ],
-        axis=1,
-    )
-    caption = f"Estimates by the {inference.method} method. The p-values are not adjusted for multiple tests.{note}"
-    return Table(caption, list(cells.columns), cells.to_numpy().tolist())
+        columns["Kept in refits"] = table["selection_frequency"].map(
+            lambda own: number(own) if np.isnan(own) else f"{own:.0%}"
+        )
+    rows = np.column_stack([labels.astype(str), *columns.values()]).tolist()
+    return Table(caption, [*labels, *columns], rows, texts=labels.shape[1])
+
+
+def range_name(level: float, is_bootstrap: bool) -> str:
+    """What the limits of an inference may be called."""
+    return f"middle {100 * level:g}% of the refits" if is_bootstrap else f"{100 * level:g}% interval"

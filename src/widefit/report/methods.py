@@ -61,7 +61,10 @@ def paragraph(study: Study, front: Sequence[Any] = ()) -> str:
     if inference is not None:
         source = ERRORS[inference.method].format(units=units)
         source += ", conditional on the selected model" * inference.conditional
-        sentences.append(f"Standard errors and {100 * inference.level:g}% intervals came from {source}.")
+        limits = "percentiles" if inference.method == "bootstrap" else f"{100 * inference.level:g}% intervals"
+        sentences.append(f"Standard errors and {limits} came from {source}.")
+        if "q_value" in inference.table:
+            sentences.append("False discovery rates were controlled by the method of Benjamini and Hochberg.")
     return " ".join([*sentences, f"The analysis used widefit {__version__} (random seed {model.random_state})."])
 
 

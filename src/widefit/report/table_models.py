@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_classifier
 
 from widefit import plot
 from widefit.core.wording import count, joined
@@ -11,9 +12,8 @@ from widefit.envelope.model import EnvelopeModel
 from widefit.plot import tables
 from widefit.plot.style import outcomes
 from widefit.report import estimates, performance, selection
-from widefit.report.blocks import Block, Table, first_of, number, picture
+from widefit.report.blocks import Block, Table, first_of, number, picture, span
 from widefit.report.study import MOST_NAMES, Study, family_phrase
-from widefit.validation.models import predictor_columns
 
 ENVELOPE = "envelope-based sparse partial least squares (E-SPLS; Zhu and Su, 2020)"
 # For each route: its heading, its name in the methods, and how it was fitted.
@@ -71,7 +71,9 @@ class TableStudy(Study):
             yield f"We adjusted, without a penalty, for {named}."
         if model.offset_column_ is not None:
             yield f"The offset was {names[model.offset_column_]}."
-        if model.weighted_:
+        if is_classifier(model) and model.class_weight is not None:
+            yield f"Classes were weighted ({model.class_weight}), which shifts the probabilities."
+        elif model.weighted_:
             yield "Rows were weighted."
         if is_envelope:
             yield from self._envelope()
@@ -101,7 +103,8 @@ class TableStudy(Study):
 
     def _predictors(self) -> Any:
         """Which terms (p,) are neither covariates nor the offset."""
-        return np.isin(np.arange(len(self.model.support_)), predictor_columns(self.model))
+        terms = np.arange(len(self.model.support_))
+        return np.isin(terms, terms[self.model.predictor_columns])
 
     def _envelope(self) -> Iterator[str]:
         model = self.model
@@ -127,8 +130,13 @@ class TableStudy(Study):
                     others, tables.MOST_DOTS, "largest outside the spectrum" if spectral.any() else "largest"
                 )
                 caption += " Sizes compare only among predictors in the same units." * bool((model.x_scale_ == 1).all())
-            if inference is not None and len(np.atleast_2d(model.coef_)) <= tables.MOST_PANELS:
-                caption += f" Bars or blue shading are {100 * inference.level:g}% intervals."
+            has_panels = len(np.atleast_2d(model.coef_)) <= tables.MOST_PANELS
+            if inference is not None and has_panels and np.isfinite(np.atleast_2d(inference.ci_low)[:, kept]).any():
+                limits = estimates.range_name(inference.level, inference.method == "bootstrap")
+                caption += f" Bars or blue shading show the {limits}."
+                caption += " That is for the true effect, so a shrunk coefficient may lie outside it." * (
+                    inference.method == "debiased"
+                )
             yield picture(plot.coefficients(model, self.responses, inference), caption)
             yield from self._bands()
         else:
@@ -146,10 +154,7 @@ class TableStudy(Study):
         if (bands := model.bands_) is not None and len(bands):
             unit = f" ({model.axis_unit_})".replace("-1", "⁻¹") if model.axis_unit_ else ""
             widest = bands.nlargest(most, "n_kept").sort_values("start")
-            spans = [
-                f"{start:.6g}" if start == end else f"{start:.6g}\N{EN DASH}{end:.6g}"
-                for start, end in zip(widest["start"], widest["end"], strict=True)
-            ]
+            spans = map(span, widest["start"], widest["end"])
             kind = "Kept bands" if tables.bands_are_kept(model) else "Bands of more than average importance"
             yield f"{kind}{unit}: {', '.join(spans)}." + first_of(len(bands), most, "widest")
 

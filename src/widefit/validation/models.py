@@ -65,11 +65,6 @@ def held_out_rows(steps: list[Any], X: Any, rows: Array) -> Any:
     return own
 
 
-def predictor_columns(model: Any) -> Array:
-    """The numbers of the terms of a table's model that are neither covariates nor the offset."""
-    return np.flatnonzero(~np.isin(np.arange(len(model.support_)), [*model.covariate_columns_, model.offset_column_]))
-
-
 def read_rows(model: Any, X: Any, groups: Any = None) -> Any:
     """X as something whose rows can be taken. `groups` are the subjects of a plain array of images."""
     if isinstance(X, Scans):
@@ -122,15 +117,20 @@ def unfitted(model: Any) -> list[Any]:
     return [clone(step) for step in (*front, final)]
 
 
-def refitted(steps: list[Any], X: Any, y: Any, groups: Array, weights: Array | None, train: Array) -> list[Any]:
+def refitted(
+    steps: list[Any], X: Any, y: Any, groups: Array, weights: Array | None, standards: Any, train: Array
+) -> list[Any]:
     """Copies of the steps, fitted to the `train` rows."""
     *front, final = steps = [clone(step) for step in steps]
-    own, y, arguments = rows_of(X, train), y[train], {}
+    own, y = rows_of(X, train), y[train]
+    arguments: dict[str, Any] = {}
     for step in front:
         own = step.fit_transform(own, y)
     if isinstance(final, SavedModel):
         final.set_params(cv=_inner_folds(final.cv, groups, train))
         arguments["groups"] = None if isinstance(own, Scans) else groups[train]
+    if standards is not None and has_fit_parameter(final, "standards"):
+        arguments["standards"] = tuple(transformed(steps, own) for own in standards)
     if weights is not None:
         if not has_fit_parameter(final, "sample_weight"):
             raise ValueError(f"{type(final).__name__} takes no sample_weight. Leave out the weights or that model.")

@@ -41,6 +41,7 @@ class Refits:
     classes: Array | None
     units: Array
     weights: Array | None
+    standards: Any
 
     def __call__(self, fold: Fold) -> HeldOut:
         # Advice is meant for the user's own fit.
@@ -63,20 +64,21 @@ class Refits:
 
     def _fit(self, steps: list[Any], X: Any, fold: Fold) -> tuple[list[Any], Any]:
         """The fitted steps, and the test rows as the last one takes them."""
-        fitted = models.refitted(steps, X, self.y, self.units, self.weights, fold[0])
+        fitted = models.refitted(steps, X, self.y, self.units, self.weights, self.standards, fold[0])
         return fitted, models.held_out_rows(fitted, X, fold[1])
 
     def _usual(self, steps: list[Any], fold: Fold) -> dict[str, Array]:
         weights, model = read_weights(self.weights, len(self.Y)), steps[-1]
         train, test = fold[0][weights[fold[0]] > 0], fold[1]
-        rows, weights = np.concatenate([train, test]), np.append(weights[train], np.ones(len(test)))
-        Y, family = usual.responses(usual.family_of(model), self.Y[rows])
+        Y, family = usual.responses(usual.family_of(model), self.Y)
         if self.images:
-            parts = self.images.parts(self.X, train, test, model.time_effect)
-            data = Data.of(y=Y, family=family, weights=weights, groups=self.units[rows], **parts)
-            return usual.predictions(baselines.FOR_IMAGES, data, len(train))
+            rows, parts = np.concatenate([train, test]), self.images.parts(self.X, train, test, model.time_effect)
+            data = Data.of(y=Y[rows], family=family, weights=weights[rows], groups=self.units[rows], **parts)
+            own, new = map(data.take, np.split(np.arange(len(rows)), [len(train)]))
+            return usual.predictions(baselines.FOR_IMAGES, own, new)
+        own = model.data_of(
+            models.held_out_rows(steps, self.X, train), self.y[train], self.units[train], weights[train]
+        )
         # The model could refuse a test row's class, and the baselines never read it.
-        known = self.y[np.append(train, np.full(len(test), train[0]))]
-        data = model.data_of(models.held_out_rows(steps, self.X, rows), known, self.units[rows], weights)
-        kinds = usual.for_table(model, data.X[: len(train)])
-        return usual.predictions(kinds, replace(data, Y=Y, family=family), len(train))
+        new = model.data_of(models.held_out_rows(steps, self.X, test), self.y[np.full(len(test), train[0])])
+        return usual.predictions(usual.for_table(model, own.X), replace(own, Y=Y[train], family=family), new)

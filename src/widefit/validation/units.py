@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from widefit.core.folds import DEFAULT_FOLDS, Fold, group_codes, make_folds
-from widefit.core.parallel import quiet
 from widefit.core.replicates import find_replicates
 from widefit.core.types import Array
 from widefit.images.scans import Scans
@@ -31,8 +30,7 @@ def outer_folds(cv: Any, units: Array, sites: Array | None, strata: Array | None
     """Folds of whole `sites` or else `units`. Where a unit would lie on both sides, its training rows are removed."""
     if sites is not None and isinstance(cv, Integral) and cv == DEFAULT_FOLDS:
         cv = min(DEFAULT_FOLDS, int(sites.max()) + 1)
-    with quiet(UserWarning, "The groups parameter is ignored"):
-        folds = make_folds(cv, len(units), units if sites is None else sites, strata, 1, random_state)
+    folds = make_folds(cv, len(units), units if sites is None else sites, strata, 1, random_state)
     folds = [(train[~np.isin(units[train], units[test])], test) for train, test in folds if len(test)]
     if not folds or min(len(train) for train, _ in folds) < 2:
         raise ValueError(

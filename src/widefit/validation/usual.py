@@ -17,19 +17,17 @@ from widefit.images.schema import Schema
 from widefit.spectra.axis import is_spectrum
 from widefit.spectra.preprocessing import Spectra
 from widefit.tensor.model import TensorModel
-from widefit.validation.models import predictor_columns
 from widefit.validation.scores import COVARIATES, MEAN
 
 # Larger studies are flattened after block averaging: to this many numbers, and this many rows or voxels.
 MOST_NUMBERS, MOST_SIDE = 2**25, 1500
 
 
-def predictions(usual: dict[str, Baseline], data: Data, trained: int) -> dict[str, Array]:
-    """Each baseline's means or probabilities for the rows after the first `trained`, to which it is fitted."""
-    train, test = data.take(np.arange(trained)), data.take(np.arange(trained, len(data)))
-    fits = {MEAN: baselines.mean} | ({COVARIATES: baselines.covariates_only} if data.covariates.size else {})
-    found = {name: data.family.mean(fit(train).on(test)) for name, fit in (fits | usual).items()}
-    is_binary = data.family.has_classes and data.Y.shape[1] == 1
+def predictions(usual: dict[str, Baseline], train: Data, test: Data) -> dict[str, Array]:
+    """Each baseline's means or probabilities for the `test` rows."""
+    fits = {MEAN: baselines.mean} | ({COVARIATES: baselines.covariates_only} if train.covariates.size else {})
+    found = {name: train.family.mean(fit(train).on(test)) for name, fit in (fits | usual).items()}
+    is_binary = train.family.has_classes and train.Y.shape[1] == 1
     return {name: np.hstack([1 - own, own]) if is_binary else own for name, own in found.items()}
 
 
@@ -50,7 +48,7 @@ def for_table(model: Any, X: Array) -> dict[str, Baseline]:
     if isinstance(model.preprocess, Spectra):
         return baselines.for_spectra(None)
     if model.axis_ is not None:
-        return baselines.for_spectra(model.axis_[predictor_columns(model)])
+        return baselines.for_spectra(model.axis_[model.predictor_columns])
     return baselines.for_spectra(np.arange(X.shape[1], dtype=float)) if is_spectrum(X) else baselines.FOR_TABLES
 
 
