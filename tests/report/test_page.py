@@ -258,3 +258,11 @@ def test_a_spectrum_is_tested_by_bands(write):
     assert page.rows["Inference"][1][0] == f"{best['start']:g}\N{EN DASH}{best['end']:g}"
     assert len(page.rows["Inference"]) == 1 + len(inference.bands)
     assert "No single wavelength" in page.sections["Inference"]
+
+
+def test_rows_of_no_weight_may_stay_in_the_table(write):
+    (X, y), weights = spectra(), np.arange(45) % 3
+    model = SIMPLS(2).fit(X, y, sample_weight=weights)
+    assert "30 samples" in Page(write(model, X, y, sample_weight=weights)).sections["Methods"]
+    with pytest.raises(ValueError, match="with sample_weight"):
+        write(model, X, y)

@@ -31,7 +31,7 @@ def uncertainty(inference: Inference | None, responses: list[str]) -> Iterator[B
             "pass the result of “model.inference(X, y)” to the report."
         )
         return
-    if inference.conditional:
+    if inference.conditional and inference.method != "bootstrap":
         yield (
             "These intervals take the rank, penalty and zeros as known, although they were chosen on the same data. "
             "They are therefore too narrow. The method “debiased” allows for the selection."

@@ -60,7 +60,7 @@ def paragraph(study: Study, front: Sequence[Any] = ()) -> str:
     sentences.append(_validation(validation, units))
     if inference is not None:
         source = ERRORS[inference.method].format(units=units)
-        source += ", conditional on the selected model" * inference.conditional
+        source += ", conditional on the selected model" * (inference.conditional and inference.method != "bootstrap")
         limits = "percentiles" if inference.method == "bootstrap" else f"{100 * inference.level:g}% intervals"
         sentences.append(f"Standard errors and {limits} came from {source}.")
         if "q_value" in inference.table:

@@ -10,6 +10,7 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from sklearn.utils.validation import check_is_fitted
 
+from widefit.core.data import read_weights
 from widefit.core.inference import Inference
 from widefit.plot.style import response_names
 from widefit.report import methods, performance
@@ -53,7 +54,7 @@ def write_report(
     validation, inference : the results of `widefit.validate` and `model.inference`.
     association, slope_association : for images, the results of `model.association`, of the level and of the change.
     regions : for images, tests of regions: `region`, `estimate`, `std_error`, `ci_low`, `ci_high` and `p_value`.
-    sample_weight : those of the fit, for the refit that shows what drop-out does to a study of images.
+    sample_weight : those of the fit, if some were 0 or if subjects dropped out.
     responses : the responses' names, by default those in y.
     ids : a label for each row, by default the index of a DataFrame or the row's number from 0.
     account : labels and texts that say what was taken as what, and which rows were left out.
@@ -64,7 +65,7 @@ def write_report(
     if ids is None:
         ids = X.index if isinstance(X, pd.DataFrame) else range(len(X))
     labels = [str(label) for label in ids]
-    _check_rows(model, {"X": len(X), "y": len(y), "ids": len(labels)}, validation)
+    _check_rows(model, {"X": len(X), "y": len(y), "ids": len(labels)}, validation, sample_weight)
     X = transformed(steps, X)
     names = response_names(responses if len(responses) else _names_in(y), int(np.prod(np.shape(y)[1:])))
     notes = list(dict.fromkeys(map(str, warnings)))
@@ -103,12 +104,13 @@ def write_report(
     Path(path).write_text(page, encoding="utf-8", errors="replace")
 
 
-def _check_rows(model: Any, lengths: dict[str, int], validation: Validation | None) -> None:
+def _check_rows(model: Any, lengths: dict[str, int], validation: Validation | None, sample_weight: Any) -> None:
     """X must be the test set of an external validation, and otherwise the training rows."""
     if validation is not None and validation.is_external:
         rows, source = len(validation.rows), "the test set has {}. Give its rows."
     else:
-        rows, source = model.n_samples_, "the model was fitted on {}. Give the training rows."
+        rows = model.n_samples_ + np.count_nonzero(read_weights(sample_weight, lengths["X"]) == 0)
+        source = "the model was fitted on {}. Give the training rows, with sample_weight if some had a weight of 0."
         lengths |= {} if validation is None else {"validation": validation.n_rows}
     for name, length in lengths.items():
         if length != rows:
