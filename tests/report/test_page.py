@@ -258,6 +258,9 @@ def test_a_spectrum_is_tested_by_bands(write):
     assert page.rows["Inference"][1][0] == f"{best['start']:g}\N{EN DASH}{best['end']:g}"
     assert len(page.rows["Inference"]) == 1 + len(inference.bands)
     assert "No single wavelength" in page.sections["Inference"]
+    both = pd.DataFrame({"fat": y, "water": -y + X.iloc[:, 60]})
+    page = Page(write(model.fit(X, both), X, both, inference=model.inference(X, both)))
+    assert {row[0] for row in page.rows["Inference"]} == {"Response", "fat", "water"}
 
 
 def test_rows_of_no_weight_may_stay_in_the_table(write):

@@ -106,5 +106,5 @@ def response_names(responses: Sequence[str], count: int) -> list[str]:
 def outcomes(model: Any, responses: Sequence[str], count: int) -> list[str]:
     """What each of `count` linear predictors measures, such as "fat" or "log odds of ill"."""
     names = model.classes_[-count:] if is_classifier(model) else response_names(responses, count)
-    link = getattr(model, "link_", "identity")
+    link = model.link_
     return [SCALES.get(link, link + " of {}").format(name) for name in names]

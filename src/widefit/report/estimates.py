@@ -59,18 +59,18 @@ def uncertainty(inference: Inference | None, responses: list[str]) -> Iterator[B
 
 def _bands(bands: pd.DataFrame, level: float, responses: list[str]) -> Iterator[Block]:
     yield f"Which bands add to the rest of the spectrum? {_short_list(bands, 'band test')}"
-    labels = bands.drop(columns=[name for name in bands if name not in ("response", "class")]).reset_index(drop=True)
+    labels = bands.index.to_frame(index=False).filter(["response"])
     labels["band"] = [span(*ends) for ends in zip(bands["start"], bands["end"], strict=True)]
-    yield _table(bands, labels, "Tests of bands.", level, responses)
+    yield _table(
+        bands, labels, "Tests of bands. The estimate is the effect of the whole band rising by 1.", level, responses
+    )
 
 
 def _short_list(table: pd.DataFrame, noun: str) -> str:
     found, rate = int((table["q_value"] <= FALSE_DISCOVERIES).sum()), f"{FALSE_DISCOVERIES:.0%}"
-    if not found:
-        return f"Of {count(len(table), noun)}, none passes a false discovery rate of {rate}."
-    return (
-        f"Of {count(len(table), noun)}, {found:,} pass a false discovery rate of {rate}. A star marks this short list."
-    )
+    passing = "none passes" if not found else "1 passes" if found == 1 else f"{found:,} pass"
+    mark = " A star marks this short list." if found else ""
+    return f"Of {count(len(table), noun)}, {passing} a false discovery rate of {rate}.{mark}"
 
 
 def _table(

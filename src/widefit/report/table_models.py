@@ -85,12 +85,13 @@ class TableStudy(Study):
 
     def sections(self) -> dict[str, Iterable[Block]]:
         model, found = self.model, {"Coefficients": [*estimates.signs(self.model), *self._coefficients()]}
+        names = list(map(str, model.classes_)) if is_classifier(model) else self.responses
         if model.n_components_:
             found["Components"] = list(self._components())
         return {
             **found,
             "Selection": selection.section(model),
-            "Inference": estimates.uncertainty(self.inference, self.responses),
+            "Inference": estimates.uncertainty(self.inference, names),
             "Outliers": [*performance.distant(model, self.X, self.ids, self.validation), *self.mistakes()],
         }
 
