@@ -80,7 +80,7 @@ def test_with_few_voxels_the_debiased_intervals_are_those_of_ordinary_gee():
     model = TensorGEERegressor(1, penalty="ridge", alpha=400, correlation="independence").fit(scans, study.y)
     found, design = model.inference(scans, study.y), np.column_stack([study.covariates, scans.images.reshape(400, -1)])
     peer = sm.GEE(study.y, sm.add_constant(design), study.subjects).fit()
-    assert_allclose([*found.table["estimate"], *(found.ci_low + found.ci_high).ravel() / 2], peer.params, atol=1e-8)
+    assert_allclose([*found.table["estimate"], *found.estimate.ravel()], peer.params, atol=1e-8)
     assert_allclose([*found.table["std_error"], *found.std_error.ravel()], peer.bse, rtol=0.06)
 
 
@@ -93,7 +93,7 @@ def test_debiasing_removes_the_confounding_that_shrinkage_leaves():
     found, test = model.inference(scans, y), model.region_test(scans, y, region)
     assert found.table["ci_low"].iloc[1] < 0 < found.table["ci_high"].iloc[1] < model.covariate_coef_[0]
     assert model.coef_[region].mean() < test.ci_low < 0.5 < test.ci_high
-    assert np.isnan(found.ci_low).all()
+    assert np.isnan([found.ci_low, found.q_value]).all()
 
 
 def test_an_average_is_resampled_and_has_no_formula():

@@ -50,7 +50,7 @@ def resolve(model: Any, method: str) -> tuple[str, bool]:
 
 def inference_of(data: Training, method: str, conditional: bool, level: float, n_boot: int) -> Inference:
     """The maps, and the table of the intercept and the covariates."""
-    model, frequency = data.model, None
+    model, frequency, unshrunk = data.model, None, None
     estimates = _terms(model)
     if method == "bootstrap":
         draws = data.refits(_coefficients, n_boot)
@@ -58,7 +58,7 @@ def inference_of(data: Training, method: str, conditional: bool, level: float, n
         *summaries, frequency = _summarise([image for _, image in draws], data.varies.shape, level)
         maps, frequency = _on_voxels(data, Uncertainty(*summaries)), data.spread(frequency, 0.0)
     elif method == "debiased":
-        estimates, terms, maps = _debiased(data, level)
+        estimates, terms, unshrunk, maps = _debiased(data, level)
     else:
         linear = data.linearised(method, conditional)
         errors, freedom = linear.contrasts(data.term_contrasts())
@@ -67,7 +67,10 @@ def inference_of(data: Training, method: str, conditional: bool, level: float, n
         maps = wald(model.coef_, data.spread(errors, 0.0) * data.weights, level, data.spread(freedom, 1.0))
     names = model.covariate_names_ or [f"covariate{j}" for j in range(len(estimates) - 1)]
     table = pd.DataFrame({"estimate": estimates, **terms._asdict()}, pd.Index(["intercept", *names], name="term"))
-    return Inference(*maps, table, method, level, frequency, conditional, in_use=data.weights > 0)
+    tested = (data.weights > 0) & ~(unknown := np.isnan(maps.p_value))
+    found = Inference(*maps, table, method, level, frequency, conditional, in_use=tested, estimate=unshrunk)
+    found.q_value[unknown] = np.nan
+    return found
 
 
 def region_test_of(
@@ -93,26 +96,28 @@ def region_test_of(
     return RegionTest(float(estimates[-1]), error, low, high, p_value, method, level, conditional)
 
 
-def _debiased(data: Training, level: float) -> tuple[Array, Uncertainty, Uncertainty]:
-    """The terms' estimates and intervals, and the voxels' intervals.
+def _debiased(data: Training, level: float) -> tuple[Array, Uncertainty, Array, Uncertainty]:
+    """The terms' estimates and intervals, and the voxels'.
 
     Few voxels join the terms. Many are not identified one by one, and nor is the intercept, so they get NaN.
     """
     problem, count, k = data.problem, int(data.varies.sum()), len(_terms(data.model))
-    maps = np.full((4, *data.varies.shape), np.nan)
+    image, *maps = np.full((5, *data.varies.shape), np.nan)
     if count <= data.room and not data.model.time_effect:
         numbers = np.cumsum(data.varies).reshape(data.varies.shape)
         sums = data.sums(data.spread(numbers, 0), count) * data.gather(data.weights)[data.varies]
         estimates, found = debiased(problem, data.correlation, sums, level, adjusts=False)
         parts = np.array(found)
-        maps[:, data.varies] = parts[:, k:]
+        for cells, values in zip((image, *maps), (estimates, *parts), strict=True):
+            cells[data.varies] = values[k:]
     else:
         estimates, found = debiased(
             data.with_slopes, data.correlation, np.zeros((len(problem.y), 0)), level, adjusts=True
         )
         parts = np.array(found)
         estimates[0], parts[:, 0] = data.model.intercept_, np.nan
-    return estimates[:k], Uncertainty(*parts[:, :k]), _on_voxels(data, Uncertainty(*maps))
+    image = data.spread(image, 0.0) * data.weights
+    return estimates[:k], Uncertainty(*parts[:, :k]), image, _on_voxels(data, Uncertainty(*maps))
 
 
 def _on_voxels(data: Training, cells: Uncertainty) -> Uncertainty:
