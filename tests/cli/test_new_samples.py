@@ -212,3 +212,24 @@ def test_a_fit_at_given_settings_takes_its_intervals_from_the_validation(run):
     run(FIT.replace("--no-validate", "--overwrite"))
     found = predictions(run, new)[0]
     assert 0.88 < new["y"].between(found["y_low"], found["y_high"]).mean() < 0.995
+
+
+@pytest.mark.parametrize("has_both", [False, True])
+def test_standards_let_a_model_serve_a_second_instrument(run, refused, has_both):
+    def second(seed):
+        """Its wavelengths are 2 nm out, and it reports them on another grid."""
+        table = measured(seed, AXIS + 2.3)
+        return table.set_axis([*(f"{position:g}" for position in AXIS + 0.3), "y", "tube"], axis=1)
+
+    measured(0).to_csv("train.csv", index=False)
+    standards = second(0).iloc[12::-1]
+    if has_both:
+        standards = pd.concat([measured(2)[:12], measured(2, AXIS + 2)[:12].set_axis(measured(2).columns, axis=1)])
+    standards.to_csv("standards.csv", index=False)
+    errors = []
+    for options in ("", "--standards standards.csv"):
+        run(f"{FIT.replace('components 3', 'components 6')} --overwrite {options}")
+        errors.append(np.abs(predictions(run, second(1))[0]["y"] - second(1)["y"]).mean())
+    assert errors[1] < 0.2 < 1 < errors[0]
+    standards.assign(tube=[f"u{row}" for row in range(len(standards))]).to_csv("standards.csv", index=False)
+    assert "'u0' is no id of train.csv" in refused(f"{FIT} --overwrite {options}")

@@ -95,3 +95,10 @@ def test_a_console_that_lacks_a_character_still_gets_the_fit(samples, monkeypatc
     monkeypatch.setattr("sys.stdout", console := io.TextIOWrapper(io.BytesIO(), "ascii"))
     assert main(f"{FIT} --model simpls --no-validate".split()) == 0
     assert rb"Predictors:  \u03b22, b" in console.buffer.getvalue()
+
+
+def test_inference_runs_with_the_validation_unless_it_is_declined(run, samples, no_report):
+    run(f"{FIT} --model simpls")
+    assert list(pd.read_csv("result/inference.csv")["predictor"]) == list("abcdef")
+    run(f"{FIT} --model simpls --inference none --overwrite")
+    assert not Path("result/inference.csv").exists()

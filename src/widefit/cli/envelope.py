@@ -104,7 +104,8 @@ def envelope(
     id: str | None = None,
     group: str | None = None,
     positive: str | None = None,
-    inference: Literal["auto", "asymptotic", "bootstrap"] | None = None,
+    standards: Path | None = None,
+    inference: Literal["auto", "none", "debiased", "asymptotic", "bootstrap"] | None = None,
     form: TableOptions | None = None,
     checking: Checking | None = None,
     spectra: SpectraOptions | None = None,
@@ -137,8 +138,12 @@ def envelope(
         Column that marks replicates of one sample, which stay in one fold.
     positive
         Of two classes, the one that the sensitivity is about. By default it is the one that sorts last.
+    standards
+        Table or folder with some samples as a second instrument measured them, so that the model serves both. Their
+        --id is that of a calibration sample, or occurs twice: once for each instrument.
     inference
-        Also write standard errors, 95% intervals and p-values, found by this method.
+        Method of the standard errors, 95% intervals and p-values. By default auto runs, unless --no-validate is given
+        or the table has over 10,000 predictors.
     """
     from widefit.cli.fit import fit_and_write
     from widefit.cli.samples import read_study
@@ -156,7 +161,7 @@ def envelope(
     )
     options = options or EnvelopeOptions()
     model = table_model(options, spectra or SpectraOptions(), omics or AbundanceOptions())
-    read = partial(
-        read_study, table, layout, model, options.family, form or TableOptions(), checking or Checking(), positive
-    )
-    fit_and_write(read, output, inference)
+    parts = options.family, form or TableOptions(), checking or Checking(), positive, standards
+    method = inference or (None if output.no_validate else "auto")
+    read = partial(read_study, table, layout, model, *parts, needs_inference=bool(inference))
+    fit_and_write(read, output, None if method == "none" else method)

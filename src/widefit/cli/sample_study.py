@@ -1,5 +1,7 @@
 """What `fit envelope` says and writes of its model."""
 
+import warnings
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +10,11 @@ from widefit.cli.messages import ENDS, abridged, say
 from widefit.cli.study import Study, fitted_values
 from widefit.core.checks import listing
 from widefit.core.inference import Inference
+from widefit.core.types import Array
 from widefit.export import equation_of
 
+# With more columns, inference would take longer than the validation.
+MOST_INFERRED = 10_000
 # The fitted attributes that the summary reports, where the model has them.
 FINDINGS = (
     *("route", "n_components", "alpha", "covariance", "ridge", "exponent", "eta"),
@@ -17,17 +22,32 @@ FINDINGS = (
 )
 
 
+@dataclass(frozen=True)
 class SampleStudy(Study):
     """Samples with their predictors, for an envelope model or one of its baselines."""
 
-    def fit(self) -> None:
-        """Fit the model, with any weights."""
-        self.model.fit(self.X, self.y, groups=self.groups, sample_weight=self.weights)
+    standards: tuple[Array, Array] | None = None
+    needs_inference: bool = False
+    "Whether the user has asked for it. Otherwise it is left out where it is costly or impossible."
 
-    def infer(self, method: str, n_boot: int) -> Inference:
+    def fit(self) -> None:
+        """Fit the model, with any weights and standards."""
+        extra = {"standards": self.standards} if self.standards else {}
+        self.model.fit(self.X, self.y, groups=self.groups, sample_weight=self.weights, **extra)
+
+    def infer(self, method: str, n_boot: int) -> Inference | None:
         """The fitted model's inference, with any weights."""
+        if not self.needs_inference and self.X.shape[1] > MOST_INFERRED:
+            say("Note", "on so many predictors, intervals and p-values are computed only with --inference auto")
+            return None
         arguments = {"groups": self.groups, "n_boot": n_boot, "sample_weight": self.weights}
-        inference: Inference = self.model.inference(self.X, self.y, method, **arguments)
+        try:
+            inference: Inference = self.model.inference(self.X, self.y, method, **arguments)
+        except ValueError as error:
+            if self.needs_inference:
+                raise
+            warnings.warn(f"The coefficients have no intervals. {error}", stacklevel=1)
+            return None
         return inference
 
     def findings(self) -> dict[str, Any]:

@@ -35,6 +35,7 @@ from widefit.tables.reading import FILE, read_table
 from widefit.tables.reference import joined, matches
 from widefit.tables.roles import CHANNEL, unused_columns
 from widefit.tables.rows import refuse_gross
+from widefit.tables.standards import paired
 from widefit.tables.table import Table
 
 # Whole numbers in this many columns are counts if some pass this value, which genotypes and scores do not.
@@ -51,6 +52,8 @@ def read_study(
     form: TableOptions,
     checking: Checking,
     positive: str | None,
+    standards: Path | None,
+    needs_inference: bool,
 ) -> SampleStudy:
     """The predictors in `layout` are taken in addition to those that the table suggests."""
     classes = most_classes(family)
@@ -75,6 +78,7 @@ def read_study(
     say_layout(table, layout)
     say_levels(rows, layout)
     X = _terms(rows, layout, model, checking)
+    measured = [name for name in layout.predictors if name not in asked and name in X]
     layout = replace(layout, predictors=[term for name in layout.predictors for term in terms_of(name, layout.levels)])
     _check_predictors(X[layout.predictors], asked, model)
     layout, groups = _with_replicates(rows, layout, X[layout.predictors].to_numpy(), y, bool(classes))
@@ -84,7 +88,16 @@ def read_study(
     covariates = [term for name in layout.covariates for term in terms_of(name, layout.levels)]
     model.set_params(covariates=covariates or None, offset=layout.offset)
     label = positive_class(positive, np.unique(y) if classes else [])
-    return SampleStudy(rows, layout, model, X, y, groups, left_out, sources, weights_of(rows, layout), label)
+    pairs = None
+    if standards:
+        if layout.id is None:
+            raise ValueError("--standards needs --id, the column that names the samples in both tables.")
+        dialect = replace(checking.dialect(form.samples_in_columns, form.merge_repeated), sheet=None)
+        second = read_table(standards, [layout.id], dialect, layout.id)
+        pairs, sources = paired(second, rows, layout.id, X, measured), [*sources, standards, *second.files]
+        say("Standards", f"{len(pairs[0])} samples on both instruments, from {standards}")
+    parts = groups, left_out, sources, weights_of(rows, layout), label
+    return SampleStudy(rows, layout, model, X, y, *parts, pairs, needs_inference)
 
 
 def known_rows(

@@ -49,7 +49,7 @@ class Study(ABC):
         """Fit the model."""
         self.model.fit(self.X, self.y, groups=self.groups)
 
-    def infer(self, method: str, n_boot: int) -> Inference:
+    def infer(self, method: str, n_boot: int) -> Inference | None:
         """The fitted model's inference."""
         inference: Inference = self.model.inference(self.X, self.y, method, groups=self.groups, n_boot=n_boot)
         return inference

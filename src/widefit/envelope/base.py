@@ -25,6 +25,7 @@ from widefit.core.types import Array
 from widefit.envelope import tall, uncertainty
 from widefit.envelope.diagnostics import Calibration, Drift, importance
 from widefit.envelope.nonlinear import Features
+from widefit.envelope.standards import transferred
 from widefit.envelope.table_model import TableModel
 from widefit.spectra.axis import bands, in_order
 
@@ -62,6 +63,7 @@ class ComponentModel(TransformerMixin, TableModel):
     coef_: Array
     intercept_: Any
     selection_: pd.DataFrame
+    instrument_shift_: Array | None
 
     def transform(self, X: Any) -> Array:
         """The scores (n, d), centred on the training data."""
@@ -84,12 +86,12 @@ class ComponentModel(TransformerMixin, TableModel):
         scores do not rebuild. `outside` marks a row where either passes its limit in `calibration_`, as up to about 1%
         of samples like the training ones do. Its prediction is an extrapolation.
         """
-        found = Calibration(**self.calibration_).distances(*self._for_calibration(self._read(X)))
+        found = Calibration(**self.calibration_).distances(*self._for_calibration(self._aligned(X)))
         return pd.DataFrame(found, index=X.index if isinstance(X, pd.DataFrame) else None)
 
     def drift(self, X: Any) -> Drift:
         """Whether a batch of new rows has moved, as a whole, from the training data."""
-        return Calibration(**self.calibration_).drift(*self._for_calibration(self._read(X)))
+        return Calibration(**self.calibration_).drift(*self._for_calibration(self._aligned(X)))
 
     def inference(
         self,
@@ -172,7 +174,7 @@ class ComponentModel(TransformerMixin, TableModel):
     def _asymptotic(self, data: Data, level: float) -> Uncertainty:
         raise NotImplementedError
 
-    def _fit(self, raw: Array, Y: Array, groups: Any, weights: Array, flat: bool) -> Self:
+    def _fit(self, raw: Array, Y: Array, groups: Any, weights: Array, flat: bool, standards: Any = None) -> Self:
         """Fit to the terms that `_learn_names` gave. `flat` drops the axis of a single response."""
         codes = None if groups is None else group_codes(groups, len(raw))
         cv, rows = self._folds_of(Y, groups, weights > 0), np.flatnonzero(weights)
@@ -184,8 +186,27 @@ class ComponentModel(TransformerMixin, TableModel):
         if codes is None and self._tunes_itself():
             codes = find_replicates(values, Y)
         data = self._data(values, Y, group_codes(codes, len(Y)), weights)
+        if standards is not None:
+            return self._fit_both(values, data, cv, flat, standards)
         self._store(self._solve(data, cv), data, flat)
         self._calibrate(values, data.classes)
+        return self
+
+    def _fit_both(self, values: Array, data: Data, cv: Any, flat: bool, standards: Any) -> Self:
+        """Fit each row as it is and as the second instrument would give it: in one group, at half its weight each."""
+        if not isinstance(standards, tuple | list) or len(standards) != 2:
+            raise ValueError(
+                "standards must be a pair (A, B): the same samples on the first and the second instrument."
+            )
+        n, own, copies = len(data), self.predictor_columns, values.copy()
+        copies[:, own] = transferred(values[:, own], *(self._read(part)[:, own] for part in standards))
+        values, twice = np.vstack([values, copies]), data.take(np.tile(np.arange(n), 2))
+        both = replace(twice, X=self._scaled_predictors(values), weights=twice.weights / 2)
+        cv = cv if np.isscalar(cv) else [tuple(np.r_[rows, rows + n] for rows in fold) for fold in cv]
+        self._store(self._solve(both, cv), both, flat)
+        self.n_samples_, self.weighted_ = n, bool((data.weights != 1).any())
+        self.instrument_shift_ = np.average(copies - values[:n], axis=0, weights=data.weights)
+        self._calibrate(np.vstack([values[:n], copies - self.instrument_shift_]), both.classes)
         return self
 
     def _folds_of(self, Y: Array, groups: Any, used: Array) -> Any:
@@ -213,6 +234,7 @@ class ComponentModel(TransformerMixin, TableModel):
         self.support_[self._spared] = True
         scores = data.adjusted[0] @ solution.components.T
         self.importance_ = self._among_terms(importance(scores, solution.components, equation.coef))
+        self.instrument_shift_ = None
         self.residual_sizes_ = None if data.family.has_classes else _residual_sizes(solution, data)
         self.bands_ = None if self.axis_ is None else bands(self.axis_, self._in_bands(self.axis_))
 
@@ -252,6 +274,15 @@ class ComponentModel(TransformerMixin, TableModel):
         X, scores, mean, scale = self._for_calibration(values)
         components = self.components_[:, self.predictor_columns]
         self.calibration_ = asdict(Calibration.from_data(X, scores, components, mean, scale, classes, self._is_shrunk))
+
+    def _aligned(self, X: Any) -> Array:
+        """The terms (n, p). After a fit with standards, rows that look like the second instrument's lose its shift."""
+        values = self._read(X)
+        if self.instrument_shift_ is None:
+            return values
+        limits, shifted = Calibration(**self.calibration_), values - self.instrument_shift_
+        own, other = (limits.distances(*self._for_calibration(part))["residual_distance"] for part in (values, shifted))
+        return np.where((other < own)[:, None], shifted, values)
 
     def _for_calibration(self, values: Array) -> tuple[Array, Array, Array, Array]:
         own = self.predictor_columns
@@ -321,7 +352,7 @@ class ComponentModel(TransformerMixin, TableModel):
     def _upgrade(self, format: int) -> None:
         super()._upgrade(format)
         self.weighted_, self.nonlinear_terms_, self.selection_rule_ = False, (), ""
-        self.residual_sizes_ = None
+        self.residual_sizes_ = self.instrument_shift_ = None
         self.selection_["weight"] = self.selection_["chosen"] * 1.0
 
     def _linear_predictor(self, X: Any) -> Array:

@@ -124,17 +124,18 @@ class EnvelopePLSRegressor(ComponentRegressor, EnvelopeModel):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None, standards: Any = None) -> Self:
         """Fit to X (n, p) and y, (n,) or (n, r). `groups` marks replicates of one sample, which stay in one fold.
 
         A `sample_weight` of 2 counts a row twice, and 0 removes it. X may be a Dask or Zarr array or a memory map. If
-        it is tall, it is reduced to its moments chunk by chunk.
+        it is tall, it is reduced to its moments chunk by chunk. `standards=(A, B)` are some samples as the instrument
+        of X and a second one measured them, with the columns of X. The model then serves both.
         """
         check_choice("family", self.family, REGRESSION_FAMILIES)
         self.family_, self.link_, self.dispersion_ = self.family, FAMILIES[self.family].links[0], 0.0
         check_choice("link", self.link, [None, self.link_])
         is_linear = self._family().is_linear
-        if is_linear and sample_weight is None and tall.is_chunked(X):
+        if is_linear and sample_weight is None and standards is None and tall.is_chunked(X):
             y = inputs.read_responses(y, X.shape[0])
             if tall.is_tall(X, y[0].size) and self._fit_tall(X, y.reshape(len(y), -1), groups, y.ndim == 1):
                 return self
@@ -142,7 +143,9 @@ class EnvelopePLSRegressor(ComponentRegressor, EnvelopeModel):
         y = inputs.read_responses(y, len(raw))
         if not is_linear and y[0].size > 1:
             raise ValueError(f"y has {y[0].size} columns, but family={self.family!r} takes one. Fit a model to each.")
-        return self._fit(raw, y.reshape(len(y), -1), groups, read_weights(sample_weight, len(y)), y.ndim == 1)
+        return self._fit(
+            raw, y.reshape(len(y), -1), groups, read_weights(sample_weight, len(y)), y.ndim == 1, standards
+        )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -205,7 +208,7 @@ class EnvelopePLSClassifier(ClassifierMixin, EnvelopeModel):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None, standards: Any = None) -> Self:
         """Fit to X (n, p) and labels y (n,). The other arguments are those of `EnvelopePLSRegressor.fit`."""
         check_choice("link", self.link, Binomial.links)
         raw = self._learn_names(X)
@@ -218,7 +221,7 @@ class EnvelopePLSClassifier(ClassifierMixin, EnvelopeModel):
         self.classes_, self.link_, self.dispersion_ = classes, self.link, 0.0
         self.family_ = (Multinomial if many else Binomial).name
         Y = self._read_target(np.where(weights > 0, labels, classes[0]), len(raw))
-        return self._fit(raw, Y, groups, weights, flat=not many)
+        return self._fit(raw, Y, groups, weights, not many, standards)
 
     def decision_function(self, X: Any) -> Array:
         """The linear predictors (n, K). For two classes it is (n,), less its value at even odds."""

@@ -88,12 +88,12 @@ class PLSModel(ComponentRegressor):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None, standards: Any = None) -> Self:
         """Fit to X (n, p) and y, (n,) or (n, r). The other arguments are those of `EnvelopePLSRegressor.fit`."""
         self.family_, self.link_, self.dispersion_ = "gaussian", "identity", 0.0
         raw = self._learn_names(X)
         y = inputs.read_responses(y, len(raw))
-        self._fit(raw, y.reshape(len(y), -1), groups, read_weights(sample_weight, len(y)), y.ndim == 1)
+        self._fit(raw, y.reshape(len(y), -1), groups, read_weights(sample_weight, len(y)), y.ndim == 1, standards)
         if not self.converged_:
             warnings.warn(
                 f"A sparse direction did not converge in {pls.MAX_ITER} iterations, so the support is approximate. "
