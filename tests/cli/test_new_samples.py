@@ -210,6 +210,7 @@ def test_a_fit_at_given_settings_takes_its_intervals_from_the_validation(run):
     run(FIT)
     assert "y_low" not in predictions(run, new)[0]
     run(FIT.replace("--no-validate", "--overwrite"))
+    assert pd.read_csv("fit/bands.csv")["start"].min() == 1200
     found = predictions(run, new)[0]
     assert 0.88 < new["y"].between(found["y_low"], found["y_high"]).mean() < 0.995
 
@@ -227,8 +228,9 @@ def test_standards_let_a_model_serve_a_second_instrument(run, refused, has_both)
         standards = pd.concat([measured(2)[:12], measured(2, AXIS + 2)[:12].set_axis(measured(2).columns, axis=1)])
     standards.to_csv("standards.csv", index=False)
     errors = []
+    command = FIT.replace("components 3", "components 6").replace("--no-validate", "--overwrite")
     for options in ("", "--standards standards.csv"):
-        run(f"{FIT.replace('components 3', 'components 6')} --overwrite {options}")
+        assert "Validation:" in run(f"{command} {options}").out
         errors.append(np.abs(predictions(run, second(1))[0]["y"] - second(1)["y"]).mean())
     assert errors[1] < 0.2 < 1 < errors[0]
     standards.assign(tube=[f"u{row}" for row in range(len(standards))]).to_csv("standards.csv", index=False)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 MODEL = "model.npz"
 COEFFICIENTS = "coefficients.csv"
 NIFTI_MAP = "coefficients.nii.gz"
+BANDS = "bands.csv"
 EQUATION = "equation.json"
 INFERENCE = "inference.csv"
 SUMMARY = "summary.json"
@@ -31,7 +32,7 @@ SLOPE = "slope_"
 MAPS = (*INFERENCE_MAPS, *(prefix + name for prefix in ("", SLOPE) for name in ("coefficients", *ASSOCIATION_MAPS)))
 MAP_FILES = [name + ending for name in MAPS for ending in (".nii.gz", ".npy")]
 MAP_FILES += [REGIONS, *(prefix + name for prefix in ("", SLOPE) for name in (CLUSTERS, CLUSTER_FIGURE))]
-RESULT_FILES = (COEFFICIENTS, EQUATION, *MAP_FILES, INFERENCE, VALIDATION, REPORT, SUMMARY, MODEL)
+RESULT_FILES = (COEFFICIENTS, EQUATION, BANDS, *MAP_FILES, INFERENCE, VALIDATION, REPORT, SUMMARY, MODEL)
 
 Columns = Sequence[tuple[str, Any]]
 

@@ -10,8 +10,8 @@ from widefit.cli.messages import ENDS, abridged, say
 from widefit.cli.study import Study, fitted_values
 from widefit.core.checks import listing
 from widefit.core.inference import Inference
-from widefit.core.types import Array
 from widefit.export import equation_of
+from widefit.tables.writing import write_table
 
 # With more columns, inference would take longer than the validation.
 MOST_INFERRED = 10_000
@@ -26,14 +26,12 @@ FINDINGS = (
 class SampleStudy(Study):
     """Samples with their predictors, for an envelope model or one of its baselines."""
 
-    standards: tuple[Array, Array] | None = None
     needs_inference: bool = False
     "Whether the user has asked for it. Otherwise it is left out where it is costly or impossible."
 
     def fit(self) -> None:
         """Fit the model, with any weights and standards."""
-        extra = {"standards": self.standards} if self.standards else {}
-        self.model.fit(self.X, self.y, groups=self.groups, sample_weight=self.weights, **extra)
+        self.model.fit(self.X, self.y, groups=self.groups, sample_weight=self.weights, standards=self.standards)
 
     def infer(self, method: str, n_boot: int) -> Inference | None:
         """The fitted model's inference, with any weights."""
@@ -77,8 +75,10 @@ class SampleStudy(Study):
         return found
 
     def write(self, folder: Path, inference: Inference | None) -> None:
-        """Write the coefficients, and the equation with its preprocessing. A model with kernel fits has neither."""
+        """Write any tests of bands and, unless the model has kernel fits, its coefficients and its whole equation."""
         model = self.model
+        if inference and inference.bands is not None:
+            write_table(folder / results.BANDS, list(inference.bands.items()))
         if model.nonlinear_terms_:
             say("Note", f"the model is not linear, so it has no {results.COEFFICIENTS}; use `widefit predict`")
             return

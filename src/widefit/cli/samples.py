@@ -97,7 +97,7 @@ def read_study(
         pairs, sources = paired(second, rows, layout.id, X, measured), [*sources, standards, *second.files]
         say("Standards", f"{len(pairs[0])} samples on both instruments, from {standards}")
     parts = groups, left_out, sources, weights_of(rows, layout), label
-    return SampleStudy(rows, layout, model, X, y, *parts, pairs, needs_inference)
+    return SampleStudy(rows, layout, model, X, y, *parts, needs_inference, standards=pairs)
 
 
 def known_rows(

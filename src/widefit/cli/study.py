@@ -44,6 +44,7 @@ class Study(ABC):
     weights: Array | None = None
     positive: Any = None
     "The class that the sensitivity is about, if the user has named one."
+    standards: tuple[Array, Array] | None = field(default=None, kw_only=True)
 
     def fit(self) -> None:
         """Fit the model."""
