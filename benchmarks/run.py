@@ -9,7 +9,7 @@ from importlib import import_module
 from timing import failure
 
 DEFAULT = ["envelope", "baselines", "tensor", "fitted", "scaling", "readers", "commands"]
-EXTRA = ["tensor_large", "collinear"]
+EXTRA = ["default_speed", "tensor_large", "collinear"]
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
 HEADINGS = ["Job", "Seconds", "Floor, s", "x floor", "Fastest peer", "Peer, s", "Speed-up", "Peak MB", "Accuracy"]
 
