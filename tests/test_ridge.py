@@ -64,4 +64,4 @@ def test_the_likelihood_and_the_reweighting_are_those_of_the_full_covariance(p):
     assert score == pytest.approx(scores.min(), abs=1e-2)
     solved = np.linalg.solve(X @ X.T + ridge * np.eye(20), X)
     ratios = (Y.T @ solved)[0] ** 2 / (X * solved).sum(axis=0)
-    assert reweighting(principal, X, Y, ridge) == pytest.approx((ratios / ratios.mean()) ** 0.75)
+    assert reweighting(principal, X, Y, ridge) == pytest.approx(ratios / ratios.mean())

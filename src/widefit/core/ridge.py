@@ -16,8 +16,8 @@ from widefit.core.types import Array
 NEGLIGIBLE_VARIANCE = 1e-14
 # The ridges tried, as shares of the columns' total variance: from a fit of nearly zero to what precise spectra need.
 RIDGE_SHARES = np.logspace(1, -12, 27)
-# A power of 1 is MacKay's update of the prior variances, whose first steps are too bold on few rows.
-REWEIGHTING_POWER = 0.75
+# Smoothed re-weighting takes several steps, in which the full update of the prior variances would be too bold.
+SMOOTHED_POWER = 0.75
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,8 @@ def reweighting(
     """Factors (q,) for the columns' prior variances, whose roots multiply the columns for the next fit.
 
     With K = X X' + ridge I and a = K^-1 Y, the likelihood gains from a larger variance for column x where
-    (x'a)^2 exceeds x'K^-1 x. The factor is a power of that ratio, after `smooth` has shared both with neighbours.
+    (x'a)^2 exceeds x'K^-1 x. The factor is that ratio (MacKay, 1992), or a power of it after `smooth` has shared both
+    terms with neighbours.
     """
     values, shrunk = principal.values, 1 / (principal.values + ridge)
     axes = (principal.vectors / np.sqrt(values)).T @ X if principal.is_wide else principal.vectors.T
@@ -90,4 +91,4 @@ def reweighting(
     if smooth:
         found, expected = smooth(found), smooth(expected)
     ratios = np.divide(found, expected, out=np.zeros_like(found), where=expected > 0)
-    return (ratios / (ratios.mean() if ratios.any() else 1)) ** REWEIGHTING_POWER
+    return (ratios / (ratios.mean() if ratios.any() else 1)) ** (SMOOTHED_POWER if smooth else 1)

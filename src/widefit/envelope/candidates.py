@@ -17,8 +17,8 @@ from widefit.spectra.preprocessing import derivative_filter
 
 # Neighbouring sizes of a lasso screen predict alike, and beyond the last it is no better than re-weighting.
 SCREEN_SIZES = (3, 10, 30)
-# Each step of re-weighting costs a decomposition, and later ones follow the noise.
-REWEIGHTING_STEPS = 2
+# Each step of re-weighting costs a decomposition, and later ones follow the noise, unless neighbours steady them.
+REWEIGHTING_STEPS, SMOOTHED_STEPS = 2, 4
 # Columns left with less than this share of the mean variance hardly matter, and dropping them halves the next step.
 NEGLIGIBLE_WEIGHT = 0.3
 # Each derivative's window, as a share of the spectrum: narrower than a band, and wider for the noisier derivative.
@@ -62,11 +62,12 @@ class Derivative:
         scale = np.where(np.isnan(self.positions), total * problem.units, 1.0)
         return Metric(problem, scale, {"columns": f"derivative {self.order}, {self.window} points"}, self.filter)
 
-    def smooth(self, values: Array) -> Array:
-        """Values (p,), shared among neighbouring wavelengths."""
-        shared = values.copy()
-        shared[self.columns] = ndimage.gaussian_filter1d(values[self.columns], SMOOTHING * self._points)
-        return shared
+    def smooth(self, kept: Array, values: Array) -> Array:
+        """The values of the `kept` columns, shared among neighbouring wavelengths."""
+        shared = np.zeros(len(self.positions))
+        shared[kept] = values
+        shared[self.columns] = ndimage.gaussian_filter1d(shared[self.columns], SMOOTHING * self._points)
+        return shared[kept]
 
 
 def raw_ridge(problem: LeastSquares) -> Iterator[Metric]:
@@ -89,19 +90,14 @@ def reweighted_ridge(problem: LeastSquares, derivative: Derivative | None = None
     """The standardised columns or a derivative, and then with ever more weight on those that explain the responses."""
     metric = derivative.metric(problem) if derivative else Metric(problem, problem.units, {"columns": "standardised"})
     yield metric
-    for step in range(1, REWEIGHTING_STEPS + 1):
+    for step in range(1, (SMOOTHED_STEPS if derivative else REWEIGHTING_STEPS) + 1):
         yield (metric := _reweighted(metric, step, derivative))
 
 
 def _reweighted(metric: Metric, step: int, derivative: Derivative | None) -> Metric:
     X, Y, factors = metric.X, metric.problem.Y, np.zeros(len(metric.scale))
-
-    def smooth(values: Array) -> Array:
-        factors[metric.kept] = values
-        return derivative.smooth(factors)[metric.kept] if derivative else values
-
     ridge = likeliest_ridge(metric.principal, X, Y, metric.problem.data.freedom)[0]
-    found = reweighting(metric.principal, X, Y, ridge, smooth)
+    found = reweighting(metric.principal, X, Y, ridge, derivative and partial(derivative.smooth, metric.kept))
     variances = np.einsum("np,np->p", X, X) * found
     factors[metric.kept] = np.where(variances * len(variances) > NEGLIGIBLE_WEIGHT * variances.sum(), found, 0)
     return Metric(metric.problem, metric.scale * np.sqrt(factors), metric.settings | {"step": step}, metric.filter)
