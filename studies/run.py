@@ -6,6 +6,7 @@ from pathlib import Path
 import envelope_paper
 import envelope_theory
 import numpy as np
+import table_defaults
 import table_inference
 import tensor_inference
 import tensor_longitudinal
@@ -18,6 +19,7 @@ from threadpoolctl import threadpool_limits
 STUDIES = {
     **envelope_paper.STUDIES,
     **envelope_theory.STUDIES,
+    **table_defaults.STUDIES,
     **table_inference.STUDIES,
     **tensor_paper.STUDIES,
     **tensor_theory.STUDIES,
