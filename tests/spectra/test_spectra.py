@@ -38,8 +38,9 @@ def test_preprocessing_is_saved_and_repeated(model, tmp_path):
     assert model.score(X, FAT) > 0.9
     assert model.bands_["start"].min() >= 880
     assert model.bands_["end"].max() <= 1000
-    assert model.bands_["n_kept"].sum() == model.support_.sum()
-    assert np.isfinite(model.inference(X, FAT, n_boot=2).std_error).all()
+    # An average uses every wavelength, and its bands are the more important ones.
+    assert np.sign(model.support_.sum() - model.bands_["n_kept"].sum()) == (model.route_ == "average")
+    assert np.isfinite(model.inference(X, FAT, "bootstrap", n_boot=2).std_error).all()
 
 
 def test_bands_follow_the_axis_and_not_the_columns():

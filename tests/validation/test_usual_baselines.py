@@ -31,7 +31,7 @@ def simulated(name, n, p, seed=0):
 
 @pytest.mark.parametrize("p", [6, 60])
 def test_the_paths_are_scikit_learn_s(p, monkeypatch):
-    monkeypatch.setattr(penalised, "TOLERANCE", 1e-14)
+    monkeypatch.setattr("widefit.core.elastic_net.NET_TOLERANCE", 1e-14)
     X, Y = (data := simulated("gaussian", 40, p)).X, data.Y
     data, Z = Data.of(X, Y, data.family), (X - X.mean(axis=0)) / X.std(axis=0)
     settings, fit = next(islice(least_squares.lasso_path(data), 8, None))
@@ -43,7 +43,7 @@ def test_the_paths_are_scikit_learn_s(p, monkeypatch):
 
 @pytest.mark.parametrize("name", ["gaussian", "poisson", "gamma", "binomial", "multinomial"])
 def test_the_elastic_net_is_stationary(name, monkeypatch):
-    monkeypatch.setattr(penalised, "TOLERANCE", 1e-13)
+    monkeypatch.setattr("widefit.core.elastic_net.NET_TOLERANCE", 1e-13)
     data = simulated(name, 50, 70)
     settings, fit = next(islice(penalised.elastic_net_path(data), 6, None))
     score, half = data.family.derivatives(data.Y, fit.on(data))[0].T * data.shares, settings["alpha"] / 2

@@ -58,6 +58,11 @@ def uncertainty(inference: Inference | None, responses: list[str]) -> Iterator[B
 
 
 def _bands(bands: pd.DataFrame, level: float, responses: list[str]) -> Iterator[Block]:
+    is_tested = np.isfinite(bands["std_error"])
+    if not is_tested.all():
+        yield f"Of {count(len(bands), 'band')}, {(~is_tested).sum()} cannot be tested, since the others determine them."
+    if not len(bands := bands[is_tested]):
+        return
     yield f"Which bands add to the rest of the spectrum? {_short_list(bands, 'band test')}"
     labels = bands.index.to_frame(index=False).filter(["response"])
     labels["band"] = [span(*ends) for ends in zip(bands["start"], bands["end"], strict=True)]

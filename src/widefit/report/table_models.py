@@ -75,6 +75,8 @@ class TableStudy(Study):
             yield f"Classes were weighted ({model.class_weight}), which shifts the probabilities."
         elif model.weighted_:
             yield "Rows were weighted."
+        if model.instrument_shift_ is not None:
+            yield "Each row was also fitted as a second instrument would give it, judging by shared standards."
         if is_envelope:
             yield from self._envelope()
         yield from selection.sentences(model)
