@@ -8,4 +8,16 @@ from widefit.plot.outliers import distances
 from widefit.plot.tables import coefficients
 from widefit.plot.tuning import has_selection, selection
 
-__all__ = ["cluster_map", "coefficient_map", "coefficients", "distances", "has_selection", "loadings", "predictions", "roc", "scores", "selection", "voxel_map"]
+__all__ = [
+    "cluster_map",
+    "coefficient_map",
+    "coefficients",
+    "distances",
+    "has_selection",
+    "loadings",
+    "predictions",
+    "roc",
+    "scores",
+    "selection",
+    "voxel_map",
+]
