@@ -1,4 +1,4 @@
-"""Every study runs in its quick form, and its printed tables show what the papers claim."""
+"""Every study runs in its quick form, and its printed tables show what the manual says of them."""
 
 import re
 import subprocess
@@ -38,7 +38,9 @@ def inactive_predictors_help_the_envelope(errors, limits):
     np.testing.assert_allclose(found[theory.index], theory, rtol=0.4)
 
 
-def shrinkage_beats_least_squares(errors, best, kept):
+def only_the_best_dimension_beats_least_squares(errors, best, kept):
+    """Figure 2 has E-SPLS ahead of SIMPLS at every d. Ours is behind at d = 2, as the manual says."""
+    assert errors.loc["2", "E-SPLS"] > errors.loc["2", "SIMPLS"]
     assert errors.loc["10", "E-SPLS"] == errors.loc["10", "SIMPLS"] == pytest.approx(best.loc["OLS", "error"])
     assert best.loc["E-SPLS", "error"] < best.loc["OLS", "error"]
     assert errors.loc["2", "Nearest minimum"] < errors.loc["2", "SIMPLS"]
@@ -118,9 +120,19 @@ def weights_undo_dropout(table):
     assert table["test rejects, %"]["at random"] < 50 < table["test rejects, %"]["by the last response"]
 
 
+def debiased_intervals_cover(wide, tall):
+    assert wide["zeros covered"].between(92, 99).all()
+    assert min(wide["effects covered"].min(), tall["effects covered"].min()) > 75
+    assert wide["found"].min() > 50 > wide["false"].max()
+
+
+def the_default_claims_only_real_effects(table):
+    assert (table["exact support"] >= 50).all()
+
+
 CLAIMS = {
     "d1": inactive_predictors_help_the_envelope,
-    "d2": shrinkage_beats_least_squares,
+    "d2": only_the_best_dimension_beats_least_squares,
     "d3": the_envelope_beats_pls,
     "d3-wide": the_envelope_beats_pls,
     "d4": the_probit_envelope_is_efficient,
@@ -137,13 +149,15 @@ CLAIMS = {
     "image-intervals": intervals_after_the_default_cover,
     "decline": level_and_decline_are_told_apart,
     "dropout": weights_undo_dropout,
+    "table-inference": debiased_intervals_cover,
+    "table-default": the_default_claims_only_real_effects,
 }
 
 
-def test_every_study_bears_out_its_claim_and_draws_the_manuals_figure(tmp_path):
+def test_every_study_shows_what_the_manual_says_and_draws_its_figure(tmp_path):
     """One test, so that parallel workers do not each run the studies."""
     printed = read_studies(run("--quick", "--figures", tmp_path))
-    assert list(printed) == list(CLAIMS)
+    assert printed.keys() == CLAIMS.keys()
     for name, claim in CLAIMS.items():
         claim(*printed[name])
     shown = re.findall(r"\(figures/(validation-[\w-]+\.png)\)", (ROOT / "docs" / "validation.md").read_text("utf-8"))

@@ -1,4 +1,3 @@
-import json
 import tracemalloc
 
 import numpy as np
@@ -20,12 +19,6 @@ from widefit.envelope.solvers import pls
 both = pytest.mark.parametrize("kind", [SIMPLS, SparsePLS])
 
 
-def reference(shared, name):
-    record = json.loads((shared / f"envelope/reference/{name}.json").read_text())
-    table = pd.read_csv(shared / "envelope" / record["input"])
-    return record["fits"], table[record["x_columns"]], table[record["y_columns"]]
-
-
 def assert_matches(model, fit):
     beta = np.array(fit["beta"]).T
     assert_allclose(model.coef_, beta, rtol=0, atol=1e-6 * np.abs(beta).max())
@@ -41,16 +34,16 @@ def spectra(n, p, seed=0):
 
 
 @pytest.mark.parametrize("name", ["S", "fiberpaper", "gasoline", "tecator", "wheatprotein"])
-def test_simpls_matches_r(shared, name):
-    fits, X, Y = reference(shared, f"simpls_{name}")
-    for fit in fits:
+def test_simpls_matches_r(peer, name):
+    record, X, Y = peer(f"simpls_{name}")
+    for fit in record["fits"]:
         assert_matches(SIMPLS(fit["ncomp"]).fit(X, Y), fit)
 
 
 @pytest.mark.parametrize("name", ["S", "gasoline", "wheatprotein", "yeast"])
-def test_sparse_pls_matches_r(shared, name):
-    fits, X, Y = reference(shared, f"spls_{name}")
-    for fit in fits:
+def test_sparse_pls_matches_r(peer, name):
+    record, X, Y = peer(f"spls_{name}")
+    for fit in record["fits"]:
         model = SparsePLS(fit["K"], fit["eta"], scale=fit["scale_x"]).fit(X, Y)
         assert_matches(model, fit)
         assert_array_equal(np.flatnonzero(model.support_), fit["active_zero_based"])

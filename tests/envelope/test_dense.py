@@ -1,7 +1,4 @@
-import json
-
 import numpy as np
-import pandas as pd
 import pytest
 from envelope import truth
 from numpy.testing import assert_allclose
@@ -11,16 +8,10 @@ from widefit import EnvelopePLSRegressor
 from widefit.datasets import make_envelope
 
 
-def reference(shared, name):
-    record = json.loads((shared / f"envelope/reference/xenv_{name}.json").read_text())
-    table = pd.read_csv(shared / "envelope" / record["input"])
-    return record, table[record["x_columns"]].to_numpy(float), table[record["y_columns"]].to_numpy(float)
-
-
 @pytest.mark.parametrize("order", [1, -1])
 @pytest.mark.parametrize("name", ["S", "concrete", "fiberpaper", "sales", "sat", "wheatprotein"])
-def test_objective_is_no_larger_than_renvlp_s_best(shared, name, order):
-    record, X, Y = reference(shared, name)
+def test_objective_is_no_larger_than_renvlp_s_best(peer, name, order):
+    record, X, Y = peer(f"xenv_{name}")
     X = X[:, ::order]
     for fit in record["fits"][1:]:
         model = EnvelopePLSRegressor(fit["d"], alpha=0).fit(X, Y)
@@ -32,8 +23,8 @@ def test_objective_is_no_larger_than_renvlp_s_best(shared, name, order):
 
 @pytest.mark.parametrize("criterion", ["aic", "bic", "lrt"])
 @pytest.mark.parametrize("name", ["fiberpaper", "sales"])
-def test_dimension_agrees_with_renvlp(shared, name, criterion):
-    record, X, Y = reference(shared, name)
+def test_dimension_agrees_with_renvlp(peer, name, criterion):
+    record, X, Y = peer(f"xenv_{name}")
     model = EnvelopePLSRegressor(alpha=0, criterion=criterion).fit(X, Y)
     assert model.n_components_ == record["u_xenv"][f"u.{criterion}"]
 

@@ -191,5 +191,5 @@ def test_few_fresh_samples_are_outside(model, n, p):
     for seed in range(4):
         data = make_envelope(n + 500, p, random_state=seed)
         shares.append(model.fit(data.data[:n], data.target[:n]).distances(data.data[n:])["outside"].mean())
-        assert model.distances(data.data[n:] * 20)["outside"].mean() > 0.95
+        assert model.distances(data.data[n:] * 4)["outside"].mean() > 0.95
     assert np.mean(shares) < 0.03

@@ -1,10 +1,8 @@
 """E-SGPLS against statsmodels, the authors' fits, finite differences and simulation; tuning by cross-validation."""
 
-import json
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import pytest
 import statsmodels.api as sm
 from hypothesis import given
@@ -129,16 +127,14 @@ def test_oracle_fit_is_stationary_on_its_support():
 
 
 @pytest.mark.parametrize("name", ["logit_horseshoecrab", "logit_logitS", "pois_horseshoecrab", "pois_poisS"])
-def test_objective_is_no_larger_than_the_authors(shared, name):
-    reference = json.loads((shared / f"envelope/reference/egpls_{name}.json").read_text())
-    table = pd.read_csv(shared / "envelope" / reference["input"])
-    X, Y = (table[reference[key]].to_numpy(float) for key in ("x_columns", "y_columns"))
+def test_objective_is_no_larger_than_the_authors(peer, name):
+    reference, X, Y = peer(f"egpls_{name}")
     poisson = name.startswith("pois")
     model = model_of(likelihood_of(Y, "poisson" if poisson else "binomial"), X)
     # Their objective holds the log-likelihood, and ours the deviance.
     saturated = -2 * np.mean(special.xlogy(Y, Y) - Y - special.gammaln(Y + 1)) if poisson else 0
-    for peer in (fit for fit in reference["fits"] if "error" not in fit):
-        assert fit_dense(model, peer["d"]).objective + saturated <= peer["objective"]
+    for theirs in (fit for fit in reference["fits"] if "error" not in fit):
+        assert fit_dense(model, theirs["d"]).objective + saturated <= theirs["objective"]
 
 
 @given(st.integers(0, 1000), st.sampled_from(KINDS))

@@ -1,5 +1,3 @@
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -27,10 +25,8 @@ def estimator(family, *arguments, **settings):
 
 
 @pytest.mark.parametrize("name", ["S", "concrete", "fiberpaper", "sales", "sat", "wheatprotein"])
-def test_proposition_1_matches_its_reference(shared, name):
-    record = json.loads((shared / f"envelope/reference/xenv_{name}.json").read_text())
-    table = pd.read_csv(shared / "envelope" / record["input"])
-    X, Y = table[record["x_columns"]].to_numpy(float), table[record["y_columns"]].to_numpy(float)
+def test_proposition_1_matches_its_reference(peer, name):
+    record, X, Y = peer(f"xenv_{name}")
     fits = [fit for fit in record["fits"] if fit.get("asySE_proposition1")]
     assert fits
     for fit in fits:
