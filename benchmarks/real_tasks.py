@@ -49,6 +49,14 @@ def times(task):
     return {"seconds": seconds, "/ cv.glmnet": seconds / peer[0] if peer else np.nan}
 
 
+def spread(task):
+    """The error under five seeds, each with the rows in another order."""
+    for seed in range(5):
+        rows = np.random.default_rng(seed).permutation(len(task.y))
+        X, groups = task.X.take(rows, axis=0), None if task.groups is None else task.groups[rows]
+        yield held_out(Task(task.name, X, task.y[rows], task.kind, task.fold[rows], groups), random_state=seed)[0]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -56,7 +64,11 @@ def main():
     parser.add_argument("--nonlinear", action="store_true")
     parser.add_argument("--time", action="store_true")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--spread", metavar="KIND/TASK", help="only this task, under five seeds and row orders")
     given = parser.parse_args()
+    if given.spread:
+        print(np.round([*spread(Task.read(given.folder / f"{given.spread}.npz"))], 4))
+        return
     peers = pd.read_csv(given.folder / "peers.csv").pivot(index="task", columns="method", values="error")
     peers["best"] = peers.drop(columns="widefit 0.1.0").min(axis=1)
     for kind in given.kinds:

@@ -6,6 +6,7 @@ import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from sklearn.base import clone
+from sklearn.metrics import d2_tweedie_score
 from sklearn.model_selection import KFold
 
 from widefit import SIMPLS, EnvelopePLSClassifier, EnvelopePLSRegressor, SparsePLS, Spectra, load
@@ -103,6 +104,20 @@ def test_the_default_keeps_the_covariates_and_learns_the_rest(family):
     assert model.coef_[5:8].all()
     assert model.coef_[8] == 1
     assert model.score(X[150:], y[150:]) >= alone.score(X[150:], y[150:]) - 0.02
+
+
+def test_the_count_model_is_as_good_as_the_stand_in_that_the_folds_judged():
+    """With 65 columns for 150 rows, E-SGPLS on all of them often loses the two effects that a screen finds."""
+    found = 0
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        X = np.hstack([rng.normal(size=(2150, 5)).cumsum(axis=1) / 2, rng.normal(size=(2150, 60))])
+        y = rng.poisson(np.exp(1.5 + 0.5 * X[:, 1] - 0.4 * X[:, 3]))
+        model = EnvelopePLSRegressor(family="poisson").fit(X[:150], y[:150])
+        explained = d2_tweedie_score(y[150:], model.predict(X[150:]), power=1)
+        assert explained > 0.1 or model.selection_.query("chosen")["route"].tolist() == ["mean"]
+        found += explained > 0.1
+    assert found > 5
 
 
 def test_a_batch_that_shifts_genes_and_response_leaves_the_genes_nothing():

@@ -84,10 +84,11 @@ def reweighting(
     (x'a)^2 exceeds x'K^-1 x. The factor is that ratio (MacKay, 1992), or a power of it after `smooth` has shared both
     terms with neighbours.
     """
-    values, shrunk = principal.values, 1 / (principal.values + ridge)
-    axes = (principal.vectors / np.sqrt(values)).T @ X if principal.is_wide else principal.vectors.T
-    found = np.square((principal.cross(X, Y).T * shrunk) @ axes).sum(axis=0)
-    expected = (values * shrunk) @ np.square(axes)
+    values, shrunk = principal.values, 1 / np.sqrt(principal.values + ridge)
+    # The columns of `whitened` are K^-1/2 x, in the principal axes.
+    whitened = (principal.vectors * shrunk).T @ X if principal.is_wide else (principal.vectors * shrunk * values**0.5).T
+    found = np.square((principal.cross(X, Y).T * shrunk / values**0.5) @ whitened).sum(axis=0)
+    expected = np.einsum("kq,kq->q", whitened, whitened)
     if smooth:
         found, expected = smooth(found), smooth(expected)
     ratios = np.divide(found, expected, out=np.zeros_like(found), where=expected > 0)

@@ -7,7 +7,7 @@ linear, so every fit is one equation on the raw columns.
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -47,8 +47,9 @@ class LeastSquares:
         return {}
 
     def through(self, filter: Any) -> Array:
-        """The columns of `X @ filter` as rows (q, rows), computed once."""
+        """The columns of `X @ filter` as rows (q, rows). Those of the last filter are kept."""
         if id(filter) not in self._filtered:
+            self._filtered.clear()
             self._filtered[id(filter)] = filter.T @ self.X.T
         return self._filtered[id(filter)]
 
@@ -155,13 +156,23 @@ class RidgePath:
         return stacked.at(scores, basis, offset).reshape(-1, m, r).transpose(1, 0, 2)
 
 
-def ridge_paths(metrics: Sequence[Metric], places: Sequence[int] | None = None) -> list[RidgePath]:
-    """The path under each metric of one problem, or only the fit at one place on each."""
-    parts = [slice(None)] * len(metrics) if places is None else [slice(at, at + 1) for at in places]
-    jobs = list(zip(metrics, parts, strict=True))
-    if not metrics or metrics[0].problem.data.family.is_linear:
-        return [_linear_path(*job) for job in jobs]
-    return [path for batch in _batches(jobs) for path in _glm_paths(batch)]
+def ridge_paths(metrics: Iterable[Metric], places: Sequence[int] | None = None) -> Iterator[RidgePath]:
+    """The path under each metric of one problem, or only the fit at one place on each.
+
+    A metric can be as large as the table, so they are taken only as they are needed.
+    """
+    parts = repeat(slice(None)) if places is None else (slice(at, at + 1) for at in places)
+    batch, widest = list[tuple[Metric, slice]](), 0
+    for metric, part in zip(metrics, parts, strict=False):
+        if metric.problem.data.family.is_linear:
+            yield _linear_path(metric, part)
+            continue
+        widest = max(widest, size := len(metric.principal.values))
+        if batch and (len(batch) + 1) * widest * len(metric.problem.data) > BATCH_CELLS:
+            yield from _glm_paths(batch)
+            batch, widest = [], size
+        batch.append((metric, part))
+    yield from _glm_paths(batch) if batch else ()
 
 
 def add_ridge_candidates(
@@ -203,13 +214,16 @@ class FinalFits:
         """One fit, made together with those of all that have a weight. Ridges and sizes go into the record."""
         if candidate not in self._fits:
             wanted = [own for own in self.places if own is candidate or (own.weight and own not in self._fits)]
-            counts = {own.route: self.places[own][0] + 1 for own in wanted}
-            learnt = {route: list(islice(self.kinds[route](self.problem), count)) for route, count in counts.items()}
-            metrics = [learnt[own.route][self.places[own][0]] for own in wanted]
-            for own, path in zip(wanted, ridge_paths(metrics, [self.places[own][1] for own in wanted]), strict=True):
+            paths = ridge_paths(self._metrics(wanted), [self.places[own][1] for own in wanted])
+            for own, path in zip(wanted, paths, strict=True):
                 self._fits[own] = path.equation(0)
                 own.settings |= {"ridge": path.ridges[0], "n_kept": self._fits[own].n_kept}
         return self._fits[candidate]
+
+    def _metrics(self, wanted: list[Candidate]) -> Iterator[Metric]:
+        for route, kind in self.kinds.items():
+            if places := [self.places[own][0] for own in wanted if own.route == route]:
+                yield from (own for at, own in enumerate(islice(kind(self.problem), places[-1] + 1)) if at in places)
 
 
 def _held_out(
@@ -217,11 +231,19 @@ def _held_out(
 ) -> dict[str, list[tuple[Settings, Array]]]:
     train, test = data.take(fold[0]), data.take(fold[1])
     problem = LeastSquares(train)
-    metrics = {route: list(kind(problem)) for route, kind in kinds.items()}
     basis = np.column_stack([np.ones(len(test)), test.covariates]) @ train.fixed[1]
     new = test.X - basis @ train.adjusted[1], basis, test.offset
-    paths = iter(ridge_paths([metric for own in metrics.values() for metric in own]))
-    found = {route: [(metric.settings, next(paths).at(*new)) for metric in own] for route, own in metrics.items()}
+    routes, found = [], {route: list[tuple[Settings, Array]]() for route in kinds}
+
+    def metrics() -> Iterator[Metric]:
+        for route, kind in kinds.items():
+            for metric in kind(problem):
+                routes.append(route)
+                yield metric
+
+    for path in ridge_paths(metrics()):
+        found[routes.pop(0)].append((path.metric.settings, path.at(*new)))
+        del path  # Its columns would outlive the making of the next metric.
     fits = {route: fitter(problem) for route, fitter in others.items()}
     return found | {route: [({"kept": in_use(fit.coef)}, fit.on(test))] for route, fit in fits.items()}
 
@@ -231,16 +253,6 @@ def _linear_path(metric: Metric, part: slice) -> RidgePath:
     cross, ridges = principal.cross(metric.X, problem.Y), principal.ridges[part]
     fixed = problem.data.adjusted_responses[1].T[None].repeat(len(ridges), axis=0)
     return RidgePath(metric, ridges, fixed, cross.T / (principal.values + ridges[:, None, None]))
-
-
-def _batches(jobs: list[tuple[Metric, slice]]) -> Iterator[list[tuple[Metric, slice]]]:
-    start, widest = 0, 0
-    for at, (metric, _) in enumerate(jobs):
-        widest = max(widest, size := len(metric.principal.values))
-        if at > start and (at + 1 - start) * widest * len(metric.problem.data) > BATCH_CELLS:
-            yield jobs[start:at]
-            start, widest = at, size
-    yield jobs[start:]
 
 
 def _glm_paths(jobs: list[tuple[Metric, slice]]) -> list[RidgePath]:

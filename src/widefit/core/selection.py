@@ -115,7 +115,8 @@ class Selection:
         A share is proportional to the held-out loss to minus the `power`: by default sqrt(n) / 4, for n groups. The
         likelihood would have n / 2, and pick one winner by scores that are too noisy for it.
         """
-        logs = np.log(np.maximum([member.cv_loss for member in members], np.finfo(float).tiny))
+        rounding = np.finfo(float).eps * (self._responses.var(axis=0).sum() or 1)
+        logs = np.log(np.maximum([member.cv_loss for member in members], rounding))
         weights = np.exp((power or np.sqrt(self.folds.data.n_groups) / 4) * (logs.min() - logs))
         weights[weights < LEAST_WEIGHT] = 0
         shares = {member: float(own) for member, own in zip(members, weights / weights.sum(), strict=True) if own}

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from widefit.core.data import Data, Equation
+from widefit.core.data import Data, Equation, in_use
 from widefit.core.ridge_paths import Fitter, Metrics, add_ridge_candidates
 from widefit.core.selection import Candidate, Selection
 from widefit.core.types import Array
@@ -78,6 +78,17 @@ class Members:
         found = add_ridge_candidates(self.selection, replace(self._data, X=X if basis is None else X @ basis), kinds)
         self._features |= dict.fromkeys(found, (features, basis))
         return found
+
+
+def within(most: int, members: list[Candidate]) -> list[Candidate]:
+    """The members, best first, that use at most this many columns among them all."""
+    taken, used = [], np.zeros((), bool)
+    for member in sorted(members, key=lambda member: member.cv_loss):
+        assert member.fit
+        if (together := used | in_use(member.fit().coef)).sum() <= most:  # type: ignore[attr-defined]
+            taken.append(member)
+            used = together
+    return taken
 
 
 def _balanced(data: Data, features: Features, positions: Array, units: Array) -> Features:

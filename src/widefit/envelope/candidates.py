@@ -1,9 +1,7 @@
 """The kinds of ridge candidate that the default averages. Each learns its metrics from some training rows."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any
+from functools import partial
 
 import numpy as np
 from scipy import ndimage, sparse
@@ -29,32 +27,19 @@ SMOOTHING = 1 / 100
 MOST_POINTS = 1500
 
 
-@dataclass(frozen=True)
 class Derivative:
-    """That of a spectrum whose columns lie at `positions` (p,), which is NaN for other columns."""
+    """That of a spectrum whose columns lie at `positions` (p,), which is NaN for other columns.
 
-    positions: Array
-    order: int
+    `columns` are the spectrum's, by rising position, and `window` is the odd number of points in each local fit. The
+    `filter` (p, p) passes other columns unchanged.
+    """
 
-    @cached_property
-    def columns(self) -> Array:
-        """The spectrum's, by rising position."""
-        return in_order(self.positions)
-
-    @property
-    def window(self) -> int:
-        """The odd number of points in each local fit."""
-        return max(5, int(WINDOWS[self.order] * self._points) // 2 * 2 + 1)
-
-    @property
-    def _points(self) -> int:
-        return min(len(self.columns), MOST_POINTS)
-
-    @cached_property
-    def filter(self) -> Any:
-        """(p, p). Other columns pass unchanged."""
-        others = sparse.diags_array(np.isnan(self.positions) * 1.0)
-        return (derivative_filter(self.positions, self.window, self.order) + others).tocsc()
+    def __init__(self, positions: Array, order: int) -> None:
+        self.positions, self.order, self.columns = positions, order, in_order(positions)
+        self._points = min(len(self.columns), MOST_POINTS)
+        self.window = max(5, int(WINDOWS[order] * self._points) // 2 * 2 + 1)
+        others = sparse.diags_array(np.isnan(positions) * 1.0)
+        self.filter = (derivative_filter(positions, self.window, order) + others).tocsc()
 
     def metric(self, problem: LeastSquares) -> Metric:
         """The derivative in its own units. Each other column counts as much as the whole spectrum."""

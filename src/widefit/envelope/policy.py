@@ -16,7 +16,7 @@ from widefit.core.selection import Candidate, Selection, first_best
 from widefit.core.types import Array
 from widefit.envelope import candidates, routes
 from widefit.envelope.arguments import INFORMATION_CRITERIA, Arguments
-from widefit.envelope.average import Members
+from widefit.envelope.average import Members, within
 from widefit.envelope.components import components_of
 from widefit.envelope.espls import Fit
 from widefit.envelope.nonlinear import Features
@@ -164,7 +164,15 @@ class Policy:
         return routes.stepwise(self._data, self.arguments)
 
     def _sparse(self) -> tuple[str, Fit]:
-        return ("paper", self._paper) if self._paper else ("stepwise", self._stepwise)
+        """E-SPLS on all columns, unless folds judged only its stand-in and it fits worse than that by BIC's charge."""
+        if not (paper := self._paper):
+            return "stepwise", self._stepwise
+        if self._is_dear:
+            data, stand_in = self._data, self._stepwise
+            own, other = (data.shares @ data.deviance(fit.on(data)) for fit in (paper, stand_in))
+            if own > other * (1 + stand_in.n_kept * np.log(data.count) / data.count):
+                return "stepwise", stand_in
+        return "paper", paper
 
     def _sparse_roughly(self) -> dict[str, Fitter]:
         """How folds repeat E-SPLS, under its route's name."""
@@ -201,11 +209,8 @@ class Policy:
         ridges += members.nonlinear() if self.arguments.nonlinear else []
         if sparse.route == "paper" and (paper := self._paper) is not None:
             sparse.fit = lambda: paper.equation
-        if most:
-            best = first_best([sparse, *ridges], lambda candidate: candidate.cv_loss)
-            shares, words = {best: 1.0}, f"best list of at most {most} predictors"
-        else:
-            (best, shares), words = selection.average([sparse, *ridges]), "weighted average of the candidates"
+        best, shares = selection.average(within(most, [sparse, *ridges]) if most else [sparse, *ridges])
+        words = "weighted average of the candidates" + (f" on at most {most} predictors" if most else "")
         is_stable = sparse.settings["stability"] > STABLE
         is_needed = self._is_clearly_better(best, sparse) if is_stable else best.cv_loss < sparse.cv_loss
         # A few columns often separate a few labels by luck, and then have no estimate.
