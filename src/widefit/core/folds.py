@@ -47,10 +47,12 @@ def make_folds(
     repeats: int = 1,
     random_state: Any = 0,
     key: Array | None = None,
+    shuffle: bool = True,
 ) -> list[Fold]:
     """`repeats` rounds of `cv` folds, one round after another, each with an even share of the `strata` (rows,).
 
-    `key` (rows,) holds numbers from the data that put the groups in order. Ties go by the labels. `cv` may also be a
+    `key` (rows,) holds numbers from the data that put the groups in order. Ties go by the labels. Without `shuffle`,
+    a measured stratum is dealt out in its own order ("venetian blinds"), which no seed changes. `cv` may also be a
     scikit-learn splitter or any iterable of (train, test) pairs, which are used once, as they are.
     """
     if hasattr(cv, "get_n_splits"):
@@ -70,12 +72,14 @@ def make_folds(
     levels, keys = (np.zeros(units) if own is None else _group_means(own, codes, sizes) for own in (strata, key))
     places = np.argsort(np.argsort(keys, kind="stable"))
     rng, folds = np.random.default_rng(random_state), []
-    for _ in range(repeats):
-        dealt = np.tile(np.arange(cv), (-(-units // cv), 1))
-        # Ties among the strata are in a random order already. Without many, each run of neighbours is shuffled.
-        dealt = (rng.permuted(dealt, axis=1) if 2 * len(np.unique(levels)) > units else dealt).ravel()
+    is_measured = 2 * len(np.unique(levels)) > units
+    for repeat in range(repeats):
+        dealt, ties = np.tile(np.arange(cv), (-(-units // cv), 1)), places
+        if shuffle or repeat or not is_measured:
+            # Ties among the strata are put in a random order. Without many, each run of neighbours is shuffled.
+            dealt, ties = rng.permuted(dealt, axis=1) if is_measured else dealt, rng.permutation(units)[places]
         fold_of = np.empty(units, int)
-        fold_of[np.lexsort((rng.permutation(units)[places], levels))] = dealt[:units]
+        fold_of[np.lexsort((ties, levels))] = dealt.ravel()[:units]
         folds += [(np.flatnonzero(fold_of[codes] != k), np.flatnonzero(fold_of[codes] == k)) for k in range(cv)]
     return folds
 
@@ -93,6 +97,7 @@ class Folds:
     random_state: Any = 0
     fewest: int = 0
     most: float = np.inf
+    shuffle: bool = True
 
     @property
     def are_given(self) -> bool:
@@ -109,7 +114,7 @@ class Folds:
         strata = data.Y[:, 0] if data.classes is None else data.classes
         key = data.X.sum(axis=1) if isinstance(data.X, np.ndarray) and data.X.ndim == 2 else None
         rounds = max(1, -(-self.fewest // n))
-        pairs = make_folds(cv, n, data.groups, strata, rounds, self.random_state, key)
+        pairs = make_folds(cv, n, data.groups, strata, rounds, self.random_state, key, self.shuffle)
         return pairs[: 1 + np.searchsorted(np.cumsum([len(test) for _, test in pairs]), self.most)]
 
     @cached_property

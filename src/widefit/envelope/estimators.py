@@ -42,7 +42,7 @@ class EnvelopePLSRegressor(ComponentRegressor, EnvelopeModel):
     exponent : float or "auto"
         The weights w are the lengths of the dense fit's rows to minus this power.
     cv : int, splitter or list of (train, test)
-        A number gives shuffled folds that keep groups whole.
+        A number gives folds that are stratified on y and keep groups whole.
     scale : bool
         Whether to fit on columns of unit variance. `coef_` is in the units of the raw X either way.
     preprocess : Spectra or Abundances, optional
