@@ -219,7 +219,9 @@ class ComponentModel(TransformerMixin, TableModel):
         return [(places[a[used[a]]], places[b[used[b]]]) for a, b in folds if used[a].any() and used[b].any()]
 
     def _selection(self, data: Data, cv: Any) -> Selection:
-        return Selection(Folds(data, cv, self.random_state, most=MOST_HELD_OUT, shuffle=False), Workers(self.n_jobs, self.verbose))
+        return Selection(
+            Folds(data, cv, self.random_state, most=MOST_HELD_OUT, shuffle=False), Workers(self.n_jobs, self.verbose)
+        )
 
     def _store(self, solution: Solution, data: Data, flat: bool) -> None:
         equation = solution.equation

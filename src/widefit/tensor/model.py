@@ -239,8 +239,8 @@ class TensorModel(InferenceMixin, SavedModel):
             )
         if request.names_one_fit and self.correlation != "auto" and (self.working_params_ > NEARLY_CONSTANT).any():
             warnings.warn(
-                "The response hardly changes between visits, so this fit rests on the differences between a subject's "
-                "scans. If those are noise, use correlation='independence' or 'auto'.",
+                "The residuals hardly change between visits, so this fit rests on the differences between a subject's "
+                "scans. If those are noise, or the fit is too free, use correlation='independence' or a penalty.",
                 stacklevel=5,
             )
         if request.alpha and request.penalty and request.rank != 0 and not self.rank_ and np.ptp(y):

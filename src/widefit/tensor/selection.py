@@ -52,6 +52,8 @@ STABLE_RESPONSE = 0.5
 EFFECT_LEVEL = 0.05
 # A held-out loss is clearly lower if it falls by this share, as well as by a standard error.
 CLEAR_FALL = 0.05
+# A map of low rank, with its exact zeros, is worth this share of what the images explain.
+NEGLIGIBLE_SHARE = 0.01
 
 
 class Finalist(NamedTuple):
@@ -158,7 +160,8 @@ class MapPolicy:
         members = [own for own in members if own.cv_loss < null.cv_loss] or members
         # The members' maps differ more than those of a table do, so the weights fall more steeply.
         average, shares = selection.average(members, power=np.sqrt(len(self.problem.y)) / 2)
-        if best.validated.cv_loss <= min(own.cv_loss for own in (average, *shares)):
+        least = min(own.cv_loss for own in (average, *shares))
+        if best.validated.cv_loss <= least + NEGLIGIBLE_SHARE * max(null.cv_loss - least, 0):
             return self._by_criterion(best._replace(finds_an_image=True))
         rule = (
             "The model averages its members, with weights that fall steeply with their loss on held-out subjects. "
