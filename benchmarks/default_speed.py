@@ -1,10 +1,11 @@
 """The table default on large and many-class inputs: `python benchmarks/run.py default_speed`."""
 
 from functools import partial
+from importlib.util import find_spec
 
 import numpy as np
 from rscript import r_peer
-from timing import compare, row
+from timing import compare, python_peer, row
 from workloads import RUN, sized
 
 from widefit import EnvelopePLSClassifier, EnvelopePLSRegressor
@@ -32,7 +33,27 @@ def classes_row(n, p, count):
     return compare(partial(EnvelopePLSClassifier().fit, X, y), peers=[peer]) | {"shape": f"{n} x {p}, {count} classes"}
 
 
+def desparsified(X, y):
+    from hidimstat import DesparsifiedLasso
+
+    return DesparsifiedLasso(random_state=0).fit_importance(X, y)
+
+
+@row
+def inference_row(n, p, with_peer):
+    """The floor is the fit."""
+    rng = np.random.default_rng(RUN.seed)
+    X = rng.normal(size=(n, p))
+    y = X[:, :6].sum(axis=1) / 2 + rng.normal(size=n)
+    model, peer = EnvelopePLSRegressor().fit(X, y), python_peer("hidimstat", partial(desparsified, X, y))
+    peers = [peer] if with_peer and find_spec("hidimstat") else []
+    found = compare(partial(model.inference, X, y), peers=peers, floor=partial(EnvelopePLSRegressor().fit, X, y))
+    return found | {"shape": f"{n} x {p}"}
+
+
 def rows():
+    yield inference_row("Default inference", 120, 300, True)
+    yield inference_row("Default inference", 200, sized(5000, 500), False)
     yield spectra_row("Default on collinear spectra", sized(20_000, 2000), 1000)
     yield classes_row("Default classifier", sized(5000, 500), 1000, 2)
     yield classes_row("Default classifier", 300, 20, 30)

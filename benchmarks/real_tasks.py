@@ -49,6 +49,13 @@ def times(task):
     return {"seconds": seconds, "/ cv.glmnet": seconds / peer[0] if peer else np.nan}
 
 
+def covered(task):
+    """Whether each held-out response lies in its 95% prediction interval."""
+    for X, y, groups, test in task.splits():
+        low, high = model_for(task).fit(X, y, groups).predict_interval(task.X[test])
+        yield from ((low <= task.y[test]) & (task.y[test] <= high)).reshape(test.sum(), -1).mean(axis=1)
+
+
 def spread(task):
     """The error under five seeds, each with the rows in another order."""
     for seed in range(5):
@@ -65,9 +72,16 @@ def main():
     parser.add_argument("--time", action="store_true")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--spread", metavar="KIND/TASK", help="only this task, under five seeds and row orders")
+    parser.add_argument("--intervals", action="store_true", help="only the coverage of prediction intervals")
     given = parser.parse_args()
     if given.spread:
         print(np.round([*spread(Task.read(given.folder / f"{given.spread}.npz"))], 4))
+        return
+    if given.intervals:
+        tasks = (Task.read(path) for kind in given.kinds for path in sorted(given.folder.glob(f"{kind}/*.npz")))
+        found = {task.name: [*covered(task)] for task in tasks if not task.has_classes}
+        found["pooled"] = np.concatenate([*found.values()])
+        print(pd.Series({name: np.mean(own) for name, own in found.items()}).to_string(float_format="{:.1%}".format))
         return
     peers = pd.read_csv(given.folder / "peers.csv").pivot(index="task", columns="method", values="error")
     peers["best"] = peers.drop(columns="widefit 0.1.0").min(axis=1)

@@ -58,7 +58,7 @@ def _coverage(run: Run, seed: int, outcome: str, d: int | str) -> Iterator[Recor
 def coverage(run: Run) -> Iterator[Table]:
     """Proposition 1 and Theorem 6(c), on design D.3 with 400 rows and fresh parameters in each replicate."""
     outcomes, dimensions = run.pick(list(OUTCOMES), ["gaussian, r = 3"]), run.pick([DIMENSION, "auto"], ["auto"])
-    results = run.simulate(_coverage, (60, 25), outcome=outcomes, d=dimensions)
+    results = run.simulate(_coverage, (200, 25), outcome=outcomes, d=dimensions)
     title = "95% intervals of the non-zero coefficients, %"
     yield Table.of_measures(title, results, ["outcome", "d"], ["covered", "kept", "formula holds"])
 

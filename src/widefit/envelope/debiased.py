@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
 from widefit.core import lasso
 from widefit.core.algebra import add, dot
@@ -19,8 +19,11 @@ from widefit.core.compiled import kernel
 from widefit.core.data import Data, Equation, in_use
 from widefit.core.elastic_net import ElasticNet
 from widefit.core.likelihood import Likelihood
+from widefit.core.ridge_paths import LeastSquares
 from widefit.core.types import Array
 from widefit.envelope.objective.glm import PRIOR_SPREAD
+from widefit.envelope.objective.moments import whitened
+from widefit.envelope.screens import FTests
 
 # The groups that maximum likelihood needs for each coefficient: in a linear model, and in one where it is biased.
 GROUPS_FOR_LEAST_SQUARES, GROUPS_FOR_LIKELIHOOD = 2, 10
@@ -29,6 +32,8 @@ GROUPS_FOR_LEAST_SQUARES, GROUPS_FOR_LIKELIHOOD = 2, 10
 PILOT_PENALTY, NODE_PENALTY = 1.25, 0.85
 # The pilot's penalty falls by this factor at a time, and it keeps at most this share of n columns.
 PILOT_STEP, PILOT_SHARE = 0.88, 1 / 3
+# F tests let this many useless columns enter the pilot, and a column stays in it if significant at this level.
+FALSE_ENTRIES, STAYING_LEVEL = 0.05, 0.02
 # A column is regressed on this many others, those most correlated with it. Its lasso rarely keeps as many.
 NEIGHBOURS = 20
 NODE_SHARES = np.logspace(-0.03, -4, 100)
@@ -89,6 +94,7 @@ class Pilot:
             if data.family.is_linear or not separated:
                 return cls(data, equation, data.varying, True)
         kept = in_use(_lasso(data, data.X.shape[1]).coef)
+        kept = _retested(data, kept) if data.family.is_linear else kept
         prior = 0.0 if data.family.is_linear else 1 / (data.count * PRIOR_SPREAD**2)
         return cls(data, _regression(data, kept, prior)[0], kept, False)
 
@@ -177,6 +183,20 @@ def _regression(data: Data, kept: Array, prior: float) -> tuple[Equation, bool]:
     fit = Likelihood(data).fit(left[:, seen] / np.sqrt(data.shares)[:, None], prior)
     coef[:, kept] = fit.coef / values[seen] @ right[seen] * units
     return data.equation(coef, fit.fixed), fit.separated
+
+
+def _retested(data: Data, kept: Array) -> Array:
+    """The lasso's columns after F tests, which add those that its shrinkage hid and remove those kept by chance."""
+    problem, start = LeastSquares(data), np.flatnonzero(kept)
+    if not (Y := whitened(problem.Y)).size:
+        return kept
+    if start.size:
+        triangle, order = linalg.qr(problem.columns[start].T, mode="r", pivoting=True)
+        start = start[order[: np.count_nonzero(np.abs(triangle.diagonal()) > np.sqrt(UNSEEN))]]
+    entering = FTests(problem.columns, Y, min(data.freedom, data.n_groups - 1), FALSE_ENTRIES / len(kept), 0)
+    found = entering.forward(start.tolist(), int(PILOT_SHARE * data.n_groups))
+    found = replace(entering, freedom=data.freedom, level=STAYING_LEVEL).backward(found)
+    return np.isin(np.arange(len(kept)), found)
 
 
 def _node_lassos(columns: Array, targets: Array, n: int) -> Array:
