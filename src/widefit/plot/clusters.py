@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 from sklearn.utils.validation import check_is_fitted
 
 from widefit.core.types import Array
+from widefit.core.wording import count
 from widefit.plot.maps import Volume, is_sliced
 from widefit.plot.style import BLUE, GREY, RED, WIDTH, plain, styled
 
@@ -49,7 +50,7 @@ def _title(cluster: dict[str, Any]) -> str:
     # Of a region's description, the first name is enough.
     names = [cluster.get("modality"), cluster.get("region", "").partition(";")[0]]
     named = "".join(f"{plain(name, 30)}, " for name in names if name)
-    return f"{cluster['cluster']}. {named}{cluster['size']} voxel{'s' * (cluster['size'] > 1)}, p = {cluster['p_value']:.2g}"
+    return f"{cluster['cluster']}. {named}{count(cluster['size'], 'voxel')}, p = {cluster['p_value']:.2g}"
 
 
 def _flat(statistic: Array, labels: Array) -> Figure:
