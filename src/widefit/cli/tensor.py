@@ -17,8 +17,10 @@ class TensorOptions(ModelOptions):
 
     rank: int | Literal["auto"] | None = None
     "Rank of the coefficient image."
-    family: Literal["gaussian", "poisson", "negative-binomial", "gamma", "binomial"] | None = None
-    "Distribution of the response; binomial takes two classes, as numbers or text."
+    family: Literal["gaussian", "poisson", "negative-binomial", "gamma", "binomial", "ordinal"] | None = None
+    "Distribution of the response; binomial takes two classes, and ordinal ordered ones, as numbers or text."
+    order: list[str] | None = None
+    "For --family ordinal, the classes from lowest to highest, such as CN,MCI,AD. Numbers need none."
     correlation: str | None = None
     "Working correlation of a subject's visits: independence, exchangeable, ar1, unstructured or auto."
     penalty: str | None = None

@@ -65,6 +65,8 @@ class VisitStudy(Study):
         if model.route_ != "average":
             say("Penalty", model.penalty_ or "none")
         say("Correlation", model.correlation_)
+        if model.ordinal and len(model.classes_) > 2:
+            say("Signs", "a positive coefficient makes the higher classes more likely")
         if left := model.dropout_:
             weights = f", and the weights lie from {left.weights[0]:.3g} to {left.weights[-1]:.3g}" * bool(
                 model.dropout
@@ -82,6 +84,7 @@ class VisitStudy(Study):
         if model.time_effect:
             terms.setdefault(str(self.layout.time), model.time_coef_)
             self._write_map(folder, f"{results.SLOPE}coefficients", model.slope_coef_)
+        terms |= model.named_thresholds()
         results.write_coefficients(folder, model, list(terms), np.array(list(terms.values())), responses)
         self._write_map(folder, "coefficients", model.coef_)
         for name in results.INFERENCE_MAPS if inference else ():

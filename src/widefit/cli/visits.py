@@ -25,7 +25,7 @@ from widefit.cli.study import (
     usable_rows,
 )
 from widefit.cli.tensor import Design, ImageOptions, InferenceOptions, TensorOptions
-from widefit.cli.visit_columns import check_distinct_times, covariate_frame, numbers_in, response_of
+from widefit.cli.visit_columns import check_distinct_times, covariate_frame, in_order, numbers_in, response_of
 from widefit.cli.visit_study import VisitStudy
 from widefit.cli.voxel_tests import VoxelTests
 from widefit.core.checks import listing
@@ -43,6 +43,7 @@ from widefit.tables.reading import read_table
 from widefit.tables.rows import kept, refuse_gross, row_ids
 from widefit.tables.table import Table
 from widefit.tensor.forecast import TIMED
+from widefit.tensor.ordinal import ordered_classes
 
 OPERATOR = re.compile(r"[:*+]")
 
@@ -71,8 +72,11 @@ def read_study(
     if options.family == "binomial" and len(classes := np.unique(y)) > 2:
         raise ValueError(
             f"--family binomial takes two classes, and column {layout.responses[0]!r} holds {listing(classes)}. "
-            "Merge them into two, or give them as numbers and leave out --family."
+            "Merge them into two, or if they are ordered use --family ordinal."
         )
+    if model.ordinal:
+        y = in_order(rows, layout.responses[0], y, options.order)
+        say("Order", " < ".join(map(str, ordered_classes(y))))
     positive = positive_class(design.positive, np.unique(y) if most_classes(options.family) else [])
     names = list(dict.fromkeys([*layout.covariates, *filter(None, [layout.site])]))
     layout = _with_levels(rows.with_labels(filter(None, [layout.site])), layout, names, design, checking)
@@ -114,6 +118,8 @@ def read_study(
 
 def _estimator(options: TensorOptions, layout: Layout) -> Any:
     settings = options.given()
+    if settings.pop("order", None) and options.family != "ordinal":
+        raise ValueError("--order lists the classes of --family ordinal. Add that, or leave --order out.")
     if options.penalty and options.penalty.lower() == "none":
         settings["penalty"] = None
     if options.downsample and len(options.downsample) == 1:
@@ -123,7 +129,7 @@ def _estimator(options: TensorOptions, layout: Layout) -> Any:
     if not most_classes(options.family):
         return widefit.TensorGEERegressor().set_params(**settings)
     del settings["family"]
-    return widefit.TensorGEEClassifier().set_params(**settings)
+    return widefit.TensorGEEClassifier(ordinal=options.family == "ordinal").set_params(**settings)
 
 
 def _read_columns(

@@ -14,6 +14,7 @@ from matplotlib.rcsetup import cycler
 from sklearn.base import is_classifier
 
 from widefit.core.types import Array
+from widefit.tensor.model import is_ordinal
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -106,5 +107,5 @@ def response_names(responses: Sequence[str], count: int) -> list[str]:
 def outcomes(model: Any, responses: Sequence[str], count: int) -> list[str]:
     """What each of `count` linear predictors measures, such as "fat" or "log odds of ill"."""
     names = model.classes_[-count:] if is_classifier(model) else response_names(responses, count)
-    link = model.link_
+    names, link = ["a higher class"] if is_ordinal(model) else names, model.link_
     return [SCALES.get(link, link + " of {}").format(name) for name in names]

@@ -10,6 +10,7 @@ from sklearn.base import is_classifier
 from widefit.core.inference import Inference
 from widefit.core.wording import count
 from widefit.report.blocks import Block, Table, first_of, interval, number, p_value, span
+from widefit.tensor.model import is_ordinal
 
 MOST_ROWS, LONGEST_LIST = 30, 100
 FALSE_DISCOVERIES = 0.1
@@ -17,7 +18,10 @@ FALSE_DISCOVERIES = 0.1
 
 def signs(model: Any) -> Iterator[str]:
     """Which class a coefficient's sign describes."""
-    if is_classifier(model) and len(classes := model.classes_) == 2:
+    if is_ordinal(model):
+        order = " < ".join(f"“{label}”" for label in model.classes_)
+        yield f"The classes are in the order {order}. A positive coefficient makes the higher ones more probable."
+    elif is_classifier(model) and len(classes := model.classes_) == 2:
         yield f"A positive coefficient makes “{classes[1]}” more probable, and a negative one “{classes[0]}”."
     elif is_classifier(model):
         yield "Each class has its own coefficients. A positive one makes that class more probable than the others."

@@ -42,10 +42,16 @@ class ImageStudy(Study):
         name = (
             f"averaging candidates from ridge regression on the voxels and {TENSOR_GEE}" if is_average else TENSOR_GEE
         )
-        yield f"{opening} by {name}, with {family_phrase(model)}."
-        if has_repeats := model.n_samples_ > model.n_subjects_:
+        if model.ordinal:
+            order = " < ".join(map(str, model.classes_))
+            yield f"{opening} by {name}, with a cumulative {model.link_} model of the ordered classes ({order})."
+            yield "Each visit gave a binary response for each threshold between classes, and all shared one map."
+        else:
+            yield f"{opening} by {name}, with {family_phrase(model)}."
+        if has_repeats := self._has_repeats():
             correlation = CORRELATIONS.get(model.map_correlation_, model.map_correlation_)
-            yield f"The working correlation of a subject's visits was {correlation}."
+            rows = "binary responses" if model.ordinal else "visits"
+            yield f"The working correlation of a subject's {rows} was {correlation}."
         yield from self._adjustments()
         if model.rank_:
             penalty = (
@@ -165,6 +171,14 @@ class ImageStudy(Study):
             yield "The map of change is zero: the images do not alter the effect of time."
         if rows := [[name, number(value)] for name, value in _effects(model).items()]:
             yield Table("Coefficients of the covariates, per unit of each.", ["Covariate", "Estimate"], rows)
+        if model.ordinal:
+            steps = zip(model.classes_, model.intercept_ - model.thresholds_, strict=False)
+            caption = "The intercept for lying above each class: the model's intercept less that class's threshold."
+            yield Table(caption, ["Above", "Intercept"], [[str(label), number(value)] for label, value in steps])
+
+    def _has_repeats(self) -> bool:
+        """Whether a subject has several rows in the estimating equations."""
+        return bool(self.model.n_samples_ * len(self.model.thresholds_) > self.model.n_subjects_)
 
     def _is_zero(self) -> bool:
         return not (self.model.coef_.any() or np.any(self.model.slope_coef_))
@@ -172,12 +186,13 @@ class ImageStudy(Study):
     def _correlation(self) -> Iterator[Block]:
         model = self.model
         name, params = model.correlation_, model.working_params_
-        if model.n_samples_ == model.n_subjects_:
+        rows_are = "binary responses, one for each visit and threshold," if model.ordinal else "visits"
+        if not self._has_repeats():
             yield "Each subject has one visit, so there is no correlation to estimate."
         elif name == "independence":
-            yield "Independence: the fit treats a subject's visits as uncorrelated."
+            yield f"Independence: the fit treats a subject's {rows_are} as uncorrelated."
         elif name == "exchangeable":
-            yield f"Exchangeable: the residuals of a subject's visits have a correlation of {share(params[0])}."
+            yield f"Exchangeable: the residuals of a subject's {rows_are} have a correlation of {share(params[0])}."
         elif name == "ar1":
             gap = f"{model.time_step_:g} apart in time" if model.has_times_ else "of successive visits"
             yield f"AR(1): residuals {gap} have a correlation of {share(params[0])}, which decays as the gap grows."

@@ -10,12 +10,13 @@ from sklearn.utils import Tags
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import column_or_1d
 
-from widefit.core.checks import check_choice, check_finite, listing
+from widefit.core.checks import check_choice, check_finite, check_length, listing
 from widefit.core.families import REGRESSION_FAMILIES, Family, family_named
 from widefit.core.intervals import prediction_interval
 from widefit.core.types import Array
 from widefit.images.scans import Scans
 from widefit.tensor.model import TensorModel
+from widefit.tensor.ordinal import class_probabilities, ordered_classes, threshold_names
 
 
 class TensorGEERegressor(RegressorMixin, TensorModel):
@@ -56,6 +57,7 @@ class TensorGEERegressor(RegressorMixin, TensorModel):
     dropout_ : None if nobody left early, or else the `share` who did, a `p_value` for whether earlier responses predict
         leaving, and the least, median and greatest of the `weights`.
     intercept_, covariate_coef_ : a number and (k,), in raw units.
+    thresholds_ : [0], except for the ordered classes of `TensorGEEClassifier`.
     factors_ : for each axis (p_d, rank_), on the grid of blocks if downsampled. The largest component comes first,
         and a column's largest entry is positive on all axes but the first. Their CP product is the coefficient image
         wherever the images vary, or in an average the low-rank member's part of it.
@@ -138,9 +140,14 @@ class TensorGEERegressor(RegressorMixin, TensorModel):
 
 
 class TensorGEEClassifier(ClassifierMixin, TensorModel):
-    """Tensor GEE for two classes, as numbers or text. The coefficients describe `classes_[1]`.
+    """Tensor GEE for two classes, or K ordered ones, as numbers or text. Positive coefficients favour later classes.
 
-    `link` is "logit", "probit" or "cloglog". The other parameters, and the attributes besides `classes_` (2,), are
+    With `ordinal`, link(P(y > classes_[k])) is the linear predictor less `thresholds_[k]`, so one map serves all
+    classes. `thresholds_` (K - 1,) rise from 0. The order is that of an ordered pandas categorical, and otherwise the
+    sorted one, which for text is alphabetical. `correlation` is then among all of a subject's indicators of
+    y > classes_[k], and cannot be "ar1" or "unstructured".
+
+    `link` is "logit", "probit" or "cloglog". The other parameters, and the attributes besides `classes_` (K,), are
     those of `TensorGEERegressor`.
     """
 
@@ -152,6 +159,7 @@ class TensorGEEClassifier(ClassifierMixin, TensorModel):
         penalty: str | None = "auto",
         alpha: float | str = "auto",
         link: str = "logit",
+        ordinal: bool = False,
         moments: str = "corrected",
         criterion: str = "auto",
         cv: Any = 5,
@@ -163,7 +171,7 @@ class TensorGEEClassifier(ClassifierMixin, TensorModel):
         verbose: bool = False,
     ) -> None:
         self.rank, self.correlation, self.penalty, self.alpha = rank, correlation, penalty, alpha
-        self.link, self.moments = link, moments
+        self.link, self.ordinal, self.moments = link, ordinal, moments
         self.criterion, self.cv, self.downsample = criterion, cv, downsample
         self.time_effect, self.dropout = time_effect, dropout
         self.n_jobs, self.random_state, self.verbose = n_jobs, random_state, verbose
@@ -176,44 +184,61 @@ class TensorGEEClassifier(ClassifierMixin, TensorModel):
         return self._fit(X, y, groups, sample_weight)
 
     def predict_proba(self, X: Any) -> Array:
-        """The population's probabilities (rows, 2), in the order of `classes_`."""
-        mu = self._mean(X)
-        return np.column_stack([1 - mu, mu])
+        """The population's probabilities (rows, K), in the order of `classes_`."""
+        etas = self._etas(self._conform(X))
+        return class_probabilities(self._fitted_family().mean(etas))
 
     def predict(self, X: Any) -> Array:
-        """The more probable class (rows,)."""
+        """The most probable class (rows,)."""
         chosen = self.predict_proba(X).argmax(axis=1)
         return np.asarray(self.classes_[chosen])
 
     def forecast(self, scans: Scans, history: Scans, y_history: Any) -> Array:
         """Probabilities (rows, 2) that also use each subject's earlier labels; see `TensorGEERegressor.forecast`."""
+        if self.ordinal:
+            raise ValueError(
+                "Ordered classes have no forecast from earlier visits, since their working correlation does not "
+                "describe how a subject moves between classes. Predict without a history."
+            )
         mu = self._forecast(scans, history, y_history)
         return np.column_stack([1 - mu, mu])
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
+        tags.classifier_tags.multi_class = self.ordinal
         return tags
 
     def _family(self) -> Family:
         return family_named("binomial", self.link)
 
-    def _learn_target(self, y: Any) -> Array:
+    def named_thresholds(self) -> dict[str, float]:
+        return dict(zip(threshold_names(self.classes_), self.thresholds_[1:].tolist(), strict=True))
+
+    def _is_whole(self) -> bool:
+        return super()._is_whole() and self.thresholds_.shape == (len(self.classes_) - 1,)
+
+    def _learn_target(self, y: Any, weights: Array) -> Array:
+        check_choice("ordinal", self.ordinal, [False, True])
         labels = column_or_1d(y, warn=True)
         if labels.dtype.kind == "f":
             check_finite("y", labels)
         if (missing := np.flatnonzero(pd.isna(labels))).size:
             raise ValueError(f"y is missing in rows {listing(missing)}, counting from 0. Remove those rows.")
-        classes = np.unique(labels)
+        classes = ordered_classes(y) if self.ordinal else np.unique(labels)
         if len(classes) == 1:
             raise ValueError(f"y holds one class, {classes[0]}. Give two classes.")
-        if len(classes) > 2:
+        if len(classes) > 2 and not self.ordinal:
             raise ValueError(
                 f"Only binary classification is supported. y is {type_of_target(labels, raise_unknown=True)} and "
-                f"holds {listing(classes)}. Give two classes, or use TensorGEERegressor."
+                f"holds {listing(classes)}. Give two classes, or ordinal=True for ordered ones, or use "
+                "TensorGEERegressor."
             )
         self.classes_ = classes
-        return self._read_target(labels)
+        codes = self._read_target(labels)
+        check_length("y", len(codes), len(weights))
+        if self.ordinal and (empty := classes[np.bincount(codes.astype(int), weights) == 0]).size:
+            raise ValueError(f"y holds {listing(empty)} only in rows of weight 0. Remove those rows.")
+        return codes
 
     def _read_target(self, y: Any) -> Array:
         labels = column_or_1d(y, warn=True)

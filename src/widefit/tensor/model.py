@@ -34,6 +34,7 @@ from widefit.tensor.forecast import (
     expected_residuals,
 )
 from widefit.tensor.inference.methods import InferenceMixin
+from widefit.tensor.ordinal import binary_rows, rows_of_visits
 from widefit.tensor.penalties.kinds import PENALTY_KINDS
 from widefit.tensor.threads import pass_threads
 from widefit.tensor.visits import Visits
@@ -50,6 +51,9 @@ NEARLY_CONSTANT = 0.99
 
 class TensorModel(InferenceMixin, SavedModel):
     """A tensor GEE. Prediction compiles nothing, so the solver is imported only to fit."""
+
+    # Only the classifier takes this as an argument.
+    ordinal = False
 
     def distances(self, X: Any) -> pd.DataFrame:
         """Each scan's `mean`, `spread` and `peak`, and whether it lies `outside` the training scans' range."""
@@ -83,14 +87,19 @@ class TensorModel(InferenceMixin, SavedModel):
         """The responses as floats (rows,)."""
         raise NotImplementedError
 
-    def _learn_target(self, y: Any) -> Array:
+    def _learn_target(self, y: Any, weights: Array) -> Array:
         """The same for the training responses, from which a classifier takes its classes."""
         return self._read_target(y)
+
+    def named_thresholds(self) -> dict[str, float]:
+        """The thresholds that were estimated, which are those of ordered classes after the first."""
+        return {}
 
     def _fit(self, X: Any, y: Any, groups: Any, sample_weight: Any) -> Self:
         scans = as_scans(X, groups)
         validate_data(self, scans if as_frame(X) is None else X, skip_check_array=True)
-        y, weights = self._learn_target(y), read_weights(sample_weight, len(scans))
+        weights = read_weights(sample_weight, len(scans))
+        y = self._learn_target(y, weights)
         check_length("y", len(y), len(scans))
         kept, cv = weights > 0, self.cv
         if not isinstance(cv, Integral):
@@ -109,18 +118,21 @@ class TensorModel(InferenceMixin, SavedModel):
         self._check_design(scans)
         with pass_threads(self.n_jobs) as threads:
             problem, original, self.dropout_ = self._problem(scans, y, weights, self._family(), threads)
-            slopes = Slopes.of(problem) if self.time_effect else None
-            fitted = slopes.stacked() if slopes else problem
-            request = self._request(fitted, fold_groups, cv)
+            rows = self._by_threshold(problem, scans)
+            # The policy summarises what it fits, which serves only if that is each visit's image, once.
+            summary = original or (problem.summary if self.time_effect or rows is not problem else None)
+            slopes = Slopes.of(rows) if self.time_effect else None
+            fitted = slopes.stacked() if slopes else rows
+            request = self._request(fitted, len(rows.y) // len(y), fold_groups, cv)
             policy = MapPolicy(fitted, request)
-            summary = original or (problem.summary if slopes else policy.summary)
+            summary = summary or policy.summary
             self.range_ = ScanRange.of(summary.intensities) if fold_groups is None else None
             choice, self.selection_, self.selection_rule_ = policy.choose()
         self._store_data(scans, problem)
         self.checksum_: Array | None = problem.checksum(summary)
         self.weighted_ = bool((weights != 1).any())
-        self._store_choice(choice, problem)
-        self._store_equation(choice, problem, slopes)
+        self._store_choice(choice, rows)
+        self._store_equation(choice, rows, slopes)
         self.mean_image_ = summary.mean.reshape(scans.image_shape).astype(np.float32)
         self._warn(request, problem.y)
         return self
@@ -130,6 +142,11 @@ class TensorModel(InferenceMixin, SavedModel):
         check_choice("dropout", self.dropout, [None, "weighted"])
         if self.time_effect and scans.times is None:
             raise ValueError("time_effect=True needs the time of each visit. Give Scans their times.")
+        if self.correlation in TIMED and self.ordinal:
+            raise ValueError(
+                f"Ordered classes give a visit several binary rows, which correlation={self.correlation!r} cannot "
+                "place in time. Use correlation='exchangeable' or correlation='independence'."
+            )
         if self.correlation in TIMED and self.dropout:
             raise ValueError(
                 f"dropout='weighted' is valid only under independence, not correlation={self.correlation!r}. "
@@ -145,7 +162,8 @@ class TensorModel(InferenceMixin, SavedModel):
         from widefit.tensor.slopes import with_time
         from widefit.tensor.solver.problem import Problem
 
-        family.check(y)
+        if not self.ordinal:
+            family.check(y)
         if family.has_classes and not np.ptp(y):
             raise ValueError("y holds one class in the rows that have weight. Give two classes.")
         reduction = Reduction.of(self.downsample, scans.image_shape, scans.mask, bool(scans.modalities))
@@ -161,7 +179,15 @@ class TensorModel(InferenceMixin, SavedModel):
             problem = Problem.of(replace(data, weights=weights * staying / staying.mean()), scans.times)
         return with_time(problem) if self.time_effect else problem, original, dropout
 
-    def _request(self, problem: "Problem", fold_groups: Array | None, cv: Any) -> "Request":
+    def _by_threshold(self, problem: "Problem", scans: Scans) -> "Problem":
+        """The problem on the binary rows of ordered classes. Any other is returned as it is."""
+        if not self.ordinal or (thresholds := int(problem.y.max())) == 1:
+            return problem
+        data = binary_rows(problem.data, thresholds, scans.covariates.shape[1])
+        return problem.of(data, problem.visits.times.repeat(thresholds))
+
+    def _request(self, problem: "Problem", rows_each: int, fold_groups: Array | None, cv: Any) -> "Request":
+        """`fold_groups` and any folds in `cv` are about visits, which have `rows_each` rows in the problem."""
         from widefit.tensor.criteria import RANK_CRITERIA
         from widefit.tensor.records import Request
 
@@ -173,6 +199,9 @@ class TensorModel(InferenceMixin, SavedModel):
         check_choice("criterion", self.criterion, ["auto", *RANK_CRITERIA, "cv"])
         if not isinstance(cv, Iterable):
             check_number("cv", cv, 2, whole=True)
+        else:
+            cv = [[rows_of_visits(visits, rows_each) for visits in pair] for pair in cv]
+        groups = problem.data.groups if fold_groups is None else fold_groups.repeat(rows_each)
         if self.penalty is None and not is_auto(self.alpha) and self.alpha:
             raise ValueError(
                 f"alpha={self.alpha!r} has no effect with penalty=None. Name a penalty, or leave alpha out."
@@ -185,7 +214,7 @@ class TensorModel(InferenceMixin, SavedModel):
             corrected=self.moments == "corrected",
             criterion=self.criterion,
             cv=cv,
-            groups=problem.data.groups if fold_groups is None else group_codes(fold_groups, len(fold_groups)),
+            groups=np.unique(groups, return_inverse=True)[1],
             random_state=self.random_state,
             verbose=self.verbose,
         )
@@ -225,7 +254,9 @@ class TensorModel(InferenceMixin, SavedModel):
         cp = slopes.level_components(choice.cp) if slopes else choice.cp
         self.factors_ = _factors(cp, problem.images.source.shape[1:])
         self.coef_, self.slope_coef_ = self._expand(equation.coef), None if slope is None else self._expand(slope)
-        self.covariate_coef_, of_time = np.split(equation.covariate_coef[0], [self.schema_.n_covariates])
+        ends = self.schema_.n_covariates + np.array([0, len(problem.y) // self.n_samples_ - 1])
+        self.covariate_coef_, thresholds, of_time = np.split(equation.covariate_coef[0], ends)
+        self.thresholds_ = np.append(0.0, thresholds)
         self.intercept_, self.time_coef_ = float(equation.intercept[0]), float(of_time.sum())
 
     def _warn(self, request: "Request", y: Array) -> None:
@@ -255,7 +286,7 @@ class TensorModel(InferenceMixin, SavedModel):
             self.coef_.shape, self.affine_, self.mask_, len(self.covariate_coef_), self.covariate_names_
         )
         self.slope_coef_, self.time_coef_, self.dropout_, self.weighted_ = None, 0.0, None, False
-        self.checksum_, self.residual_sizes_ = None, None
+        self.checksum_, self.residual_sizes_, self.thresholds_ = None, None, np.zeros(1)
         self.range_, self.dispersion_, self.map_correlation_ = None, 0.0, self.correlation_
         self.route_, self.selection_rule_ = "low rank", "The fit has the chosen row's rank, penalty and alpha."
         table = self.selection_.rename(columns={"stage": "criterion"})
@@ -268,7 +299,7 @@ class TensorModel(InferenceMixin, SavedModel):
         pairs = 0 if self.times_ is None else len(self.times_) * (len(self.times_) - 1) // 2
         counts = {"independence": 0, "exchangeable": 1, "ar1": 1, "unstructured": pairs}
         return (
-            are_finite(*numbers, self._fitted_family().dispersion, self.time_coef_, *self.factors_)
+            are_finite(*numbers, self._fitted_family().dispersion, self.time_coef_, self.thresholds_, *self.factors_)
             and (
                 not self.time_effect
                 or (are_finite(self.slope_coef_) and np.asarray(self.slope_coef_).shape == self.coef_.shape)
@@ -325,6 +356,10 @@ class TensorModel(InferenceMixin, SavedModel):
             offset = offset + scans.times * (self.time_coef_ + scans.blocks().dot(self.slope_coef_))
         return equation.at(scans.blocks(), scans.covariates, offset)[:, 0]
 
+    def _etas(self, scans: Scans) -> Array:
+        """The same less each threshold, (rows, thresholds). Only ordered classes have more than one."""
+        return self._eta(scans)[:, None] - self.thresholds_
+
     def _mean(self, X: Any) -> Array:
         eta = self._eta(self._conform(X))
         return self._fitted_family().mean(eta)
@@ -355,6 +390,11 @@ class TensorModel(InferenceMixin, SavedModel):
         if self.correlation_ in TIMED and (scans.times is not None) != self.has_times_:
             how = "with" if self.has_times_ else "without"
             raise ValueError(f"correlation={self.correlation_!r} was fitted {how} times. Give {name} {how} times too.")
+
+
+def is_ordinal(model: Any) -> bool:
+    """Whether a model of any kind is one of ordered classes."""
+    return isinstance(model, TensorModel) and model.ordinal
 
 
 def _factors(cp: CP, grid: tuple[int, ...]) -> list[Array]:

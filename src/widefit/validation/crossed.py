@@ -21,7 +21,8 @@ from widefit.envelope.inputs import read_labels, read_predictors
 from widefit.envelope.model import EnvelopeModel
 from widefit.envelope.table_model import TableModel
 from widefit.images.scans import Scans, storage_of
-from widefit.tensor.model import TensorModel
+from widefit.tensor.model import TensorModel, is_ordinal
+from widefit.tensor.ordinal import ordered_classes
 from widefit.validation import curvature, dropout, models, usual
 from widefit.validation.refits import Refits
 from widefit.validation.result import Validation, standardised_residuals, verdict_of
@@ -64,12 +65,17 @@ def validate(
     final, X = models.final_of(model), models.read_rows(model, X, groups)
     if standards is not None and not has_fit_parameter(final, "standards"):
         raise ValueError(f"{type(final).__name__} takes no standards. Leave them out.")
+    classes = ordered_classes(y) if is_ordinal(final) else None
     y, n = np.asarray(y), len(X)
     if isinstance(model, TableModel) and not get_tags(model).input_tags.allow_nan:
         # A refit would name the row by its place in the fold.
         check_finite("X", read_predictors(X, levels_of(X) if isinstance(X, pd.DataFrame) else {}))
-    classes = np.unique(read_labels(y.ravel(), n)) if is_classifier(final) else None
+    if classes is None and is_classifier(final):
+        classes = np.unique(read_labels(y.ravel(), n))
     Y, weights = models.read_truth(y, n, classes), read_weights(sample_weight, n)
+    if is_ordinal(final):
+        # The refits take the order from their labels.
+        y = pd.Categorical.from_codes(Y.argmax(axis=1), pd.Index(classes), ordered=True)
     positive, (units, sites) = models.positive_of(positive, classes), units_of(X, Y, groups)
     folds = outer_folds(cv, units, sites, None if classes is None else Y.argmax(axis=1), random_state)
     if classes is not None and min(np.count_nonzero(weights[train] @ Y[train]) for train, _ in folds) < 2:
@@ -101,7 +107,8 @@ def validate(
     if sites is not None:
         verdict += " The comparisons are made within sites."
     if isinstance(X, Scans):
-        left = dropout.dropout_in(X, *usual.responses(results[0].family, Y), weights, units)
+        responses = Y if classes is None else Y.argmax(axis=1).astype(float)
+        left = dropout.dropout_in(X, responses, results[0].family, weights, units)
         verdict += f" {dropout.finding(left, bool(final.dropout))}" if left else ""
     return Validation(
         truth.Y if classes is None else truth.Y.argmax(axis=1),

@@ -36,7 +36,7 @@ class Refits:
     others: dict[str, list[Any]]
     X: Any
     images: usual.Flattened | None
-    y: Array
+    y: Any
     Y: Array
     classes: Array | None
     units: Array
@@ -75,7 +75,8 @@ class Refits:
             rows, parts = np.concatenate([train, test]), self.images.parts(self.X, train, test, model.time_effect)
             data = Data.of(y=Y[rows], family=family, weights=weights[rows], groups=self.units[rows], **parts)
             own, new = map(data.take, np.split(np.arange(len(rows)), [len(train)]))
-            return usual.predictions(baselines.FOR_IMAGES, own, new)
+            predict = usual.ordinal_predictions if model.ordinal and Y.shape[1] > 1 else usual.predictions
+            return predict(baselines.FOR_IMAGES, own, new)
         own = model.data_of(
             models.held_out_rows(steps, self.X, train), self.y[train], self.units[train], weights[train]
         )

@@ -1,7 +1,7 @@
 """The usual baselines for a model's data, and the columns that they are given."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +17,7 @@ from widefit.images.schema import Schema
 from widefit.spectra.axis import is_spectrum
 from widefit.spectra.preprocessing import Spectra
 from widefit.tensor.model import TensorModel
+from widefit.tensor.ordinal import binary_rows, class_probabilities
 from widefit.validation.scores import COVARIATES, MEAN
 
 # Larger studies are flattened after block averaging: to this many numbers, and this many rows or voxels.
@@ -29,6 +30,21 @@ def predictions(usual: dict[str, Baseline], train: Data, test: Data) -> dict[str
     found = {name: train.family.mean(fit(train).on(test)) for name, fit in (fits | usual).items()}
     is_binary = train.family.has_classes and train.Y.shape[1] == 1
     return {name: np.hstack([1 - own, own]) if is_binary else own for name, own in found.items()}
+
+
+def ordinal_predictions(usual: dict[str, Baseline], train: Data, test: Data) -> dict[str, Array]:
+    """The same by cumulative logits, where Y holds the indicators of ordered classes. One that `train` lacks gets 0."""
+    seen, family, k = train.Y.any(axis=0), family_named("binomial"), train.covariates.shape[1]
+    own, new = (
+        binary_rows(replace(data, Y=data.Y[:, seen].argmax(axis=1)[:, None], family=family), seen.sum() - 1, k)
+        for data in (train, test)
+    )
+    bare, new_bare = (replace(data, covariates=data.covariates[:, k:]) for data in (own, new))
+    etas = {MEAN: baselines.covariates_only(bare).on(new_bare)}
+    fits = ({COVARIATES: baselines.covariates_only} if k else {}) | usual
+    etas |= {name: fit(own).on(new) for name, fit in fits.items()}
+    places = np.eye(len(seen))[seen]
+    return {name: class_probabilities(family.mean(eta).reshape(len(test), -1)) @ places for name, eta in etas.items()}
 
 
 def family_of(model: Any) -> Family:

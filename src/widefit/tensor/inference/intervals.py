@@ -24,6 +24,11 @@ SLAB = 2**22
 def resolve(model: Any, method: str) -> tuple[str, bool]:
     """The method to use, and whether it is conditional on a selection."""
     check_choice("method", method, ["auto", *FORMULAS, "debiased", "bootstrap"])
+    if method == "model" and model.ordinal:
+        raise ValueError(
+            "method='model' trusts the working correlation, which cannot be right for ordered classes. "
+            "Use method='auto'."
+        )
     cp = model._cp()
     is_ordinary_gee = len(cp.shape) == 1 and cp.rank > 0
     selected = model.rank != 0 and (
@@ -65,7 +70,8 @@ def inference_of(data: Training, method: str, conditional: bool, level: float, n
         terms = wald(estimates, np.where(data.problem.identified, errors, np.inf), level, freedom)
         errors, freedom = linear.voxels(data.varies)
         maps = wald(model.coef_, data.spread(errors, 0.0) * data.weights, level, data.spread(freedom, 1.0))
-    names = model.covariate_names_ or [f"covariate{j}" for j in range(len(estimates) - 1)]
+    names = model.covariate_names_ or [f"covariate{j}" for j in range(len(model.covariate_coef_))]
+    names = [*names, *model.named_thresholds()]
     table = pd.DataFrame({"estimate": estimates, **terms._asdict()}, pd.Index(["intercept", *names], name="term"))
     tested = (data.weights > 0) & ~(unknown := np.isnan(maps.p_value))
     found = Inference(*maps, table, method, level, frequency, conditional, in_use=tested, estimate=unshrunk)
@@ -127,7 +133,7 @@ def _on_voxels(data: Training, cells: Uncertainty) -> Uncertainty:
 
 
 def _terms(model: Any) -> Array:
-    return np.concatenate([[model.intercept_], model.covariate_coef_])
+    return np.concatenate([[model.intercept_], model.covariate_coef_, model.thresholds_[1:]])
 
 
 def _coefficients(model: Any) -> tuple[Array, CP | Array]:

@@ -12,6 +12,7 @@ from sklearn.base import clone
 
 from widefit.core.checks import check_length
 from widefit.core.data import read_weights
+from widefit.core.folds import group_codes
 from widefit.core.inference import Estimate, refits
 from widefit.core.parallel import Workers
 from widefit.core.types import Array
@@ -36,12 +37,16 @@ SUBJECTS_EACH, CLASS_SUBJECTS_EACH = 2, 10
 
 @dataclass(frozen=True)
 class Training:
-    """The images of `summary` lie on the problem's grid, whose cells may each hold several voxels of `coef_`."""
+    """The images of `summary` lie on the problem's grid, whose cells may each hold several voxels of `coef_`.
+
+    `scans`, `y` and `given_weights` have a row for each visit. With ordered classes, `problem` has several.
+    """
 
     model: Any
     scans: Scans
     problem: Problem
     cp: CP
+    y: Array
     given_weights: Array
 
     @classmethod
@@ -56,8 +61,8 @@ class Training:
         _check_count("subjects", len(problem.visits.sizes), model.n_subjects_)
         if model.n_subjects_ < 2:
             raise ValueError("X has 1 subject, which says nothing of how subjects differ. Give at least two.")
-        data = cls(model, scans, problem, model._cp(), weights)
-        data._check(original or data.summary)
+        data = cls(model, scans, model._by_threshold(problem, scans), model._cp(), y, weights)
+        data._check(problem, original or problem.summary)
         return data
 
     @property
@@ -77,9 +82,10 @@ class Training:
         """
         if not self.model.time_effect:
             raise ValueError("slope=True needs a model that was fitted with time_effect=True.")
-        pulls = self.correlation.solve(np.ones(len(self.scans)))
+        pulls = self.correlation.solve(np.ones(len(self.problem.y)))
         problem = Slopes.of(self.problem).alone(pulls @ self.problem.visits.times / pulls.sum())
-        return replace(self, problem=problem.with_covariates(self.scans.blocks().dot(self.model.coef_)[:, None]))
+        effect = self.scans.blocks().dot(self.model.coef_).repeat(len(self.model.thresholds_))
+        return replace(self, problem=problem.with_covariates(effect[:, None]))
 
     @property
     def varies(self) -> Array:
@@ -140,14 +146,15 @@ class Training:
 
     def refits(self, keep: Callable[[Any], Estimate], n_boot: int) -> list[Estimate]:
         """What `keep` takes from the model fitted on each of `n_boot` resamples of the subjects."""
-        model, problem = self.model, self.problem
+        model, subjects = self.model, group_codes(self.scans.subjects, len(self.y))
         replica = clone(model).set_params(n_jobs=None, verbose=False)
         if not isinstance(model.cv, Integral):
             # A splitter's folds would part the copies of a subject.
             replica.set_params(cv=type(model)().cv)
-        refit = partial(_refit, replica, self.scans, problem.y, self.given_weights, problem.visits.subjects, keep)
+        refit = partial(_refit, replica, self.scans, self.y, self.given_weights, subjects, keep)
         workers = Workers(model.n_jobs, model.verbose, self.scans.images)
-        return refits(refit, problem.visits.subjects, problem.data.classes, n_boot, model.random_state, workers)
+        classes = self.y.astype(int) if self.problem.family.has_classes else None
+        return refits(refit, subjects, classes, n_boot, model.random_state, workers)
 
     @cached_property
     def _cells(self) -> Array:
@@ -162,9 +169,8 @@ class Training:
     @cached_property
     def _point(self) -> tuple[Array, Array]:
         """The design (rows, k + P) and the linear predictor (rows,)."""
-        return self.problem.point(np.zeros(self.problem.covariates.shape[1]), self.cp).design, self.model._eta(
-            self.scans
-        )
+        design = self.problem.point(np.zeros(self.problem.covariates.shape[1]), self.cp).design
+        return design, self.model._etas(self.scans).ravel()
 
     @cached_property
     def _whitened(self) -> tuple[Array, Array]:
@@ -174,13 +180,13 @@ class Training:
         whiten = self.model._working_correlation(self.problem.visits).whiten
         return whiten(design * slopes[:, None]), whiten(residuals[:, None])[:, 0]
 
-    def _check(self, summary: ImageSummary) -> None:
-        """`summary` is that of the images at their full size."""
+    def _check(self, problem: Problem, summary: ImageSummary) -> None:
+        """`problem` has a row for each visit, and `summary` is that of the images at their full size."""
         stored, deviation = self.model.mean_image_.reshape(summary.mean.shape), np.sqrt(max(summary.variance, 0))
         if (np.abs(summary.mean - stored) > SAME_DATA * (np.abs(stored) + deviation))[summary.varies].any():
             raise ValueError(f"X does not have the mean image of the training data. {REMEDY}")
         stored = self.model.checksum_
-        if stored is not None and not np.allclose(self.problem.checksum(summary), stored, SAME_DATA, SAME_DATA):
+        if stored is not None and not np.allclose(problem.checksum(summary), stored, SAME_DATA, SAME_DATA):
             raise ValueError(f"The model does not solve the estimating equations of this X and y. {REMEDY}")
 
 
