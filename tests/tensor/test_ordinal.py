@@ -147,3 +147,11 @@ def test_what_cannot_be_served_is_refused(small):
         plain().fit(scans, small.table[:, 0])
     with pytest.raises(ValueError, match="ordinal=True"):
         TensorGEEClassifier().fit(scans, y)
+
+
+def test_an_average_serves_a_map_that_is_not_of_low_rank():
+    coef = np.random.default_rng(5).normal(0, 0.25, (6, 6))
+    study, new = simulate(coef, 200, seed=6), simulate(coef, 1000, seed=7)
+    model, rows = TensorGEEClassifier(ordinal=True).fit(study.scans, study.y), np.arange(3000)
+    assert model.route_ == "average"
+    assert np.log(new.truth[rows, new.codes] / model.predict_proba(new.scans)[rows, new.codes]).mean() < 0.05

@@ -43,7 +43,7 @@ def ordinal_predictions(usual: dict[str, Baseline], train: Data, test: Data) -> 
     etas = {MEAN: baselines.covariates_only(bare).on(new_bare)}
     fits = ({COVARIATES: baselines.covariates_only} if k else {}) | usual
     etas |= {name: fit(own).on(new) for name, fit in fits.items()}
-    places = np.eye(len(seen))[seen]
+    places = np.eye(train.Y.shape[1])[seen]
     return {name: class_probabilities(family.mean(eta).reshape(len(test), -1)) @ places for name, eta in etas.items()}
 
 
