@@ -106,6 +106,14 @@ def test_the_default_keeps_the_covariates_and_learns_the_rest(family):
     assert model.score(X[150:], y[150:]) >= alone.score(X[150:], y[150:]) - 0.02
 
 
+@pytest.mark.parametrize("d", ["auto", 2])
+@pytest.mark.parametrize("family", ["gaussian", "poisson", "gamma", "negative-binomial"])
+def test_prediction_intervals_cover_in_every_family(family, d):
+    X, y, _ = study(family, 4400, seed=2)
+    low, high = model_of(family, d).fit(X[:400], y[:400]).predict_interval(X[400:], 0.8)
+    assert np.mean((low <= y[400:]) & (y[400:] <= high)) == pytest.approx(0.8, abs=0.06)
+
+
 def test_the_count_model_is_as_good_as_the_stand_in_that_the_folds_judged():
     """With 65 columns for 150 rows, E-SGPLS on all of them often loses the two effects that a screen finds."""
     found = 0

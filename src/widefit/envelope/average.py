@@ -82,10 +82,10 @@ class Members:
 
 def within(most: int, members: list[Candidate]) -> list[Candidate]:
     """The members, best first, that use at most this many columns among them all."""
-    taken, used = [], np.zeros((), bool)
+    taken, used = [], np.zeros(1, bool)
     for member in sorted(members, key=lambda member: member.cv_loss):
         assert member.fit
-        if (together := used | in_use(member.fit().coef)).sum() <= most:  # type: ignore[attr-defined]
+        if (together := used | in_use(member.fit().coef)).sum() <= most:
             taken.append(member)
             used = together
     return taken

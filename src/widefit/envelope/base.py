@@ -237,7 +237,8 @@ class ComponentModel(TransformerMixin, TableModel):
         scores = data.adjusted[0] @ solution.components.T
         self.importance_ = self._among_terms(importance(scores, solution.components, equation.coef))
         self.instrument_shift_ = None
-        self.residual_sizes_ = None if data.family.has_classes else _residual_sizes(solution, data)
+        fitted = replace(data, family=self._family())
+        self.residual_sizes_ = None if data.family.has_classes else _residual_sizes(solution, fitted)
         self.bands_ = None if self.axis_ is None else bands(self.axis_, self._in_bands(self.axis_))
 
     @property

@@ -82,7 +82,8 @@ def reweighted_ridge(problem: LeastSquares, derivative: Derivative | None = None
 def _reweighted(metric: Metric, step: int, derivative: Derivative | None) -> Metric:
     X, Y, factors = metric.X, metric.problem.Y, np.zeros(len(metric.scale))
     ridge = likeliest_ridge(metric.principal, X, Y, metric.problem.data.freedom)[0]
-    found = reweighting(metric.principal, X, Y, ridge, derivative and partial(derivative.smooth, metric.kept))
+    smooth = partial(derivative.smooth, metric.kept) if derivative else None
+    found = reweighting(metric.principal, X, Y, ridge, smooth)
     variances = np.einsum("np,np->p", X, X) * found
     factors[metric.kept] = np.where(variances * len(variances) > NEGLIGIBLE_WEIGHT * variances.sum(), found, 0)
     return Metric(metric.problem, metric.scale * np.sqrt(factors), metric.settings | {"step": step}, metric.filter)
