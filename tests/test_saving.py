@@ -158,9 +158,13 @@ def test_any_damage_is_refused_or_harmless(tmp_path_factory, data):
     assert outcome in ("damaged", widefit.load(STORED / "envelope.npz").coef_.tolist())
 
 
-@pytest.mark.parametrize("name", ["envelope", "classes", "tensor"])
-def test_models_of_format_1_still_predict_as_they_did(name, tmp_path):
-    """The files in `format-1` came from `widefit fit` on simulated data. They must never be written again."""
-    table = STORED / ("visits.csv" if name == "tensor" else "samples.csv")
-    assert main(["predict", str(STORED / f"{name}.npz"), str(table), "--out", str(tmp_path / "new.csv")]) == 0
-    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "new.csv"), pd.read_csv(STORED / f"{name}.csv"))
+@pytest.mark.parametrize(
+    "path", sorted(Path(__file__).parent.glob("format-*/*.npz")), ids=lambda path: f"{path.parent.name}-{path.stem}"
+)
+def test_stored_models_still_predict_as_they_did(path, tmp_path):
+    """The files in `format-*` came from `widefit fit` on simulated data. They must never be written again."""
+    table = path.with_name("visits.csv" if path.stem in ("tensor", "stages") else "samples.csv")
+    widefit.load(path).save(tmp_path / "again.npz")
+    for model in (path, tmp_path / "again.npz"):
+        assert main(["predict", str(model), str(table), "--out", str(out := tmp_path / f"{model.stem}.csv")]) == 0
+        pd.testing.assert_frame_equal(pd.read_csv(out), pd.read_csv(path.with_suffix(".csv")))
