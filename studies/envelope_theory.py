@@ -47,12 +47,10 @@ def _coverage(run: Run, seed: int, outcome: str, d: int | str) -> Iterator[Recor
     family, r = OUTCOMES[outcome]
     data = make_envelope(400, 10, r, DIMENSION, family=family, random_state=seed)
     model = EnvelopePLSClassifier(d) if family == "binomial" else EnvelopePLSRegressor(d, family=family)
-    if run.fit(model, data.data, data.target).route_ != "paper" or model.separated_:
-        yield {"formula holds": 0}
-        return
-    found, active = model.inference(data.data, data.target, "asymptotic"), data.coef != 0
+    found, active = run.fit(model, data.data, data.target).inference(data.data, data.target), data.coef != 0
     covered = (found.ci_low <= data.coef) & (data.coef <= found.ci_high)
-    yield {"formula holds": 100, "covered": 100 * covered[active].mean(), "kept": measured(model, data)["TPR"]}
+    rates = {"formula holds": 100 * (found.method == "asymptotic"), "covered": 100 * covered[active].mean()}
+    yield rates | {"kept": measured(model, data)["TPR"]}
 
 
 def coverage(run: Run) -> Iterator[Table]:

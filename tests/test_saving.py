@@ -166,5 +166,6 @@ def test_stored_models_still_predict_as_they_did(path, tmp_path):
     table = path.with_name("visits.csv" if path.stem in ("tensor", "stages") else "samples.csv")
     widefit.load(path).save(tmp_path / "again.npz")
     for model in (path, tmp_path / "again.npz"):
-        assert main(["predict", str(model), str(table), "--out", str(out := tmp_path / f"{model.stem}.csv")]) == 0
+        out = tmp_path / f"{model.stem}.csv"
+        assert main(["predict", str(model), str(table), "--out", str(out)]) == 0
         pd.testing.assert_frame_equal(pd.read_csv(out), pd.read_csv(path.with_suffix(".csv")))

@@ -185,6 +185,11 @@ def test_sparse_probit_finds_every_clear_loading_and_no_other():
     assert right >= 18
 
 
+def test_the_default_keeps_the_envelope_of_correlated_effects_that_stepwise_tests_cannot_tell_apart():
+    draws = (make_envelope(200, 10, 1, 1, family="binomial", random_state=seed) for seed in range(100, 110))
+    assert sum(EnvelopePLSClassifier().fit(data.data, data.target).route_ == "average" for data in draws) <= 2
+
+
 def test_the_criterion_chooses_the_best_exponent():
     data = make_envelope(200, 12, 3)
     moments = Moments.of(Data.of(data.data, data.target, family_named("gaussian")))

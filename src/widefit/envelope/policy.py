@@ -11,6 +11,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from widefit.core.data import Data, Equation
+from widefit.core.folds import Folds
 from widefit.core.ridge_paths import Fitter, LeastSquares, Metrics, add_ridge_candidates
 from widefit.core.selection import Candidate, Selection, first_best
 from widefit.core.types import Array
@@ -134,11 +135,16 @@ class Policy:
             replace(arguments, covariance="spice") if arguments.route == "paper" and p <= MOST_SPICE_COLUMNS else None
         )
 
+    @property
+    def _is_tall(self) -> bool:
+        data = self._data
+        return data.freedom > 2 * data.X.shape[1] and len(data) > data.X.shape[1] + 1
+
     @cached_property
     def _model(self) -> Model | None:
         """The paper's model, if the sample covariance is good enough for it."""
         data = self._data
-        if data.freedom <= 2 * data.X.shape[1] or len(data) <= data.X.shape[1] + 1:
+        if not self._is_tall:
             return None
         model = routes.envelope_model(data, self.arguments)
         values, axes = model.moments.values, model.moments.axes
@@ -164,7 +170,7 @@ class Policy:
         return routes.stepwise(self._data, self.arguments)
 
     def _sparse(self) -> tuple[str, Fit]:
-        """E-SPLS on all columns, unless folds judged only its stand-in and it fits worse than that by BIC's charge."""
+        """E-SPLS on all columns, unless folds judged only a stand-in and it fits clearly worse than `stepwise`."""
         if not (paper := self._paper):
             return "stepwise", self._stepwise
         if self._is_dear:
@@ -175,10 +181,17 @@ class Policy:
         return "paper", paper
 
     def _sparse_roughly(self) -> dict[str, Fitter]:
-        """How folds repeat E-SPLS, under its route's name."""
+        """How folds repeat E-SPLS, under its route's name. E-SGPLS may have two stand-ins."""
+        data, arguments = self._data, self.arguments
         if not self._is_dear and (like := self._paper) is not None:
-            return {"paper": lambda problem: routes.paper_roughly(problem.data, self.arguments, like).equation}
-        return {"stepwise": partial(routes.stepwise_roughly, arguments=self.arguments)}
+            return {"paper": lambda problem: routes.paper_roughly(problem.data, arguments, like).equation}
+        stepwise: dict[str, Fitter] = {"stepwise": partial(routes.stepwise_roughly, arguments=arguments)}
+        if not (self._is_dear and self._is_tall and data.Y.shape[1] == 1):
+            return stepwise
+        like = Policy(Selection(Folds(routes.linearised(LeastSquares(data)))), arguments)._paper
+        if like is None or not like.n_kept:
+            return stepwise
+        return {"paper": partial(routes.linearised_roughly, arguments=arguments, like=like)} | stepwise
 
     def _is_near_the_limit(self, fit: Fit, model: Model) -> bool:
         """Whether the fit's expected loss is close to the noise that all columns leave, which nothing can beat."""
@@ -205,9 +218,11 @@ class Policy:
     def _by_default(self) -> Choice:
         selection, most = self.selection, self.arguments.max_features
         members = Members(selection, self.arguments.positions)
-        mean, sparse, *ridges = members.linear({"mean": _mean_alone} | self._sparse_roughly(), most)
+        mean, *ridges = members.linear({"mean": _mean_alone} | (lists := self._sparse_roughly()), most)
+        first, last, ridges = ridges[0], ridges[len(lists) - 1], ridges[len(lists) :]
+        sparse = last if self._is_clearly_better(last, first) else first
         ridges += members.nonlinear() if self.arguments.nonlinear else []
-        if sparse.route == "paper" and (paper := self._paper) is not None:
+        if not self._is_dear and (paper := self._paper) is not None:
             sparse.fit = lambda: paper.equation
         best, shares = selection.average(within(most, [sparse, *ridges]) if most else [sparse, *ridges])
         words = "weighted average of the candidates" + (f" on at most {most} predictors" if most else "")

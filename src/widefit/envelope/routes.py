@@ -5,8 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from widefit.core.data import Data, Equation
+from widefit.core.data import Data, Equation, in_use
 from widefit.core.descent import DESCENT_TOLERANCE
+from widefit.core.families import family_named
 from widefit.core.ridge_paths import LeastSquares
 from widefit.core.selection import Selection
 from widefit.core.types import Array
@@ -88,14 +89,34 @@ def stepwise_roughly(problem: LeastSquares, arguments: Arguments) -> Equation:
     data, (kept, d) = problem.data, _stepwise(problem, arguments, FALSE_COLUMNS)
     if d < len(kept):
         return _dense(data, arguments, kept, d).equation
-    coef, units = np.zeros((data.Y.shape[1], data.X.shape[1])), problem.units[kept]
-    if data.family.is_linear:
-        coef[:, kept] = np.linalg.lstsq(problem.columns[kept].T, problem.Y)[0].T * units
-        return data.equation(coef, data.adjusted_responses[1].T)
-    scores = data.adjusted[0][:, kept] * units / np.sqrt(data.shares)[:, None]
+    directions = np.zeros((len(kept), data.X.shape[1]))
+    directions[np.arange(len(kept)), kept] = problem.units[kept]
+    if not data.family.is_linear:
+        return _on_directions(problem, directions)
+    coef = np.linalg.lstsq(problem.columns[kept].T, problem.Y)[0].T @ directions
+    return data.equation(coef, data.adjusted_responses[1].T)
+
+
+def linearised(problem: LeastSquares) -> Data:
+    """A generalised model's working response as a measurement. For normal X, its envelope is the model's own."""
+    data = problem.data
+    Y = problem.likelihood.working / np.sqrt(data.shares)[:, None]
+    return replace(data, Y=Y, offset=np.zeros(len(data)), family=family_named("gaussian"))
+
+
+def linearised_roughly(problem: LeastSquares, arguments: Arguments, like: Fit) -> Equation:
+    """For folds: a generalised model on the scores of E-SPLS for its working response."""
+    return _on_directions(problem, paper_roughly(linearised(problem), arguments, like).components)
+
+
+def _on_directions(problem: LeastSquares, directions: Array) -> Equation:
+    """A generalised model, under a weak prior, on the scores along these directions (d, p)."""
+    data, kept = problem.data, in_use(directions)
+    scores = data.adjusted[0][:, kept] @ directions[:, kept].T
+    units = 1 / np.linalg.norm(scores, axis=0)
+    scores *= units / np.sqrt(data.shares)[:, None]
     fit = problem.likelihood.fit(scores, 1 / (data.count * PRIOR_SPREAD**2), tolerance=DESCENT_TOLERANCE)
-    coef[:, kept] = fit.coef * units
-    return data.equation(coef, fit.fixed)
+    return data.equation(fit.coef * units @ directions, fit.fixed)
 
 
 def _stepwise(problem: LeastSquares, arguments: Arguments, false_columns: float) -> tuple[Array, int]:
