@@ -14,6 +14,9 @@ from widefit.core.types import Array
 # A combination of standardised covariates this much shorter than the longest is rounding error.
 DEPENDENT_COVARIATES = 1e-9
 
+# Below this share of the columns, picking out those in use is quicker than a product with all of them.
+SPARSE_SHARE = 1 / 16
+
 
 @dataclass(frozen=True)
 class Data:
@@ -172,7 +175,10 @@ class Equation:
 
     def at(self, X: Any, covariates: Array, offset: Array) -> Array:
         """The linear predictors (n, r)."""
-        return X @ self.coef.T + covariates @ self.covariate_coef.T + self.intercept + offset[:, None]
+        coef = self.coef
+        if isinstance(X, np.ndarray) and len(kept := np.flatnonzero(in_use(coef))) < SPARSE_SHARE * coef.shape[1]:
+            X, coef = X[:, kept], coef[:, kept]
+        return X @ coef.T + covariates @ self.covariate_coef.T + self.intercept + offset[:, None]
 
     def on(self, data: Data) -> Array:
         """The same for the rows of `data`."""

@@ -234,7 +234,7 @@ class ComponentModel(TransformerMixin, TableModel):
         self.components_, self.n_components_ = self._among_terms(solution.components), len(solution.components)
         self.support_ = in_use(self.components_)
         self.support_[self._spared] = True
-        scores = data.adjusted[0] @ solution.components.T
+        scores = solution.selection.folds.data.adjusted[0] @ solution.components.T
         self.importance_ = self._among_terms(importance(scores, solution.components, equation.coef))
         self.instrument_shift_ = None
         fitted = replace(data, family=self._family())
@@ -398,9 +398,9 @@ def _residual_sizes(solution: Solution, data: Data) -> ResidualSizes | None:
     n, count = data.n_groups, data.fixed[0].shape[1] + solution.equation.n_kept
     if 2 * max(count, data.X.shape[1]) > n:
         return None
-    rows = np.arange(0, len(data), -(-len(data) // tall.SAMPLE_ROWS))
+    rows = slice(None, None, -(-len(data) // tall.SAMPLE_ROWS))
     eta = solution.equation.at(data.X[rows], data.covariates[rows], data.offset[rows])
-    return ResidualSizes.of(data, rows, eta, np.sqrt((n + count) / (n - count)))
+    return ResidualSizes.of(data, np.arange(len(data))[rows], eta, np.sqrt((n + count) / (n - count)))
 
 
 def _refit(model: ComponentModel, data: Data, rows: Array) -> tuple[Array, bool]:
