@@ -186,7 +186,7 @@ class Policy:
         if not self._is_dear and (like := self._paper) is not None:
             return {"paper": lambda problem: routes.paper_roughly(problem.data, arguments, like).equation}
         stepwise: dict[str, Fitter] = {"stepwise": partial(routes.stepwise_roughly, arguments=arguments)}
-        if not (self._is_dear and self._is_tall and data.Y.shape[1] == 1):
+        if not (self._is_dear and self._is_tall and data.Y.shape[1] == 1 and self._n_varying <= MOST_PENALISED):
             return stepwise
         like = Policy(Selection(Folds(routes.linearised(LeastSquares(data)))), arguments)._paper
         if like is None or not like.n_kept:
