@@ -169,9 +169,9 @@ class Policy:
     def _stepwise(self) -> Fit:
         return routes.stepwise(self._data, self.arguments)
 
-    def _sparse(self) -> tuple[str, Fit]:
-        """E-SPLS on all columns, unless folds judged only a stand-in and it fits clearly worse than `stepwise`."""
-        if not (paper := self._paper):
+    def _sparse(self, validated: str = "paper") -> tuple[str, Fit]:
+        """E-SPLS on all columns, unless folds judged `stepwise`, or only a stand-in and that fits clearly better."""
+        if validated == "stepwise" or not (paper := self._paper):
             return "stepwise", self._stepwise
         if self._is_dear:
             data, stand_in = self._data, self._stepwise
@@ -226,10 +226,11 @@ class Policy:
             sparse.fit = lambda: paper.equation
         best, shares = selection.average(within(most, [sparse, *ridges]) if most else [sparse, *ridges])
         words = "weighted average of the candidates" + (f" on at most {most} predictors" if most else "")
+        chosen = partial(self._sparse, sparse.route)
         is_stable = sparse.settings["stability"] > STABLE
         is_needed = self._is_clearly_better(best, sparse) if is_stable else best.cv_loss < sparse.cv_loss
         # A few columns often separate a few labels by luck, and then have no estimate.
-        is_separated = not (is_needed or most) and self._data.family.has_classes and self._sparse()[1].separated
+        is_separated = not (is_needed or most) and self._data.family.has_classes and chosen()[1].separated
         is_needed = is_needed or is_separated
         # On all columns, E-SPLS has faced the mean already, by its criterion.
         is_tested = sparse.route == "paper" and not is_needed and sparse.cv_loss < mean.cv_loss
@@ -238,7 +239,7 @@ class Policy:
             return self._alone("paper", routes.mean_alone(self._data), rule, mean)
         if not is_needed:
             return self._alone(
-                *self._sparse(),
+                *chosen(),
                 f"On held-out rows the {words} was not clearly better than E-SPLS. {self.arguments.tuning}",
                 sparse,
             )
