@@ -28,7 +28,9 @@ da = pytest.importorskip("dask.array")
 
 @pytest.fixture(scope="module")
 def client():
+    # The scheduler serves HTTP even without a dashboard. Any free port lets parallel test workers each have their own.
     settings = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    settings["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
     with distributed.LocalCluster(**settings) as cluster, distributed.Client(cluster) as connection:
         yield connection
 
