@@ -24,12 +24,22 @@ def test_demo_beats_the_mean_with_both_methods_and_can_run_again(run):
     assert run("demo --out demo") == printed
 
 
-@pytest.mark.parametrize("command", ["--help", "fit tensor --help"])
-def test_help_loads_no_numerical_library(command):
-    arguments = [sys.executable, "-X", "importtime", "-m", "widefit", *command.split()]
-    done = subprocess.run(arguments, capture_output=True, text=True, check=True)
-    assert "Usage" in done.stdout
-    loaded = set(re.findall(r"\| +(\w+)", done.stderr))
+def modules_loaded_by(*arguments):
+    script = "import sys; from widefit.cli import main; assert not main(sys.argv[1:]); print(*sys.modules)"
+    done = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True, check=True)
+    return set(done.stdout.splitlines()[-1].split())
+
+
+@pytest.mark.parametrize("name", ["envelope", "classes"])
+def test_predict_loads_nothing_that_only_fitting_needs(name):
+    stored = Path(__file__).parents[1] / "format-2"
+    loaded = modules_loaded_by("predict", stored / f"{name}.npz", stored / "samples.csv", "--out", "new.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("new.csv"), pd.read_csv(stored / f"{name}.csv"))
+    assert loaded.isdisjoint({"sklearn", "numba", "matplotlib", "scipy.stats", "scipy.optimize"})
+
+
+def test_help_loads_no_numerical_library():
+    loaded = modules_loaded_by("fit", "tensor", "--help")
     assert "cyclopts" in loaded
     assert loaded.isdisjoint({"numpy", "pandas", "sklearn", "numba"})
 

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
 
-from widefit.cli.results import predicted_columns
+from widefit.cli.results import classes_of, predicted_columns
 from widefit.core.types import Array
 from widefit.tables.layout import Layout
 from widefit.tables.rows import summary_labels
@@ -45,12 +44,12 @@ class Batch:
 
 def predicted(model: Any, X: Any) -> Array:
     """The predicted responses, or the probabilities of the classes."""
-    return np.asarray(model.predict_proba(X) if is_classifier(model) else model.predict(X))
+    return np.asarray(model.predict(X) if classes_of(model) is None else model.predict_proba(X))
 
 
 def interval_columns(model: Any, X: Any, responses: Sequence[str]) -> dict[str, Array]:
     """NAME_low and NAME_high, the 95% prediction interval of each response, if the model holds held-out residuals."""
-    if is_classifier(model) or model.residual_sizes_ is None:
+    if classes_of(model) is not None or model.residual_sizes_ is None:
         return {}
     lows, highs = (predicted_columns(limits, None, responses) for limits in model.predict_interval(X))
     pairs = zip(lows, highs, strict=True)

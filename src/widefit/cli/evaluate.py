@@ -14,12 +14,13 @@ from widefit.cli.fit import summary, write_pages
 from widefit.cli.messages import recorded, say
 from widefit.cli.new_samples import predictors_of, read_new_table
 from widefit.cli.options import Checking
-from widefit.cli.predict import load_model, with_codes
+from widefit.cli.predict import layout_of, with_codes
 from widefit.cli.sample_study import SampleStudy
 from widefit.cli.samples import known_rows, response_of, weights_of
 from widefit.cli.staging import staged
 from widefit.cli.study import Study, positive_class
 from widefit.cli.wording import reworded
+from widefit.core.saving import load
 from widefit.envelope.base import ComponentModel
 from widefit.tables import markers
 from widefit.tables.layout import Layout
@@ -46,7 +47,8 @@ def evaluate_table(
     """Write a report on the test set. The parts named in `given` replace those that the model remembers."""
     if (out / results.MODEL).exists():
         raise ValueError(f"{out} holds a fit, whose report would be replaced. Choose another --out.")
-    model, layout = load_model(model_path, given)
+    model = load(model_path)
+    layout = layout_of(model, given)
     if not layout.responses:
         raise ValueError("This model does not know its responses' columns. Name them with --response.")
     with staged(out, FILES, overwrite) as draft, reworded() as wording:

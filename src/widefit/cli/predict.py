@@ -6,19 +6,18 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-from sklearn.base import is_classifier
 
-import widefit
 from widefit.cli.batch import Batch
 from widefit.cli.envelope import TableOptions
 from widefit.cli.messages import say
 from widefit.cli.new_samples import new_samples
 from widefit.cli.options import Reading
-from widefit.cli.results import Columns, check_inputs, predicted_columns
+from widefit.cli.results import Columns, check_inputs, classes_of, predicted_columns
 from widefit.cli.staging import staged
 from widefit.cli.wording import reworded
+from widefit.core import saving
 from widefit.core.types import Array
-from widefit.envelope.base import ComponentModel
+from widefit.envelope.fitted import WITHOUT_FITTING, FittedTable
 from widefit.tables.layout import Layout
 from widefit.tables.writing import write_table
 
@@ -38,7 +37,8 @@ def predict_table(
     """Write the predictions of a saved model. The parts named in `given` replace those that the model remembers."""
     form = form or TableOptions()
     check_inputs([out], filter(None, (model_path, path, history, form.reference)))
-    model, layout = load_model(model_path, given)
+    model = saving.read(model_path, WITHOUT_FITTING)
+    layout = layout_of(model, given)
     reading = with_codes(reading or Reading(), layout)
     if history and not layout.subject:
         raise ValueError("--history needs a model from `widefit fit tensor`. Leave it out, or fit the model there.")
@@ -51,7 +51,7 @@ def predict_table(
         wording.model = model
         values, extra, problems = batch.results()
         ids = [(name, table.text([name])[:, 0]) for name in batch.layout.identifiers() if name in table.columns]
-        found = predicted_columns(values, model.classes_ if is_classifier(model) else None, layout.responses)
+        found = predicted_columns(values, classes_of(model), layout.responses)
         write_table(draft / out.name, [*ids, *_for_all_rows([*found, *extra.items()], problems)])
         if len(bad := np.flatnonzero(problems != "")):
             message = f"{len(bad)} of {len(table)} rows have no prediction, and the column 'problem' says why."
@@ -61,11 +61,10 @@ def predict_table(
     say("Wrote", f"{len(table)} rows of predictions to {out}")
 
 
-def load_model(path: Path, given: Layout) -> tuple[Any, Layout]:
-    """A saved model, and the columns that it remembers, with the parts in `given` in place of its own."""
-    model = widefit.load(path)
+def layout_of(model: Any, given: Layout) -> Layout:
+    """The columns that a saved model remembers, with the parts in `given` in place of its own."""
     saved = vars(model).get("table_layout_", {})
-    return model, Layout(**saved | {part: names for part, names in asdict(given).items() if names})
+    return Layout(**saved | {part: names for part, names in asdict(given).items() if names})
 
 
 def with_codes(reading: AnyReading, layout: Layout) -> AnyReading:
@@ -74,7 +73,7 @@ def with_codes(reading: AnyReading, layout: Layout) -> AnyReading:
 
 
 def _batch(model: Any, path: Path, layout: Layout, reading: Reading, form: TableOptions, history: Path | None) -> Batch:
-    if isinstance(model, ComponentModel):
+    if isinstance(model, FittedTable):
         return new_samples(path, model, layout, reading, form)
     from widefit.cli.new_visits import new_visits  # Only scans need nibabel.
 
@@ -83,7 +82,7 @@ def _batch(model: Any, path: Path, layout: Layout, reading: Reading, form: Table
 
 def _check_options(model: Any, given: Layout, form: TableOptions) -> None:
     """Refuse the options that belong to the other kind of model."""
-    if is_table := isinstance(model, ComponentModel):
+    if is_table := isinstance(model, FittedTable):
         foreign = {"--image": bool(given.image), "--covariate": bool(given.covariates), "--offset": bool(given.offset)}
         foreign["--time"] = bool(given.time)
     else:

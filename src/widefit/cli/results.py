@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from sklearn.base import is_classifier
 
-from widefit.core.inference import Inference
+from widefit.core.families import FAMILIES
 from widefit.core.types import Array
 from widefit.tables.writing import write_table
 
 if TYPE_CHECKING:
+    from widefit.core.inference import Inference
     from widefit.validation import Validation
 
 MODEL = "model.npz"
@@ -54,7 +54,7 @@ def write_coefficients(folder: Path, model: Any, terms: Sequence[str], slopes: A
     write_table(folder / COEFFICIENTS, [("term", ["(intercept)", *terms]), *zip(headers, values, strict=True)])
 
 
-def write_inference(folder: Path, model: Any, inference: Inference, responses: Sequence[str]) -> None:
+def write_inference(folder: Path, model: Any, inference: "Inference", responses: Sequence[str]) -> None:
     """Write the table of `model.inference`, with the responses' names in place of their numbers."""
     flat = inference.table.reset_index()
     if "response" in flat:
@@ -62,9 +62,14 @@ def write_inference(folder: Path, model: Any, inference: Inference, responses: S
     write_table(folder / INFERENCE, list(flat.items()))
 
 
+def classes_of(model: Any) -> Array | None:
+    """A fitted model's classes, or None for a regression."""
+    return model.classes_ if FAMILIES[model.family_].has_classes else None
+
+
 def favoured_class(model: Any) -> Any:
     """For a model of two classes, the one that a positive coefficient makes more likely. Otherwise None."""
-    return model.classes_[1] if is_classifier(model) and len(model.classes_) == 2 else None
+    return classes[1] if (classes := classes_of(model)) is not None and len(classes) == 2 else None
 
 
 def write_validation(folder: Path, validation: "Validation", ids: Columns, responses: Sequence[str]) -> None:

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,12 +14,14 @@ from widefit.cli.messages import abridged, say
 from widefit.cli.options import Checking, Reading
 from widefit.core.checks import listing
 from widefit.core.frames import match_columns
-from widefit.core.inference import Inference
 from widefit.core.types import Array
 from widefit.tables import rows as checks
 from widefit.tables.layout import Layout
 from widefit.tables.reading import ROW_NAMES, read_table
 from widefit.tables.table import Table
+
+if TYPE_CHECKING:  # `predict` reads its tables here too, and loads no scikit-learn.
+    from widefit.core.inference import Inference
 
 LeftOut = list[dict[str, Any]]
 SUMMARIES = "statistics of the other rows"
@@ -50,7 +52,7 @@ class Study(ABC):
         """Fit the model."""
         self.model.fit(self.X, self.y, groups=self.groups)
 
-    def infer(self, method: str, n_boot: int) -> Inference | None:
+    def infer(self, method: str, n_boot: int) -> "Inference | None":
         """The fitted model's inference."""
         inference: Inference = self.model.inference(self.X, self.y, method, groups=self.groups, n_boot=n_boot)
         return inference
@@ -72,7 +74,7 @@ class Study(ABC):
         """Print what the fit has found, and return it for the summary."""
 
     @abstractmethod
-    def write(self, folder: Path, inference: Inference | None) -> None:
+    def write(self, folder: Path, inference: "Inference | None") -> None:
         """Write the coefficients, and whatever else belongs to this method."""
 
 

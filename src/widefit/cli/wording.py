@@ -42,7 +42,7 @@ class Wording:
 
     def _option(self, found: re.Match[str]) -> str:
         name, value = found["name"], found["text"] or found["value"] or ""
-        if name not in OPTIONS and name not in self.model.get_params():
+        if name not in OPTIONS and name not in vars(self.model):
             return found[0]
         flag = "--" + OPTIONS.get(name, name).replace("_", "-")
         return {"True": flag, "False": f"no {flag}", "None": f"{flag} none"}.get(value, f"{flag} {value}")

@@ -40,6 +40,13 @@ def check_number(
         raise ValueError(f"{name}={value!r} is not possible. Use {kind} {limits}" + (", or 'auto'." if auto else "."))
 
 
+def check_level(level: object) -> None:
+    """Refuse a confidence level that is not strictly between 0 and 1."""
+    check_number("level", level, 0, 1)
+    if level in (0, 1):
+        raise ValueError(f"level={level!r} is not possible. Use a number between 0 and 1, such as 0.95.")
+
+
 def check_finite(name: str, values: Array) -> None:
     """Refuse NaN and infinity, naming the first place that holds one."""
     # One product reads the values faster than any test of each, and is finite unless one of them is not, or is huge.

@@ -72,13 +72,6 @@ class RegionTest:
     conditional: bool
 
 
-def check_level(level: Any) -> None:
-    """Refuse a confidence level that is not strictly between 0 and 1."""
-    check_number("level", level, 0, 1)
-    if level in (0, 1):
-        raise ValueError(f"level={level!r} is not possible. Use a number between 0 and 1, such as 0.95.")
-
-
 def false_discovery_rates(p_values: Array) -> Array:
     """Benjamini and Hochberg's q-values, of any number of p-values."""
     return stats.false_discovery_control(p_values) if p_values.size else p_values

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+from widefit.core.checks import check_level
 from widefit.core.data import Data
 from widefit.core.families import Family
-from widefit.core.inference import check_level
 from widefit.core.links import EDGE
 from widefit.core.saving import saveable
 from widefit.core.types import Array

@@ -2,8 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, stats
-from scipy.sparse.csgraph import connected_components
+import scipy
 
 from widefit.core.types import Array
 
@@ -45,9 +44,13 @@ def find_replicates(X: Array, Y: Array) -> Array | None:
     if len(distinct) < n:
         links.append(_exact_copies(X, first, _first_copies(Y, Y), distinct))
     pairs = np.concatenate(links, axis=1)
-    if not pairs.size:
-        return None
-    return connected_components(sparse.coo_array((np.ones(pairs.shape[1]), tuple(pairs)), (n, n)), directed=False)[1]
+    return linked(pairs, n) if pairs.size else None
+
+
+def linked(pairs: Array, n: int) -> Array:
+    """The groups (n,) of rows that these pairs (2, links) join, numbered from 0 by first appearance."""
+    graph = scipy.sparse.coo_array((np.ones(pairs.shape[1]), tuple(pairs)), (n, n))
+    return np.asarray(scipy.sparse.csgraph.connected_components(graph, directed=False)[1])
 
 
 def sketch_of(X: Array) -> Array:
@@ -89,7 +92,9 @@ def _near_copies(X: Array, Y: Array) -> Array:
     # Where rows with one rare response are mostly each other's nearest, the response itself marks the sample.
     hits = (ratio < 1)[share[probes] < RARE]
     # Two rows that are each other's nearest are one event.
-    is_marked = 2 * hits.sum() > len(hits) and stats.binom.sf(hits.sum() // 2 - 1, len(hits) // 2, RARE) < FALSE_ALARM
+    is_marked = (
+        2 * hits.sum() > len(hits) and scipy.stats.binom.sf(hits.sum() // 2 - 1, len(hits) // 2, RARE) < FALSE_ALARM
+    )
     marked = np.array([rare, level[rare]]) if is_marked else none
     if not _discoveries(ratio, share[probes], dimension, FALSE_ALARM).any():
         return marked
@@ -109,7 +114,7 @@ def _unexplained(X: Array, Y: Array, levels: int) -> tuple[Array, float]:
     solver, Z = np.linalg.pinv(design), (X - X.mean(axis=0)) / X.std(axis=0)
     # A long tail that the response explains, as in a series of dilutions, is gone from the residuals.
     long = _is_long(Z) & _is_long(Z - design @ (solver @ Z))
-    Z[:, long] = stats.zscore(stats.rankdata(Z[:, long], axis=0)) if long.any() else 0
+    Z[:, long] = scipy.stats.zscore(scipy.stats.rankdata(Z[:, long], axis=0)) if long.any() else 0
     Z -= design @ (solver @ Z)
     variances, axes = np.linalg.eigh(Z.T @ Z)
     spread = np.sqrt(np.maximum(variances, np.finfo(float).eps * Z.size))
@@ -158,4 +163,4 @@ def _discoveries(ratio: Array, share: Array, dimension: float, rate: float) -> A
     Among independent rows, the nearest has the same level as often as any other does, and one distance is below c times
     the next with probability c ** dimension.
     """
-    return stats.false_discovery_control(np.where(ratio < 1, share * ratio**dimension, 1)) <= rate
+    return scipy.stats.false_discovery_control(np.where(ratio < 1, share * ratio**dimension, 1)) <= rate

@@ -5,7 +5,7 @@ A model is its class name, its arguments, and its fitted attributes (the public 
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,8 +13,6 @@ from uuid import uuid4
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted
 
 import widefit
 from widefit.core.types import Array
@@ -39,28 +37,8 @@ def are_finite(*parts: Any) -> bool:
     return all(array.dtype.kind in "biuf" and np.isfinite(array).all() for array in map(np.asarray, parts))
 
 
-class SavedModel(BaseEstimator):
-    """An estimator whose whole fitted state is in attributes that `save` can write."""
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to `path`, whole or not at all. The file holds no training rows."""
-        check_is_fitted(self)
-        arrays: dict[str, Any] = {}
-        fitted = {name: value for name, value in vars(self).items() if _is_fitted_name(name)}
-        document = {
-            "format": FORMAT_VERSION,
-            "version": widefit.__version__,
-            "class": type(self).__name__,
-            "params": _encode(_plain_arguments(self), arrays),
-            "fitted": _encode(fitted, arrays),
-        }
-        # Not in tempfile's folder or file, whose owner-only permissions the model would keep.
-        draft = Path(path).with_name(f".widefit-{uuid4().hex}.npz")
-        try:
-            np.savez_compressed(draft, model=np.frombuffer(json.dumps(document).encode(), np.uint8), **arrays)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+class Restorable:
+    """What a model must be able to do as it is read from its file."""
 
     def _upgrade(self, format: int) -> None:
         """Fill in the fitted attributes that a file of this older format lacks."""
@@ -70,8 +48,33 @@ class SavedModel(BaseEstimator):
         raise NotImplementedError
 
 
+def write(path: str | os.PathLike[str], model: Restorable, arguments: dict[str, Any]) -> None:
+    """Write a fitted model with these arguments, whole or not at all."""
+    arrays: dict[str, Any] = {}
+    fitted = {name: value for name, value in vars(model).items() if _is_fitted_name(name)}
+    document = {
+        "format": FORMAT_VERSION,
+        "version": widefit.__version__,
+        "class": type(model).__name__,
+        "params": _encode(arguments, arrays),
+        "fitted": _encode(fitted, arrays),
+    }
+    # Not in tempfile's folder or file, whose owner-only permissions the model would keep.
+    draft = Path(path).with_name(f".widefit-{uuid4().hex}.npz")
+    try:
+        np.savez_compressed(draft, model=np.frombuffer(json.dumps(document).encode(), np.uint8), **arrays)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
 def load(path: str | os.PathLike[str]) -> Any:
     """Read a model that `save` wrote. A damaged file, or one in a newer format, raises ValueError."""
+    return read(path, {})
+
+
+def read(path: str | os.PathLike[str], kinds: Mapping[str, type]) -> Any:
+    """`load`, with other `kinds` in place of the classes of these names. An older format needs its own to upgrade."""
     with open(path, "rb") as file:
         try:
             with np.load(file, allow_pickle=False) as arrays:
@@ -79,7 +82,7 @@ def load(path: str | os.PathLike[str]) -> Any:
                     raise ValueError("it expands beyond any model's size")
                 document = json.loads(arrays["model"].tobytes())
                 if document["format"] <= FORMAT_VERSION:
-                    return _build(document, arrays)
+                    return _build(document, arrays, kinds if document["format"] == FORMAT_VERSION else {})
         except Exception as error:  # Damage can surface in any of the zip, NumPy and JSON readers, as almost any error.
             raise ValueError(f"{path} is damaged or is not a widefit model. Use the file that `fit` wrote.") from error
     raise ValueError(
@@ -88,25 +91,15 @@ def load(path: str | os.PathLike[str]) -> Any:
     )
 
 
-def _plain_arguments(model: SavedModel) -> dict[str, Any]:
-    """The model's arguments. Given folds name the training rows and serve only `fit`, so their description is kept."""
-    arguments = model.get_params(deep=False)
-    if isinstance(cv := arguments.get("cv"), list | tuple):
-        arguments["cv"] = f"{type(cv).__name__} of {len(cv)}"
-    elif not (cv is None or np.isscalar(cv)):
-        arguments["cv"] = repr(cv)
-    return arguments
-
-
 def _is_fitted_name(name: str) -> bool:
     return name.endswith("_") and not name.startswith("_")
 
 
-def _build(document: dict[str, Any], arrays: Any) -> SavedModel:
-    kind = getattr(widefit, document["class"])
+def _build(document: dict[str, Any], arrays: Any, kinds: Mapping[str, type]) -> Restorable:
+    kind = kinds.get(document["class"]) or getattr(widefit, document["class"])
     # The arguments come first: their classes bring in those of the fitted records.
     arguments, fitted = _decode(document["params"], arrays), _decode(document["fitted"], arrays)
-    if not (issubclass(kind, SavedModel) and all(map(_is_fitted_name, fitted))):
+    if not (issubclass(kind, Restorable) and all(map(_is_fitted_name, fitted))):
         raise ValueError("not a fitted model")
     if isinstance(arguments.get("random_state"), str):
         del arguments["random_state"]  # Format 1 kept only the description of a generator.

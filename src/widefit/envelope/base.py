@@ -12,18 +12,18 @@ from scipy import ndimage
 from sklearn.base import MultiOutputMixin, RegressorMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from widefit.core.checks import check_choice, check_number
+from widefit.core.checks import check_choice, check_level, check_number
 from widefit.core.data import Data, Equation, in_use, read_weights
 from widefit.core.folds import DEFAULT_FOLDS, Folds, group_codes, make_folds
-from widefit.core.inference import Inference, Uncertainty, bootstrap, check_level, percentiles, wald
-from widefit.core.intervals import ResidualSizes, prediction_interval
+from widefit.core.inference import Inference, Uncertainty, bootstrap, percentiles, wald
+from widefit.core.intervals import ResidualSizes
 from widefit.core.parallel import Workers
 from widefit.core.replicates import find_replicates
-from widefit.core.saving import are_finite
 from widefit.core.selection import Selection
 from widefit.core.types import Array
 from widefit.envelope import tall, uncertainty
-from widefit.envelope.diagnostics import Calibration, Drift, importance
+from widefit.envelope.diagnostics import Calibration, importance
+from widefit.envelope.fitted import FittedRegressor
 from widefit.envelope.nonlinear import Features
 from widefit.envelope.standards import transferred
 from widefit.envelope.table_model import TableModel
@@ -60,10 +60,7 @@ class ComponentModel(TransformerMixin, TableModel):
     A subclass has the arguments `cv`, `n_jobs`, `random_state` and `verbose`, and gives `_solve`.
     """
 
-    coef_: Array
-    intercept_: Any
     selection_: pd.DataFrame
-    instrument_shift_: Array | None
 
     def transform(self, X: Any) -> Array:
         """The scores (n, d), centred on the training data."""
@@ -78,20 +75,6 @@ class ComponentModel(TransformerMixin, TableModel):
             if len(input_features) != self.n_features_in_:
                 raise ValueError(f"input_features should have length equal to {self.n_features_in_}. Leave it out.")
         return np.array([f"component{j}" for j in range(self.n_components_)], dtype=object)
-
-    def distances(self, X: Any) -> pd.DataFrame:
-        """How far each row's predictors lie from the training data.
-
-        `score_distance` is the Mahalanobis distance of its scores, and `residual_distance` the length of what the
-        scores do not rebuild. `outside` marks a row where either passes its limit in `calibration_`, as up to about 1%
-        of samples like the training ones do. Its prediction is an extrapolation.
-        """
-        found = Calibration(**self.calibration_).distances(*self._for_calibration(self._aligned(X)))
-        return pd.DataFrame(found, index=X.index if isinstance(X, pd.DataFrame) else None)
-
-    def drift(self, X: Any) -> Drift:
-        """Whether a batch of new rows has moved, as a whole, from the training data."""
-        return Calibration(**self.calibration_).drift(*self._for_calibration(self._aligned(X)))
 
     def inference(
         self,
@@ -278,19 +261,6 @@ class ComponentModel(TransformerMixin, TableModel):
         components = self.components_[:, self.predictor_columns]
         self.calibration_ = asdict(Calibration.from_data(X, scores, components, mean, scale, classes, self._is_shrunk))
 
-    def _aligned(self, X: Any) -> Array:
-        """The terms (n, p). After a fit with standards, rows that look like the second instrument's lose its shift."""
-        values = self._read(X)
-        if self.instrument_shift_ is None:
-            return values
-        limits, shifted = Calibration(**self.calibration_), values - self.instrument_shift_
-        own, other = (limits.distances(*self._for_calibration(part))["residual_distance"] for part in (values, shifted))
-        return np.where((other < own)[:, None], shifted, values)
-
-    def _for_calibration(self, values: Array) -> tuple[Array, Array, Array, Array]:
-        own = self.predictor_columns
-        return values[:, own], self._scores(values), self.x_mean_[own], self.x_scale_[own]
-
     def _training_data(self, X: Any, y: Any, groups: Any, sample_weight: Any) -> Data:
         """Raises ValueError where it can tell that these are not the training data."""
         data, remedy = (
@@ -344,51 +314,15 @@ class ComponentModel(TransformerMixin, TableModel):
         table = uncertainty.table_of(columns, listed, np.arange(p) if self.terms_ is None else self.terms_, responses)
         return replace(result, table=table, in_use=np.isfinite(result.std_error))
 
-    def _is_whole(self) -> bool:
-        shapes = {self.coef_.shape[-1], self.components_.shape[1], len(self.x_mean_), len(self.x_scale_)}
-        shapes.add(self.n_features_in_ if self.terms_ is None else len(self.terms_))
-        parts = self.components_, self.x_mean_, self.x_scale_, *vars(Calibration(**self.calibration_)).values()
-        terms = (part for term in self.nonlinear_terms_ for part in (term.coef, term.scale))
-        agree = len(shapes) == 1 and np.shape(self.intercept_) == self.coef_.shape[:-1]
-        return bool(agree and are_finite(*parts, *terms) and (self.x_scale_ > 0).all() and self._family())
-
     def _upgrade(self, format: int) -> None:
         super()._upgrade(format)
         self.weighted_, self.nonlinear_terms_, self.selection_rule_ = False, (), ""
         self.residual_sizes_ = self.instrument_shift_ = None
         self.selection_["weight"] = self.selection_["chosen"] * 1.0
 
-    def _linear_predictor(self, X: Any) -> Array:
-        """(n,) or (n, r), as `coef_` is shaped. A table outside memory is read in chunks."""
-        return np.concatenate(tall.map_rows(self._predictor_of_rows, X))
 
-    def _predictor_of_rows(self, X: Any) -> Array:
-        values = self._read(X)
-        coef, none = np.atleast_2d(self.coef_), np.zeros((len(values), 0))
-        added = [term.predictor(self._scaled_predictors(values)) for term in self.nonlinear_terms_]
-        equation = Equation(np.atleast_1d(self.intercept_), coef, np.zeros((len(coef), 0)))
-        return sum(added, equation.at(values, none, np.zeros(len(values)))).reshape(-1, *self.coef_.shape[:-1])
-
-    def _scores(self, values: Array) -> Array:
-        weights = (self.components_ / self.x_scale_).T
-        return values @ weights - self.x_mean_ @ weights
-
-
-class ComponentRegressor(MultiOutputMixin, RegressorMixin, ComponentModel):
+class ComponentRegressor(MultiOutputMixin, RegressorMixin, FittedRegressor, ComponentModel):
     """Such a model of measurements or counts."""
-
-    def predict(self, X: Any) -> Array:
-        """The responses' means. A data frame's columns are matched by name, and others are ignored."""
-        predictor = self._linear_predictor(X)
-        return self._family().mean(predictor)
-
-    def predict_interval(self, X: Any, level: float = 0.95) -> tuple[Array, Array]:
-        """Limits, shaped like `predict`'s result, within which this share of new responses fall.
-
-        They hold on average over samples like the training ones, and not for a row that is `outside`.
-        """
-        mu = self.predict(X)
-        return prediction_interval(self.residual_sizes_, self._family(), mu, level)
 
 
 def _residual_sizes(solution: Solution, data: Data) -> ResidualSizes | None:

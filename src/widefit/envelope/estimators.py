@@ -15,6 +15,7 @@ from widefit.core.preprocessing import Preprocessor
 from widefit.core.types import Array
 from widefit.envelope import inputs, tall
 from widefit.envelope.base import ComponentRegressor
+from widefit.envelope.fitted import FittedClassifier
 from widefit.envelope.model import EnvelopeModel
 
 
@@ -154,7 +155,7 @@ class EnvelopePLSRegressor(ComponentRegressor, EnvelopeModel):
         return tags
 
 
-class EnvelopePLSClassifier(ClassifierMixin, EnvelopeModel):
+class EnvelopePLSClassifier(ClassifierMixin, FittedClassifier, EnvelopeModel):
     """Envelope-based sparse PLS for classes, labelled by text or whole numbers.
 
     Two classes give a binary model of `classes_[1]`, with `link` "logit", "probit" or "cloglog" and `coef_` (p,). More
@@ -222,22 +223,6 @@ class EnvelopePLSClassifier(ClassifierMixin, EnvelopeModel):
         self.family_ = (Multinomial if many else Binomial).name
         Y = self._read_target(np.where(weights > 0, labels, classes[0]), len(raw))
         return self._fit(raw, Y, groups, weights, not many, standards)
-
-    def decision_function(self, X: Any) -> Array:
-        """The linear predictors (n, K). For two classes it is (n,), less its value at even odds."""
-        predictor = self._linear_predictor(X)
-        return predictor if predictor.ndim == 2 else predictor - self._family().predictor(np.array(0.5))
-
-    def predict_proba(self, X: Any) -> Array:
-        """The probabilities (n, K) of `classes_`."""
-        predictor = self._linear_predictor(X)
-        mu = self._family().mean(predictor)
-        return mu if mu.ndim == 2 else np.column_stack([1 - mu, mu])
-
-    def predict(self, X: Any) -> Array:
-        """The most probable class of each row."""
-        scores = self.decision_function(X)
-        return self.classes_[scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).astype(int)]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
-from sklearn.utils.validation import column_or_1d
+import scipy
 
 from widefit.core.checks import check_finite, check_length, listing
 from widefit.core.frames import as_frame, as_text, coded, is_numbering, match_columns
@@ -73,6 +72,8 @@ def read_responses(y: Any, rows: int) -> Array:
 
 def read_labels(y: Any, rows: int) -> Array:
     """y as class labels (n,), text or whole numbers."""
+    from sklearn.utils.validation import column_or_1d  # Imported here, so that predicting does not wait for it.
+
     _require(y)
     labels = column_or_1d(y, warn=True)
     check_length("y", len(labels), rows)
@@ -117,7 +118,7 @@ def _require(y: Any) -> None:
 
 
 def _numbers(name: str, table: Any) -> Array:
-    if sparse.issparse(table):
+    if not isinstance(table, np.ndarray) and scipy.sparse.issparse(table):
         raise TypeError(f"{name} is a sparse matrix, which centring would fill. Give {name}.toarray().")
     try:
         values = table.to_numpy(na_value=np.nan) if _has_gaps(table) else np.asarray(table)

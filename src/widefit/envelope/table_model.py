@@ -6,29 +6,24 @@ import numpy as np
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-import widefit.omics  # noqa: F401  Its steps must be registered before a saved model is read.
 from widefit.core.checks import check_choice, check_finite
 from widefit.core.data import Data, column_means, read_weights
-from widefit.core.families import Family, family_named
+from widefit.core.estimator import SavedModel
 from widefit.core.folds import group_codes
 from widefit.core.frames import as_frame, column_names, levels_of, terms_of
 from widefit.core.gross import warn_of_gross_values
 from widefit.core.preprocessing import Preprocessor
-from widefit.core.saving import SavedModel
 from widefit.core.types import Array
 from widefit.envelope import inputs
+from widefit.envelope.fitted import FittedTable
 from widefit.spectra.axis import axis_of, is_spectrum
 
 # A derivative's window of five points would span too much of a shorter spectrum.
 FEWEST_POINTS = 20
 
 
-class TableModel(SavedModel):
-    """A model with the arguments `scale`, `preprocess`, `covariates` and `offset`.
-
-    Its *terms* are the columns of X, with indicators in place of a text column. Arrays such as `coef_` have an entry
-    for each. Those that are neither covariates nor the offset are the predictors, which the solvers see.
-    """
+class TableModel(FittedTable, SavedModel):
+    """A model with the arguments `scale`, `preprocess`, `covariates` and `offset`."""
 
     def data_of(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None) -> Data:
         """Rows as the solvers see them: coded, preprocessed and scaled, with the covariates and offset set apart."""
@@ -44,9 +39,6 @@ class TableModel(SavedModel):
     def _read_target(self, y: Any, rows: int) -> Array:
         """The responses (n, r)."""
         return inputs.read_responses(y, rows).reshape(rows, -1)
-
-    def _family(self) -> Family:
-        return family_named(self.family_, self.link_, self.dispersion_)
 
     def _learn_names(self, X: Any) -> Array:
         """Keep the columns' names and levels, and give the raw terms (n, p)."""
@@ -79,7 +71,7 @@ class TableModel(SavedModel):
         self.axis_, self.axis_unit_ = axis_of(self.terms_, raw)
         if self.axis_ is not None:
             self.axis_[self._spared] = np.nan
-        self.preprocess_ = self.preprocess and self.preprocess.learnt(raw, self.axis_, weights, self._spared)
+        self.preprocess_ = self.preprocess.learnt(raw, self.axis_, weights, self._spared) if self.preprocess else None
         return self._preprocessed(raw) if self.preprocess_ else raw
 
     def _learn_moments(self, values: Array, weights: Array) -> None:
@@ -96,35 +88,9 @@ class TableModel(SavedModel):
         mask = inputs.read_columns(argument, [] if given is None else given, names, self.n_features_in_)
         return np.repeat(mask, [len(terms_of(name, self.levels_)) for name in names]) if self.levels_ else mask  # type: ignore[union-attr]
 
-    @property
-    def _spared(self) -> Array:
-        """The numbers of the covariates and the offset."""
-        return np.append(self.covariate_columns_, [] if self.offset_column_ is None else self.offset_column_).astype(
-            int
-        )
-
-    @property
-    def predictor_columns(self) -> Any:
-        """An index of the terms that are neither covariates nor the offset: a slice where those are all."""
-        return np.delete(np.arange(len(self.x_mean_)), self._spared) if len(self._spared) else slice(None)
-
     def _read(self, X: Any) -> Array:
-        """The preprocessed terms (n, p) of new rows."""
         check_is_fitted(self)
-        names, model = getattr(self, "feature_names_in_", None), type(self).__name__
-        X = inputs.fitted_columns(X, names, None if self.levels_ else self.axis_, model)
-        raw = inputs.read_predictors(X, self.levels_)
-        if raw.shape[1] != len(self.x_mean_):
-            raise ValueError(
-                f"X has {raw.shape[1]} features, but {model} is expecting {len(self.x_mean_)} features as input. "
-                "Give the columns on which it was fitted."
-            )
-        return self._preprocessed(raw)
-
-    def _preprocessed(self, raw: Array) -> Array:
-        values = self.preprocess_.apply(raw) if self.preprocess_ else raw
-        check_finite("X", values)
-        return values
+        return super()._read(X)
 
     def _positions(self, data: Data) -> Array | None:
         """Where the predictors lie along a spectrum, if they form one: on the axis, or else one after another."""
@@ -138,10 +104,6 @@ class TableModel(SavedModel):
             if self.axis_ is not None or is_spectrum(data.X if varying.all() else data.X[:, varying])
             else None
         )
-
-    def _scaled_predictors(self, values: Array) -> Array:
-        X, scale = values[:, self.predictor_columns], self.x_scale_[self.predictor_columns]
-        return X / scale if (scale != 1).any() else X
 
     def _data(self, values: Array, Y: Array, groups: Array, weights: Array) -> Data:
         """Without the rows of weight 0."""

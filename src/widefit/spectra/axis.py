@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import ndimage
-from scipy.interpolate import make_interp_spline
+import scipy
 
 from widefit.core.types import Array
 
@@ -81,7 +80,7 @@ def stretches(axis: Array) -> list[Array]:
     if len(order) < 3:
         return [order]
     steps = np.diff(axis[order])
-    usual = ndimage.percentile_filter(steps, 70, size=11, mode="mirror")
+    usual = scipy.ndimage.percentile_filter(steps, 70, size=11, mode="mirror")
     return np.split(order, np.flatnonzero(steps > GAP * usual) + 1)
 
 
@@ -98,7 +97,9 @@ def interpolate(X: Array, offered: Array, axis: Array) -> Array:
         known = offered[run]
         after = np.searchsorted(known, wanted)
         distance = np.abs(known[np.clip([after - 1, after], 0, len(run) - 1)] - wanted).min(axis=0)
-        spline = make_interp_spline(known, X[:, run], k=3 if len(run) > 3 else 0, axis=1, check_finite=False)
+        spline = scipy.interpolate.make_interp_spline(
+            known, X[:, run], k=3 if len(run) > 3 else 0, axis=1, check_finite=False
+        )
         found[:, order[distance <= reach]] = spline(wanted[distance <= reach])
     return found
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from widefit.core.checks import check_choice, check_number
 from widefit.core.preprocessing import Preprocessing, Preprocessor, Step, check_cells
@@ -140,17 +140,17 @@ class SavitzkyGolay(Step):
         return cls(neighbours, weights)
 
     @property
-    def matrix(self) -> sparse.csc_array:
+    def matrix(self) -> "scipy.sparse.csc_array":
         """The filter (k, k), which multiplies rows from the right."""
         count, window = self.weights.shape
         parts = self.weights.ravel(), self.neighbours.ravel(), window * np.arange(count + 1)
-        return sparse.csc_array(parts, shape=(count, count), copy=True)
+        return scipy.sparse.csc_array(parts, shape=(count, count), copy=True)
 
     def apply(self, X: Array) -> Array:
         return np.asarray(X @ self.matrix)
 
 
-def derivative_filter(positions: Array, window: int, derivative: int) -> sparse.csc_array:
+def derivative_filter(positions: Array, window: int, derivative: int) -> "scipy.sparse.csc_array":
     """F (k, k) such that `X @ F` is the Savitzky-Golay derivative of rows at `positions`, within their stretches.
 
     The positions may come in any order. A column whose position is NaN neither gives nor gets anything.

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
+import scipy
 
 from widefit.core.checks import listing
 from widefit.core.extras import reading
@@ -51,7 +51,9 @@ def read_h5ad(path: Path) -> Frame:
         if study.X is None:
             raise ValueError("it has no matrix X")
     check_cells(path, *study.shape)
-    data = pd.DataFrame(study.X.toarray() if sparse.issparse(study.X) else study.X, study.obs_names, study.var_names)
+    data = pd.DataFrame(
+        study.X.toarray() if scipy.sparse.issparse(study.X) else study.X, study.obs_names, study.var_names
+    )
     return Frame(pd.concat([study.obs, data], axis=1), list(map(str, study.obs.columns)))
 
 

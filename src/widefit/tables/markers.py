@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, stats
-from scipy.sparse.csgraph import connected_components
+import scipy
 
-from widefit.core.replicates import find_replicates
+from widefit.core.replicates import find_replicates, linked
 from widefit.core.types import Array
 from widefit.tables.layout import Layout
 from widefit.tables.roles import AMOUNT_NAME, DENSE, UNIT_NAME, words
@@ -87,9 +86,8 @@ def _merged(groupings: Sequence[Array]) -> Array:
     groups, rows = groupings[0], np.arange(len(groupings[0]))
     for other in groupings[1:]:
         firsts = [np.unique(codes, return_index=True)[1][codes] for codes in (groups, other)]
-        links = sparse.coo_array((np.ones(2 * len(rows)), (np.tile(rows, 2), np.concatenate(firsts))), (len(rows),) * 2)
-        count, linked = connected_components(links, directed=False)
-        groups = linked if count >= FEWEST_NAMED else groups
+        merged = linked(np.array([np.tile(rows, 2), np.concatenate(firsts)]), len(rows))
+        groups = merged if merged.max() + 1 >= FEWEST_NAMED else groups
     return groups
 
 
@@ -120,4 +118,4 @@ def _are_alike(codes: Array, X: Array) -> bool:
     share = np.square(within).sum(axis=0).mean() / within_df
     # Collinear columns are one piece of evidence, so the test is that of a single column.
     ratio = (len(codes) - 1 - share * within_df) / between_df / max(share, np.finfo(float).eps)
-    return bool(share < WITHIN and stats.f.sf(ratio, between_df, within_df) < FALSE_ALARM)
+    return bool(share < WITHIN and scipy.stats.f.sf(ratio, between_df, within_df) < FALSE_ALARM)

@@ -13,11 +13,12 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from widefit.core.checks import check_choice, check_length, check_number, is_auto, listing
 from widefit.core.data import Data, Equation, read_weights
+from widefit.core.estimator import SavedModel
 from widefit.core.families import Family, family_named
 from widefit.core.folds import group_codes, make_folds
 from widefit.core.frames import as_frame
 from widefit.core.intervals import ResidualSizes
-from widefit.core.saving import SavedModel, are_finite
+from widefit.core.saving import are_finite
 from widefit.core.types import Array
 from widefit.images.intensities import ScanRange
 from widefit.images.reduction import Reduction

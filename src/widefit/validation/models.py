@@ -13,9 +13,9 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 from widefit.core.checks import check_length, listing
+from widefit.core.estimator import SavedModel
 from widefit.core.folds import DEFAULT_FOLDS, make_folds
 from widefit.core.frames import as_frame, as_text
-from widefit.core.saving import SavedModel
 from widefit.core.types import Array
 from widefit.envelope.inputs import read_responses
 from widefit.envelope.table_model import TableModel

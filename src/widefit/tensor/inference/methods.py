@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from widefit.core.inference import Inference, RegionTest, check_level
+from widefit.core.checks import check_level
+from widefit.core.inference import Inference, RegionTest
 from widefit.images.files import read_mask
 
 if TYPE_CHECKING:

@@ -1,0 +1,190 @@
+"""What a fitted table model does with new rows.
+
+The estimators add fitting and scikit-learn's bases to these classes. `widefit predict` uses them alone, because
+importing scikit-learn would take most of its time.
+"""
+
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import widefit.omics  # noqa: F401  Its steps must be registered before a saved model is read.
+from widefit.core.checks import check_finite
+from widefit.core.data import Equation
+from widefit.core.families import Family, family_named
+from widefit.core.intervals import ResidualSizes, prediction_interval
+from widefit.core.preprocessing import Preprocessing
+from widefit.core.saving import Restorable, are_finite
+from widefit.core.types import Array
+from widefit.envelope import inputs, tall
+from widefit.envelope.diagnostics import Calibration, Drift
+from widefit.envelope.nonlinear import Features
+
+
+class FittedTable(Restorable):
+    """A linear predictor on a table's *terms*: the columns of X, with indicators in place of a text column.
+
+    Arrays such as `coef_` have an entry for each term. Those that are neither covariates nor the offset are the
+    predictors, which the solvers see.
+    """
+
+    n_features_in_: int
+    terms_: Array | None
+    levels_: dict[str, list[str]]
+    axis_: Array | None
+    covariate_columns_: Array
+    offset_column_: int | None
+    preprocess_: Preprocessing | None
+    x_mean_: Array
+    x_scale_: Array
+    family_: str
+    link_: str
+    dispersion_: float
+    coef_: Array
+    intercept_: Any
+    components_: Array
+    nonlinear_terms_: tuple[Features, ...]
+    calibration_: dict[str, Any]
+    instrument_shift_: Array | None
+    residual_sizes_: ResidualSizes | None
+
+    @property
+    def predictor_columns(self) -> Any:
+        """An index of the terms that are neither covariates nor the offset: a slice where those are all."""
+        return np.delete(np.arange(len(self.x_mean_)), self._spared) if len(self._spared) else slice(None)
+
+    def distances(self, X: Any) -> pd.DataFrame:
+        """How far each row's predictors lie from the training data.
+
+        `score_distance` is the Mahalanobis distance of its scores, and `residual_distance` the length of what the
+        scores do not rebuild. `outside` marks a row where either passes its limit in `calibration_`, as up to about 1%
+        of samples like the training ones do. Its prediction is an extrapolation.
+        """
+        found = Calibration(**self.calibration_).distances(*self._for_calibration(self._aligned(X)))
+        return pd.DataFrame(found, index=X.index if isinstance(X, pd.DataFrame) else None)
+
+    def drift(self, X: Any) -> Drift:
+        """Whether a batch of new rows has moved, as a whole, from the training data."""
+        return Calibration(**self.calibration_).drift(*self._for_calibration(self._aligned(X)))
+
+    @property
+    def _spared(self) -> Array:
+        """The numbers of the covariates and the offset."""
+        offset = [] if self.offset_column_ is None else [self.offset_column_]
+        return np.array([*self.covariate_columns_, *offset], int)
+
+    def _family(self) -> Family:
+        return family_named(self.family_, self.link_, self.dispersion_)
+
+    def _read(self, X: Any) -> Array:
+        """The preprocessed terms (n, p) of new rows."""
+        names, model = getattr(self, "feature_names_in_", None), type(self).__name__
+        X = inputs.fitted_columns(X, names, None if self.levels_ else self.axis_, model)
+        raw = inputs.read_predictors(X, self.levels_)
+        if raw.shape[1] != len(self.x_mean_):
+            raise ValueError(
+                f"X has {raw.shape[1]} features, but {model} is expecting {len(self.x_mean_)} features as input. "
+                "Give the columns on which it was fitted."
+            )
+        return self._preprocessed(raw)
+
+    def _preprocessed(self, raw: Array) -> Array:
+        values = self.preprocess_.apply(raw) if self.preprocess_ else raw
+        check_finite("X", values)
+        return values
+
+    def _scaled_predictors(self, values: Array) -> Array:
+        X, scale = values[:, self.predictor_columns], self.x_scale_[self.predictor_columns]
+        return X / scale if (scale != 1).any() else X
+
+    def _aligned(self, X: Any) -> Array:
+        """The terms (n, p). After a fit with standards, rows that look like the second instrument's lose its shift."""
+        values = self._read(X)
+        if self.instrument_shift_ is None:
+            return values
+        limits, shifted = Calibration(**self.calibration_), values - self.instrument_shift_
+        own, other = (limits.distances(*self._for_calibration(part))["residual_distance"] for part in (values, shifted))
+        return np.where((other < own)[:, None], shifted, values)
+
+    def _for_calibration(self, values: Array) -> tuple[Array, Array, Array, Array]:
+        own = self.predictor_columns
+        return values[:, own], self._scores(values), self.x_mean_[own], self.x_scale_[own]
+
+    def _is_whole(self) -> bool:
+        shapes = {self.coef_.shape[-1], self.components_.shape[1], len(self.x_mean_), len(self.x_scale_)}
+        shapes.add(self.n_features_in_ if self.terms_ is None else len(self.terms_))
+        parts = self.components_, self.x_mean_, self.x_scale_, *vars(Calibration(**self.calibration_)).values()
+        terms = (part for term in self.nonlinear_terms_ for part in (term.coef, term.scale))
+        agree = len(shapes) == 1 and np.shape(self.intercept_) == self.coef_.shape[:-1]
+        return bool(agree and are_finite(*parts, *terms) and (self.x_scale_ > 0).all() and self._family())
+
+    def _linear_predictor(self, X: Any) -> Array:
+        """(n,) or (n, r), as `coef_` is shaped. A table outside memory is read in chunks."""
+        return np.concatenate(tall.map_rows(self._predictor_of_rows, X))
+
+    def _predictor_of_rows(self, X: Any) -> Array:
+        values = self._read(X)
+        coef, none = np.atleast_2d(self.coef_), np.zeros((len(values), 0))
+        added = [term.predictor(self._scaled_predictors(values)) for term in self.nonlinear_terms_]
+        equation = Equation(np.atleast_1d(self.intercept_), coef, np.zeros((len(coef), 0)))
+        return sum(added, equation.at(values, none, np.zeros(len(values)))).reshape(-1, *self.coef_.shape[:-1])
+
+    def _scores(self, values: Array) -> Array:
+        weights = (self.components_ / self.x_scale_).T
+        return values @ weights - self.x_mean_ @ weights
+
+
+class FittedRegressor(FittedTable):
+    """Such a model of measurements or counts."""
+
+    def predict(self, X: Any) -> Array:
+        """The responses' means. A data frame's columns are matched by name, and others are ignored."""
+        predictor = self._linear_predictor(X)
+        return self._family().mean(predictor)
+
+    def predict_interval(self, X: Any, level: float = 0.95) -> tuple[Array, Array]:
+        """Limits, shaped like `predict`'s result, within which this share of new responses fall.
+
+        They hold on average over samples like the training ones, and not for a row that is `outside`.
+        """
+        mu = self.predict(X)
+        return prediction_interval(self.residual_sizes_, self._family(), mu, level)
+
+
+class FittedClassifier(FittedTable):
+    """Such a model of classes."""
+
+    classes_: Array
+
+    def decision_function(self, X: Any) -> Array:
+        """The linear predictors (n, K). For two classes it is (n,), less its value at even odds."""
+        predictor = self._linear_predictor(X)
+        return predictor if predictor.ndim == 2 else predictor - self._family().predictor(np.array(0.5))
+
+    def predict_proba(self, X: Any) -> Array:
+        """The probabilities (n, K) of `classes_`."""
+        predictor = self._linear_predictor(X)
+        mu = self._family().mean(predictor)
+        return mu if mu.ndim == 2 else np.column_stack([1 - mu, mu])
+
+    def predict(self, X: Any) -> Array:
+        """The most probable class of each row."""
+        scores = self.decision_function(X)
+        return self.classes_[scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).astype(int)]
+
+
+class _Regressor(FittedRegressor, SimpleNamespace):
+    pass
+
+
+class _Classifier(FittedClassifier, SimpleNamespace):
+    pass
+
+
+# What stands for each estimator in `saving.read`. It takes any arguments, and keeps them as attributes.
+WITHOUT_FITTING: dict[str, type] = {
+    **dict.fromkeys(("EnvelopePLSRegressor", "SIMPLS", "SparsePLS"), _Regressor),
+    "EnvelopePLSClassifier": _Classifier,
+}
