@@ -33,17 +33,20 @@ def gross_values(table: Array) -> list[tuple[int, int]]:
     if len(table) < FEWEST_ROWS or not table.size:
         return []
     found, gap = [], GAP * (1 + math.log10(table.shape[1]) / 2)
+    glimpse = table[:: math.ceil(len(table) / GLIMPSE)].astype(float)
     for sign, extreme in ((1, np.fmax), (-1, np.fmin)):
         tops = sign * extreme.reduce(table, axis=0).astype(float)
+        # Strays cannot raise the top of every part, so the rest of a column reaches at least from `low` to `high`.
+        parts = [sign * extreme.reduce(glimpse[at :: MOST_STRAYS + 1]) for at in range(MOST_STRAYS + 1)]
+        low, high = np.fmin.reduce(sign * glimpse), np.min(parts, axis=0)
+        far = ~(tops - high <= gap * (high - low))
+        coded = (tops == np.array([*CODES, 1, 9] if sign < 0 else list(CODES))[:, None]).any(axis=0)
+        if not (far | coded).any():
+            continue
         usual = _largest(tops, USUAL_COLUMNS)
         if usual > -math.inf:
             usual = min(usual, _largest(sign * extreme.reduce(table, axis=1), max(MOST_STRAYS, len(table) // 10) + 1))
-        unusual = np.flatnonzero(tops > usual)
-        glimpse = np.sort(sign * table[:: math.ceil(len(table) / GLIMPSE), unusual].astype(float), axis=0)
-        low, high = glimpse[0], glimpse[-1 - MOST_STRAYS]
-        far = unusual[~(tops[unusual] - high <= gap * (high - low))]
-        coded = np.isin(tops, [*CODES, 1, 9] if sign < 0 else list(CODES))
-        for column in {*far.tolist(), *np.flatnonzero(coded).tolist()}:
+        for column in np.flatnonzero((far & (tops > usual)) | coded).tolist():
             values = sign * table[:, column].astype(float)
             limit = _least_gross(np.sort(values[np.isfinite(values)]), sign, coded[column], usual, gap)
             found += [(row, column) for row in np.flatnonzero(values >= limit).tolist()]

@@ -8,6 +8,8 @@ from widefit.core.types import Array
 
 # Distances on this many columns, evenly spaced, are within about a tenth of those on all.
 COLUMNS = 64
+# The median of this many rows is within a tenth of a standard deviation of that of all.
+TYPICAL_ROWS = 200
 # Near copies are sought for this many rows first, and for all only if those have some.
 PROBES = 64
 # The most scans of one sample that are recognised.
@@ -36,11 +38,12 @@ def find_replicates(X: Array, Y: Array) -> Array | None:
     n = len(X)
     Y = np.asarray(Y, float).reshape(n, -1)
     sketch = sketch_of(X)
-    first = _first_copies(X, sketch)
-    distinct = np.flatnonzero(first == np.arange(n))
+    alike = _first_copies(sketch, sketch)
     # Sparse rows can agree in the sketch by chance, which would look like the nearest of copies.
-    unlike = np.unique(_first_copies(sketch, sketch))
-    links = [unlike[_near_copies(sketch[unlike], Y[unlike])]]
+    unlike = np.flatnonzero(alike == np.arange(n))
+    first = alike if len(unlike) == n else _first_copies(X, sketch)
+    distinct = np.flatnonzero(first == np.arange(n))
+    links = [unlike[_near_copies(sketch if len(unlike) == n else sketch[unlike], Y[unlike])]]
     if len(distinct) < n:
         links.append(_exact_copies(X, first, _first_copies(Y, Y), distinct))
     pairs = np.concatenate(links, axis=1)
@@ -58,13 +61,21 @@ def sketch_of(X: Array) -> Array:
     return np.asarray(X[:, np.linspace(0, X.shape[1] - 1, min(X.shape[1], COLUMNS)).astype(int)], float)
 
 
+def typical(table: Array) -> Array:
+    """The columns' medians, from evenly spaced rows."""
+    rows = np.sort(table[:: -(-len(table) // TYPICAL_ROWS)], axis=0)
+    return np.asarray((rows[len(rows) // 2] + rows[(len(rows) - 1) // 2]) / 2)
+
+
 def _first_copies(table: Array, sketch: Array) -> Array:
     """For each row, the first that equals it. Only rows that agree in `sketch` are read whole."""
     first = np.arange(len(table))
     keys = (sketch * np.sqrt(np.arange(2, sketch.shape[1] + 2))).sum(axis=1)
     seen: dict[bytes, int] = {}
-    for row in np.flatnonzero(pd.Index(keys).duplicated(keep=False)):
-        first[row] = seen.setdefault((table[row] + 0.0).tobytes(), int(row))
+    rows = np.flatnonzero(pd.Index(keys).duplicated(keep=False))
+    first[rows] = [
+        seen.setdefault(own.tobytes(), row) for row, own in zip(rows.tolist(), table[rows] + 0.0, strict=True)
+    ]
     return first
 
 
@@ -113,27 +124,30 @@ def _unexplained(X: Array, Y: Array, levels: int) -> tuple[Array, float]:
     design = np.column_stack([np.ones(len(Y)), terms])
     solver, Z = np.linalg.pinv(design), (X - X.mean(axis=0)) / X.std(axis=0)
     # A long tail that the response explains, as in a series of dilutions, is gone from the residuals.
-    long = _is_long(Z) & _is_long(Z - design @ (solver @ Z))
-    Z[:, long] = scipy.stats.zscore(scipy.stats.rankdata(Z[:, long], axis=0)) if long.any() else 0
+    long = np.flatnonzero(_is_long(Z))
+    if len(long := long[_is_long(Z[:, long] - design @ (solver @ Z[:, long]))]):
+        Z[:, long] = scipy.stats.zscore(scipy.stats.rankdata(Z[:, long], axis=0))
     Z -= design @ (solver @ Z)
     variances, axes = np.linalg.eigh(Z.T @ Z)
     spread = np.sqrt(np.maximum(variances, np.finfo(float).eps * Z.size))
     capped = np.minimum(spread, spread[-min(LEADING, len(spread))])
-    dimension = min(np.sum(capped**2) ** 2 / np.sum(capped**4), np.floor(_worth(X)), MOST_DIMENSIONS)
+    dimension = min(np.sum(capped**2) ** 2 / np.sum(capped**4), np.floor(_worth(X)))
     return Z @ (axes * (capped / spread)), dimension
 
 
 def _is_long(table: Array) -> Array:
     """Which columns have a long tail. Unless such are ranked, most rows crowd into a corner where all seem near."""
-    return np.asarray(table.std(axis=0) > LONG_TAIL * np.median(np.abs(table - np.median(table, axis=0)), axis=0))
+    return np.asarray(table.std(axis=0) > LONG_TAIL * typical(np.abs(table - typical(table))))
 
 
 def _worth(X: Array) -> float:
-    """The columns' total entropy, in units of a column whose values all differ. An indicator is worth little."""
-    ordered = np.sort(X.T)
-    starts = np.flatnonzero(np.diff(ordered, prepend=-np.inf))
-    shares = np.diff(starts, append=X.size) / len(X)
-    return float(-shares @ np.log(shares) / np.log(len(X)))
+    """The columns' total entropy, up to MOST_DIMENSIONS, in units of a column whose values all differ."""
+    total = 0.0
+    for column in X.T:
+        shares = np.unique(column, return_counts=True)[1] / len(X)
+        if (total := total - shares @ np.log(shares) / np.log(len(X))) >= MOST_DIMENSIONS:
+            return MOST_DIMENSIONS
+    return total
 
 
 def _nearest(Z: Array, level: Array, rows: Array) -> tuple[Array, Array]:

@@ -43,7 +43,8 @@ BAND_WIDTH = 1 / 100
 class Solution:
     """A fit to `Data`: its `equation`, orthonormal `components` (d, p), record, and the model's other `attributes`.
 
-    It may have nonlinear `terms`, and linear predictors for the rows `held_out` by the selection's folds.
+    It may have nonlinear `terms`, and linear predictors for the rows `held_out` by the selection's folds. A solver that
+    knows the cross-products of the components' scores gives a `root` (d, d) of them, which spares a pass over X.
     """
 
     equation: Equation
@@ -52,6 +53,7 @@ class Solution:
     attributes: dict[str, Any]
     terms: tuple[Features, ...] = ()
     held_out: Array | None = None
+    root: Array | None = None
 
 
 class ComponentModel(TransformerMixin, TableModel):
@@ -217,7 +219,11 @@ class ComponentModel(TransformerMixin, TableModel):
         self.components_, self.n_components_ = self._among_terms(solution.components), len(solution.components)
         self.support_ = in_use(self.components_)
         self.support_[self._spared] = True
-        scores = solution.selection.folds.data.adjusted[0] @ solution.components.T
+        scores = (
+            solution.selection.folds.data.adjusted[0] @ solution.components.T
+            if solution.root is None
+            else solution.root
+        )
         self.importance_ = self._among_terms(importance(scores, solution.components, equation.coef))
         self.instrument_shift_ = None
         fitted = replace(data, family=self._family())
@@ -332,8 +338,13 @@ def _residual_sizes(solution: Solution, data: Data) -> ResidualSizes | None:
     n, count = data.n_groups, data.fixed[0].shape[1] + solution.equation.n_kept
     if 2 * max(count, data.X.shape[1]) > n:
         return None
+    return in_sample_sizes(solution.equation, data, n, count)
+
+
+def in_sample_sizes(equation: Equation, data: Data, n: int, count: int) -> ResidualSizes:
+    """From the residuals of some rows of a fit with `count` parameters to n groups, enlarged as new rows' would be."""
     rows = slice(None, None, -(-len(data) // tall.SAMPLE_ROWS))
-    eta = solution.equation.at(data.X[rows], data.covariates[rows], data.offset[rows])
+    eta = equation.at(data.X[rows], data.covariates[rows], data.offset[rows])
     return ResidualSizes.of(data, np.arange(len(data))[rows], eta, np.sqrt((n + count) / (n - count)))
 
 

@@ -6,9 +6,9 @@ Z is X, centred and scaled. Its scores are T = Z W', for components W (d, p), an
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import special
+import scipy
 
-from widefit.core.replicates import sketch_of
+from widefit.core.replicates import sketch_of, typical
 from widefit.core.types import Array
 
 # The share of new samples like the training ones that should pass each of the two limits.
@@ -91,12 +91,14 @@ class Calibration:
         `is_shrunk` by a validated ridge picks no direction that varies little by luck, so it gets no allowance.
         """
         searched = components * (not is_shrunk)
-        whole, held_out = cls._fitted(X, scores, searched, mean, scale)
+        whole, held_out, basis = cls._fitted(X, scores, searched, mean, scale)
         sketch = sketch_of(X) / sketch_of(scale[None])
-        sketch -= np.median(sketch, axis=0)
-        aside = np.asarray(is_unusual(np.column_stack([held_out, np.linalg.norm(sketch, axis=1)])).any(axis=1))
+        sketch -= typical(sketch)
+        aside = np.asarray(is_unusual(np.column_stack([held_out, np.sqrt(np.vecdot(sketch, sketch))])).any(axis=1))
         if classes is not None:
             aside &= (2 * np.bincount(classes, aside) < np.bincount(classes))[classes]
+        if not _may_be_gross(held_out, basis, aside):
+            return whole
         found = whole
         for _ in range(MOST_ROUNDS):
             if not aside.any() or len(X) - aside.sum() <= max(len(X) / 2, len(components) + 2):
@@ -117,8 +119,8 @@ class Calibration:
     @classmethod
     def _fitted(
         cls, X: Array, scores: Array, components: Array, mean: Array, scale: Array
-    ) -> tuple["Calibration", Array]:
-        """The limits that these rows set, and each one's two distances (n, 2) to the model of the others."""
+    ) -> tuple["Calibration", Array, Array]:
+        """The limits that these rows set, each one's distances (n, 2) to the others' model, and orthonormal scores."""
         n = len(X)
         left, spread, right = _svd(scores)
         k = int((spread > NEGLIGIBLE * spread.max(initial=0)).sum())
@@ -138,7 +140,7 @@ class Calibration:
         carried = (n + growth * score_limit**2) / (n + score_limit**2)
         residual_limit = max(_residual_limit(residuals[usable]) * carried**0.5, floor)
         limits = score_limit * growth**0.5, residual_limit, float(np.median(residuals))
-        return cls(loadings, whitening, *limits), np.column_stack([np.sqrt(squares), residuals])
+        return cls(loadings, whitening, *limits), np.column_stack([np.sqrt(squares), residuals]), left
 
     def distances(self, X: Array, scores: Array, mean: Array, scale: Array) -> dict[str, Array]:
         """Each row's Mahalanobis distance among the scores, the length of Z - T P, and whether either is too large."""
@@ -159,7 +161,7 @@ class Calibration:
 def robust_scores(values: Array) -> Array:
     """Each column of (n, k), less its median, over its robust standard deviation. A constant column gives zeros."""
     centred = values - np.median(values, axis=0)
-    spread = np.median(np.abs(centred), axis=0) / special.ndtri(0.75)
+    spread = np.median(np.abs(centred), axis=0) / scipy.special.ndtri(0.75)
     spread = np.where(spread > 0, spread, values.std(axis=0))
     return centred / np.where(spread > 0, spread, np.inf)
 
@@ -179,6 +181,21 @@ def importance(scores: Array, components: Array, coef: Array) -> Array:
     if not added.any():
         return np.zeros(components.shape[1])
     return np.sqrt(components.shape[1] * (added / added.sum()) @ components[: len(added)] ** 2)
+
+
+def _may_be_gross(distances: Array, basis: Array, aside: Array) -> bool:
+    """Whether the rows `aside` need a fit to the rest, given their `distances` (n, 2) and orthonormal scores (n, k).
+
+    They can hide each other by no more than their joint leverage, which also bounds how far they move the rest.
+    """
+    if not aside.any():
+        return False
+    n, k = basis.shape
+    free, rest = 1 - aside.mean() - np.linalg.eigvalsh(basis[aside].T @ basis[aside]).max(initial=0), distances[~aside]
+    if free < 1 / GROSS or len(rest) <= k + 1:
+        return True
+    limits = np.array([_score_limit(rest[:, 0] ** 2, n, k), _residual_limit(rest[:, 1])])
+    return bool((distances[aside] > GROSS * free * limits).any())
 
 
 def _growth(n: int, variances: Array, weights: Array) -> float:
@@ -226,7 +243,7 @@ def _score_limit(squares: Array, n: int, k: int) -> float:
     """Hotelling's limit for a new normal row, or the training rows' own if their tails are heavier."""
     if k == 0:
         return 0.0
-    hotelling = k * (n * n - 1) / (n * (n - k)) * special.fdtri(k, n - k, 1 - FALSE_ALARMS)
+    hotelling = k * (n * n - 1) / (n * (n - k)) * scipy.special.fdtri(k, n - k, 1 - FALSE_ALARMS)
     return float(np.sqrt(max(hotelling, _rarely_passed(squares))))
 
 
@@ -235,7 +252,7 @@ def _residual_limit(lengths: Array) -> float:
     n, roots = len(lengths), lengths ** (2 / 3)
     if n < 2:
         return _rarely_passed(lengths)
-    normal = roots.mean() + special.stdtrit(n - 1, 1 - FALSE_ALARMS) * roots.std(ddof=1) * np.sqrt(1 + 1 / n)
+    normal = roots.mean() + scipy.special.stdtrit(n - 1, 1 - FALSE_ALARMS) * roots.std(ddof=1) * np.sqrt(1 + 1 / n)
     return max(float(normal**1.5), _rarely_passed(lengths))
 
 

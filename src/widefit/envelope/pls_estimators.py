@@ -123,7 +123,9 @@ class PLSModel(ComponentRegressor):
         table = selection.table().assign(score=lambda table: table["cv_loss"] / data.Y.shape[1])
         found = {"route_": self.ROUTE, "selection_": table, "converged_": fit.factors.converged}
         found |= {"n_iter_": fit.factors.n_iter} | {f"{name}_": value for name, value in chosen[0][1].items()}
-        return Solution(fit.equation, orthonormal(fit.factors.weights), selection, found, held_out=best.held_out)
+        components = orthonormal(fit.factors.weights)
+        root = np.linalg.inv(components @ fit.factors.weights.T)  # The weights' own scores are orthonormal.
+        return Solution(fit.equation, components, selection, found, held_out=best.held_out, root=root)
 
     def _cross_validate(self, selection: Selection) -> Candidate:
         data, d = selection.folds.data, FIRST_COMPONENTS
