@@ -40,3 +40,11 @@ def test_classes_and_bad_standards():
     assert model.fit(FIRST[:60], labels[:60], standards=STANDARDS).score(SECOND[60:], labels[60:]) > 0.9
     with pytest.raises(ValueError, match="12 rows from one instrument and 11"):
         model.fit(FIRST[:60], labels[:60], standards=(FIRST[:12], SECOND[:11]))
+
+
+def test_the_bootstrap_repeats_the_fit_with_its_standards():
+    model = SIMPLS(4).fit(FIRST[:60], Y[:60], standards=STANDARDS)
+    found = model.inference(FIRST[:60], Y[:60], "bootstrap", n_boot=40, standards=STANDARDS)
+    assert np.mean((found.ci_low <= model.coef_) & (model.coef_ <= found.ci_high)) > 0.95
+    with pytest.raises(ValueError, match="fitted with standards"):
+        model.inference(FIRST[:60], Y[:60], "bootstrap")

@@ -38,7 +38,12 @@ class SampleStudy(Study):
         if not self.needs_inference and self.X.shape[1] > MOST_INFERRED:
             say("Note", "on so many predictors, intervals and p-values are computed only with --inference auto")
             return None
-        arguments = {"groups": self.groups, "n_boot": n_boot, "sample_weight": self.weights}
+        arguments = {
+            "groups": self.groups,
+            "n_boot": n_boot,
+            "sample_weight": self.weights,
+            "standards": self.standards,
+        }
         try:
             inference: Inference = self.model.inference(self.X, self.y, method, **arguments)
         except ValueError as error:

@@ -37,6 +37,7 @@ MOST_HELD_OUT = 1000
 FEWEST_GROUPS = 6
 # For a model that uses every wavelength, importance is shared over this part of the spectrum before bands are drawn.
 BAND_WIDTH = 1 / 100
+SAME_DATA = "Give inference the data on which the model was fitted."
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,7 @@ class ComponentModel(TransformerMixin, TableModel):
         groups: Any = None,
         n_boot: int = 200,
         sample_weight: Any = None,
+        standards: Any = None,
     ) -> Inference:
         """Standard errors, intervals and p-values for the columns' effects, given the training data and `groups`.
 
@@ -100,7 +102,7 @@ class ComponentModel(TransformerMixin, TableModel):
 
         "bootstrap" repeats the whole fit, with its selection, on `n_boot` resamples of the rows or groups. Its
         percentiles show how the estimate varies. After shrinkage they are no confidence limits, and its p-values no
-        tests, so the result is `conditional`.
+        tests, so the result is `conditional`. It needs any `standards` that the fit had.
 
         "auto" is "asymptotic" where that holds, and otherwise "debiased".
         """
@@ -108,13 +110,17 @@ class ComponentModel(TransformerMixin, TableModel):
         check_level(level)
         check_number("n_boot", n_boot, 2, whole=True)
         data = self._training_data(X, y, groups, sample_weight)
+        has_standards = self.instrument_shift_ is not None
         if method == "bootstrap":
+            if has_standards != (standards is not None):
+                raise ValueError(f"The model was fitted with{'' if has_standards else 'out'} standards. {SAME_DATA}")
+            data = self._on_both_instruments(data, standards) if has_standards else data
             workers, refit = Workers(self.n_jobs, self.verbose), partial(_refit, self._replica(), data)
             draws = bootstrap(refit, data.groups, data.classes, n_boot, self.random_state, workers)
             found = self._report(percentiles(draws, level), method, level, draws.any(axis=1).mean(axis=0))
             return replace(found, conditional=bool(self.n_components_ < data.varying.sum() or self._is_shrunk))
         if method != "debiased":
-            is_grouped = data.n_groups < len(data)
+            is_grouped = data.n_groups < len(data) or has_standards
             obstacle = "rows of one group are not independent" if is_grouped else self._asymptotic_obstacle(data)
             if obstacle is None:
                 return self._report(self._asymptotic(data, level), "asymptotic", level, None)
@@ -171,28 +177,28 @@ class ComponentModel(TransformerMixin, TableModel):
         if codes is None and self._tunes_itself():
             codes = find_replicates(values, Y)
         data = self._data(values, Y, group_codes(codes, len(Y)), weights)
-        if standards is not None:
-            return self._fit_both(values, data, cv, flat, standards)
-        self._store(self._solve(data, cv), data, flat)
-        self._calibrate(values, data.classes)
+        if standards is None:
+            self._store(self._solve(data, cv), data, flat)
+            self._calibrate(values, data.classes)
+            return self
+        both, n = self._on_both_instruments(data, standards), len(data)
+        cv = cv if np.isscalar(cv) else [tuple(np.r_[rows, rows + n] for rows in fold) for fold in cv]
+        self._store(self._solve(both, cv), both, flat)
+        self.n_samples_, self.weighted_ = n, bool((data.weights != 1).any())
+        differences = self._among_terms(both.X[n:] - data.X) * self.x_scale_
+        self.instrument_shift_ = data.shares @ differences
+        self._calibrate(np.vstack([values, values + differences - self.instrument_shift_]), both.classes)
         return self
 
-    def _fit_both(self, values: Array, data: Data, cv: Any, flat: bool, standards: Any) -> Self:
-        """Fit each row as it is and as the second instrument would give it: in one group, at half its weight each."""
+    def _on_both_instruments(self, data: Data, standards: Any) -> Data:
+        """Each row as it is, and then as the second instrument would give it: in one group, at half its weight each."""
         if not isinstance(standards, tuple | list) or len(standards) != 2:
             raise ValueError(
                 "standards must be a pair (A, B): the same samples on the first and the second instrument."
             )
-        n, own, copies = len(data), self.predictor_columns, values.copy()
-        copies[:, own] = transferred(values[:, own], *(self._read(part)[:, own] for part in standards))
-        values, twice = np.vstack([values, copies]), data.take(np.tile(np.arange(n), 2))
-        both = replace(twice, X=self._scaled_predictors(values), weights=twice.weights / 2)
-        cv = cv if np.isscalar(cv) else [tuple(np.r_[rows, rows + n] for rows in fold) for fold in cv]
-        self._store(self._solve(both, cv), both, flat)
-        self.n_samples_, self.weighted_ = n, bool((data.weights != 1).any())
-        self.instrument_shift_ = np.average(copies - values[:n], axis=0, weights=data.weights)
-        self._calibrate(np.vstack([values[:n], copies - self.instrument_shift_]), both.classes)
-        return self
+        copies = transferred(data.X, *(self._scaled_predictors(self._read(part)) for part in standards))
+        twice = data.take(np.tile(np.arange(len(data)), 2))
+        return replace(twice, X=np.vstack([data.X, copies]), weights=twice.weights / 2)
 
     def _folds_of(self, Y: Array, groups: Any, used: Array) -> Any:
         """`cv` if it is a number, and else its folds, with the rows numbered among those that are `used`."""
@@ -269,20 +275,17 @@ class ComponentModel(TransformerMixin, TableModel):
 
     def _training_data(self, X: Any, y: Any, groups: Any, sample_weight: Any) -> Data:
         """Raises ValueError where it can tell that these are not the training data."""
-        data, remedy = (
-            self.data_of(X, y, groups, sample_weight),
-            "Give inference the data on which the model was fitted.",
-        )
+        data = self.data_of(X, y, groups, sample_weight)
         if len(data) != self.n_samples_:
-            raise ValueError(f"X has {len(data)} rows, but the model was fitted on {self.n_samples_}. {remedy}")
+            raise ValueError(f"X has {len(data)} rows, but the model was fitted on {self.n_samples_}. {SAME_DATA}")
         if self.weighted_ != (data.weights != 1).any():
-            raise ValueError(f"The model was fitted with{'' if self.weighted_ else 'out'} sample_weight. {remedy}")
+            raise ValueError(f"The model was fitted with{'' if self.weighted_ else 'out'} sample_weight. {SAME_DATA}")
         x_mean, given = (self.x_mean_ / self.x_scale_)[self.predictor_columns], read_weights(sample_weight, len(y))
         own = given[given > 0] / given.sum()
         for name, table, mean, shares in (("X", data.X, x_mean, own), ("y", data.Y, self.y_mean_, data.shares)):
             size = np.maximum(table.max(axis=0), -table.min(axis=0))
             if table.shape[1] != len(mean) or (np.abs(shares @ table - mean) > SAME_MEAN * size).any():
-                raise ValueError(f"{name} does not have the means of the training data. {remedy}")
+                raise ValueError(f"{name} does not have the means of the training data. {SAME_DATA}")
         if groups is None and (found := find_replicates(np.hstack([data.X, data.covariates]), data.Y)) is not None:
             data = replace(data, groups=found)
         if data.n_groups > self.n_groups_:
