@@ -1,14 +1,17 @@
 """Tables and scans from their files to arrays, beside pandas and nibabel."""
 
 import csv
+import struct
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import brukeropus
 import jcamp
 import nibabel as nib
 import numpy as np
 import pandas as pd
+import spcfile
 from timing import compare, python_peer, row
 from workloads import RUN, capped, fresh, sized
 
@@ -72,6 +75,32 @@ def write_jcamp(path, axis, values):
     path.write_text(header + "".join(lines) + "##END=\n")
 
 
+def write_spc(path, axis, values):
+    """The newer layout, with one spectrum of floats."""
+    header = struct.pack("<3BbI2dI2B", 0, 0x4B, 0, -128, len(axis), axis[0], axis[-1], 1, 1, 2)
+    path.write_bytes(header.ljust(512, b"\0") + struct.pack("<Bb30x", 0, -128) + values.astype("<f4").tobytes())
+
+
+def write_opus(path, axis, values):
+    """A directory, a block of absorbances and its parameters."""
+    values = values.astype("<f4")
+    ranges = {b"FXV": axis[0], b"LXV": axis[-1], b"CSF": 1, b"MXY": values.max(), b"MNY": values.min()}
+    facts = b"".join(struct.pack("<4s2hi", key, 0, 2, own) for key, own in ((b"DPF", 1), (b"NPT", len(axis))))
+    facts += b"".join(struct.pack("<4s2hd", key, 1, 4, own) for key, own in ranges.items())
+    facts += struct.pack("<4s2h4s8s", b"DXU", 3, 2, b"WN", b"END")
+    blocks = 0x3400, 9, 24, 0x100F, len(axis), 60, 0x101F, len(facts) // 4, 60 + values.nbytes
+    path.write_bytes(struct.pack("<4sd12i", b"\n\n\xfe\xfe", 920622, 24, 3, 3, *blocks) + values.tobytes() + facts)
+
+
+# Each format's ending, its writer, and its library's call.
+SPECTRA = {
+    "text spectra": ("txt", write_text, lambda path: np.loadtxt(path)[:, 1]),
+    "JCAMP-DX": ("jdx", write_jcamp, lambda path: jcamp.readfile(path)["y"]),
+    "SPC": ("spc", write_spc, lambda path: spcfile.SPCFile(path).y),
+    "OPUS": ("0", write_opus, lambda path: brukeropus.read_opus(path).a.y),
+}
+
+
 @row
 def scans_row(folder, ending):
     images = np.random.default_rng(RUN.seed).normal(1000, 1, (fresh(sized(100, 20)), 40, 48, 40)).astype(np.float32)
@@ -91,13 +120,11 @@ def rows():
         for form, (dialect, style) in FORMS.items():
             write, read = partial(wide.to_csv, **dialect, **style), partial(pd.read_csv, **dialect)
             yield table_row(f"Read CSV with {form}", folder / "table.csv", wide, write, read)
+        tall = random_frame(fresh(sized(10_000, 1000)), capped(100, 30))
+        yield table_row("Read a tall CSV", folder / "table.csv", tall, tall.to_csv, pd.read_csv)
         read = partial(pd.read_excel, engine="calamine")
         yield table_row("Read a workbook", folder / "table.xlsx", sheet, sheet.to_excel, read)
-        yield spectra_row(
-            "Read a folder of text spectra", folder, "txt", write_text, lambda path: np.loadtxt(path)[:, 1]
-        )
-        yield spectra_row(
-            "Read a folder of JCAMP-DX", folder, "jdx", write_jcamp, lambda path: jcamp.readfile(path)["y"]
-        )
+        for kind, parts in SPECTRA.items():
+            yield spectra_row(f"Read a folder of {kind}", folder, *parts)
         for ending in ("nii", "nii.gz"):
             yield scans_row(f"Read .{ending} scans", folder, ending)

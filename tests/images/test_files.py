@@ -75,11 +75,8 @@ def test_a_file_with_many_rows_is_decompressed_once(tmp_path, monkeypatch):
             super().close()
 
     monkeypatch.setitem(nib.openers.ImageOpener.compress_ext_map, ".gz", (Counted, ("mode",)))
-    nib.load(path)
-    header = sum(taken)
-    taken.clear()
     read(path, volumes=range(17, -1, -1))
-    assert sum(taken) == header + path.stat().st_size
+    assert sum(taken) == path.stat().st_size
 
 
 @pytest.mark.parametrize("name", ["a.nii.gz", "a.nii", "a.npy"])

@@ -173,6 +173,23 @@ def test_workbook_cells(read, workbook):
     assert list(table.times("seen", True)) == [13, 1.5]
 
 
+def test_a_workbook_of_plain_numbers_reads_as_its_text_does(read, workbook):
+    rows = [["Survey"], [], ["sample", "fat", 1100, 1102.5, 1105], ["007", 12.5, 0.1, 1 / 3, 2], [None, 8, -1e-9, 5, 7]]
+    text = "\n".join(",".join("" if cell is None else str(cell) for cell in row) for row in rows)
+    sheet, plain = read(workbook(a=rows)), read(text)
+    assert (sheet.columns, sheet.lines.tolist()) == (plain.columns, plain.lines.tolist())
+    assert_array_equal(sheet.values, plain.values)
+    assert_array_equal(sheet.text(list(sheet.columns)), plain.text(list(plain.columns)))
+    with pytest.raises(ValueError, match="line 6 is a second header"):
+        read(workbook(a=[*rows, rows[2]]))
+
+
+@pytest.mark.parametrize("cell", ["True", "1e", "0x10", "1_0", "1;", "1 2", "1\x002", "inf"])
+def test_only_numbers_are_read_as_numbers(read, cell):
+    table = read(f"sample,fat,kind,x\na,,u,1\nb,{cell},v,2\n", encoding="utf-8")
+    assert_array_equal(table.cells(["fat", "x"]), [[np.nan, 1], [np.inf, 2]])
+
+
 def test_a_failed_formula_is_not_a_missing_value(read, workbook):
     table = read(workbook(data=[["sample", "fat"], ["a", "#N/A"], ["b", "#DIV/0!"], ["c", 1]]))
     assert list(table.missing(["fat"])[:, 0]) == [True, False, False]

@@ -181,13 +181,18 @@ class _Target:
     grid: Grid
     resamples: bool
     needs_affine: bool = True
+    _turns: dict[Any, Turn] = field(default_factory=dict)
+    "Those found so far, by grid. A study has few."
 
     def turn(self, name: str, grid: Grid) -> Turn | None:
         """The turn that puts the image `name` on this grid, or None if it is to be resampled."""
         if self.needs_affine and (grid.affine is None) != (self.grid.affine is None):
             raise ValueError(f"Only one of {self.name} and {name} has an affine. Give all NIfTI or all .npy images.")
+        key = grid.shape, grid.space, grid.has_unit, grid.affine is None or grid.affine.tobytes()
         try:
-            return turn_to_grid(name, grid, self.name, self.grid)
+            if key not in self._turns:
+                self._turns[key] = turn_to_grid(name, grid, self.name, self.grid)
+            return self._turns[key]
         except ValueError as error:
             check_oriented(name, grid, self.name, self.grid)
             if not self.resamples:
@@ -262,7 +267,7 @@ def _read_file(stack: Stack, to: _Target, file: _File) -> None:
                 if not covered.all():
                     stack.gaps[at] = Gap(name, np.packbits(~covered))
             np.copyto(stack.images[at], voxels, where=True if stack.mask is None else stack.mask)
-            if count := np.count_nonzero(~np.isfinite(stack.images[at])):
+            if count := stack.images[at].size - np.count_nonzero(np.isfinite(stack.images[at])):
                 stack.faults[at] = Fault(f"{name} ({count} of {used} voxels)", NOT_FINITE)
     except UnreadableError as error:
         stack.faults.update(dict.fromkeys(file.places.values(), Fault(f"{file.source.name} ({error})", UNREADABLE)))

@@ -1,5 +1,6 @@
 """The image formats. Each is a function that reads a file's header, and a line in `FORMATS`."""
 
+import gzip
 import os
 import warnings
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from typing import Any
 
 import nibabel as nib
 import numpy as np
+from nibabel.arrayproxy import ArrayProxy
 from nibabel.filebasedimages import FileBasedImage
 from nibabel.spatialimages import SpatialImage
 
@@ -60,10 +62,21 @@ def _open_nibabel(path: str, name: str) -> Source:
     return _from_nibabel(nib.load(path, mmap=False), name)
 
 
+def _open_nifti(opener: Callable[[str, str], Any], path: str, name: str) -> Source:
+    """Of the usual NIfTI-1 only the header is built. A whole nibabel image takes longer than a small scan's voxels."""
+    with opener(path, "rb") as file:
+        block = file.read(nib.Nifti1Header.sizeof_hdr)
+    if not block.endswith(nib.Nifti1Header.single_magic + b"\0"):
+        return _open_nibabel(path, name)
+    header = nib.Nifti1Header(block)
+    voxels = ArrayProxy(path, header, mmap=False)
+    return Source(name, lambda: voxels, voxels.dtype, _grid(voxels.shape, header.get_best_affine(), header, name))
+
+
 def _open_minc(path: str, name: str) -> Source:
     """MINC scales each slice by its own range, so its voxels are floats whatever their storage."""
     image: Any = nib.load(path)
-    return Source(name, lambda: image.dataobj, np.dtype(float), _grid(image, name))
+    return Source(name, lambda: image.dataobj, np.dtype(float), _grid(image.shape, image.affine, image.header, name))
 
 
 def _refuse_surface(*_: Any) -> Source:
@@ -74,7 +87,9 @@ FORMATS: dict[str, Callable[[str, str], Source]] = {
     ".npy": _open_npy,
     **dict.fromkeys((".mnc", ".mnc.gz"), _open_minc),
     **dict.fromkeys((".gii", ".gii.gz"), _refuse_surface),
-    **dict.fromkeys((".nii", ".hdr", ".img", ".mgh", ".mgz", ".gz", ".bz2", ".zst"), _open_nibabel),
+    ".nii": partial(_open_nifti, open),
+    ".nii.gz": partial(_open_nifti, gzip.open),
+    **dict.fromkeys((".hdr", ".img", ".mgh", ".mgz", ".gz", ".bz2", ".zst"), _open_nibabel),
 }
 
 
@@ -82,15 +97,20 @@ def _from_nibabel(image: Any, name: str) -> Source:
     if not isinstance(image, SpatialImage):
         return _refuse_surface()
     voxels: Any = image.dataobj
-    return Source(name, lambda: voxels, np.dtype(getattr(voxels, "dtype", float)), _grid(image, name))
+    return Source(
+        name,
+        lambda: voxels,
+        np.dtype(getattr(voxels, "dtype", float)),
+        _grid(image.shape, image.affine, image.header, name),
+    )
 
 
-def _grid(image: Any, name: str) -> Grid:
+def _grid(sides: Any, matrix: Any, header: Any, name: str) -> Grid:
     """The affine is the sform, or else the qform, or else it follows from the voxel sizes, as nibabel chooses."""
-    shape, header = tuple(map(int, image.shape)), image.header
-    if image.affine is None:
+    shape = tuple(map(int, sides))
+    if matrix is None:
         return Grid(shape, None)
-    affine = np.array(image.affine, float)
+    affine = np.array(matrix, float)
     if not np.isfinite(affine).all():
         raise UnreadableError("its affine is not finite")
     if not isinstance(header, nib.Nifti1Header):

@@ -45,7 +45,7 @@ def type_rows(records: list[str]) -> tuple[int, list[int], list[int]]:
     """How many records below the header give types or roles, the places of label columns, and those with a role."""
     if len(records) < 3:
         return 0, [], []
-    types, roles = ([cell.strip().lower() for cell in record.split(BREAK)] for record in records[1:3])
+    types, roles = ([cell.strip() for cell in record.lower().split(BREAK)] for record in records[1:3])
     # Orange may list a discrete column's values in place of its type.
     given = [cell for cell in types if cell and " " not in cell]
     # A sample with one label, such as C, and no measurements is no row of types.

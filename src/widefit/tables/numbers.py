@@ -1,9 +1,11 @@
 """Numbers as spreadsheets write them: with either decimal mark, and with or without thousands separators."""
 
+import csv
+import io
 import math
 import re
 from collections import Counter
-from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,16 +14,31 @@ from widefit.core.types import Array
 from widefit.tables.records import BREAK, cells_of
 
 MISSING = frozenset({"", "-", "--", "\u2013", "\u2014", ".", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null"})
-# The decimal mark is judged from this many rows and columns, spread over the table.
-SAMPLE = 60
+# The decimal mark is judged from this many cells, in these many rows: the fewer for a wide table, to split less of it.
+SAMPLE, MOST_ROWS, FEWEST_ROWS = 3600, 60, 8
 # Cells that are held as separate strings at one time.
 BLOCK = 5_000_000
+# Cells that are parsed at one time. The copies of their text then stay in the cache.
+PARSED = 100_000
 # Minus signs, and the spaces and apostrophes that group digits.
 TYPOGRAPHY = str.maketrans("\u2212\u2013\u00a0\u202f\u2009\u2019", "--   '")
 FORMATTED = re.compile(r"[, ']|[eE][-+]")
 MIXED = ".,"
 # A mark seen in fewer than this share of the numbers is a stray, and does not make a table's marks mixed.
 STRAY = 0.1
+ONE_COLUMN: dict[str, Any] = {
+    **{
+        "lineterminator": BREAK,
+        "sep": ";",
+        "header": None,
+        "dtype": float,
+        "quoting": csv.QUOTE_NONE,
+        "low_memory": False,
+    },
+    **{"skip_blank_lines": False, "keep_default_na": False, "na_values": [*MISSING, *map(str.upper, MISSING), "NaN"]},
+}
+if tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1):  # Later releases always read the last digit exactly.
+    ONE_COLUMN["float_precision"] = "round_trip"
 FORMS = {
     mark: re.compile(rf"[-+]?((\d+|[1-9]\d{{0,2}}([{other} ']\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?")
     for mark, other in (".,", ",.")
@@ -33,8 +50,10 @@ def decimal_mark(records: Array, may_group_by_points: bool) -> str | None:
 
     Where the file `may_group_by_points`, a column with 987 beside 1.234 also leaves each column to prove its own mark.
     """
-    rows = [record.split(BREAK) for record in records[:: len(records) // SAMPLE + 1]]
-    places = range(0, len(rows[0]), len(rows[0]) // SAMPLE + 1)
+    width = records[0].count(BREAK) + 1
+    count = FEWEST_ROWS if width > SAMPLE else MOST_ROWS
+    rows = [record.split(BREAK) for record in records[:: len(records) // count + 1]]
+    places = range(0, width, width * count // SAMPLE + 1)
     columns = [[_readings(row[at]) for row in rows] for at in places]
     counts = Counter(mark for column in columns for reading in column if len(reading) == 1 for mark in reading)
     if not counts and may_group_by_points and any(map(_mixes_whole_and_ambiguous, columns)):
@@ -50,12 +69,14 @@ def is_ambiguous(cell: str) -> bool:
 def parse_records(records: Array, decimal: str | None, is_stated: bool) -> Array:
     """Every cell's value (rows, columns): NaN if it is missing, and infinity if it is text or an ambiguous number.
 
-    NumPy's parser reads the plain columns. The others, and all under MIXED marks, get a closer look.
+    pandas' parser reads the plain columns. The others, and all under MIXED marks, get a closer look.
     """
     first = [_plain_or_infinite(cell) for cell in _with_points(records[0], decimal).split(BREAK)]
     values = np.full((len(records), len(first)), np.inf)
-    if decimal != MIXED and (plain := np.flatnonzero(~np.isinf(first)).tolist()):
-        values[:, plain] = _parse_plain(records, plain, decimal)
+    if decimal != MIXED and len(plain := np.flatnonzero(~np.isinf(first))):
+        step = max(1, PARSED // len(first))
+        for rows in (slice(start, start + step) for start in range(0, len(records), step)):
+            values[rows, plain] = _parse_plain(records[rows], plain, decimal)
     others, step = np.flatnonzero(np.isinf(values).any(axis=0)).tolist(), max(1, BLOCK // len(records))
     for places in (others[start : start + step] for start in range(0, len(others), step)):
         for at, cells in zip(places, cells_of(records, places).T, strict=True):
@@ -66,6 +87,7 @@ def parse_records(records: Array, decimal: str | None, is_stated: bool) -> Array
 
 def plain_names(names: list[str], decimal: str | None) -> list[str]:
     """Column names with each formatted number (1102,5 or 1,100 or 1.1E+03) written plainly, as a wavelength."""
+    names = [" ".join(name.split()) for name in names]
     readings = {name: reading for name in names if not name.isdecimal() and (reading := _readings(name))}
     proven = {mark for reading in readings.values() if len(reading) == 1 for mark in reading}
     mark = proven.pop() if len(proven) == 1 else "," if decimal == "," else "."
@@ -108,13 +130,33 @@ def _plain_or_infinite(cell: str) -> float:
         return math.nan if cell.strip().lower() in MISSING else math.inf
 
 
-def _parse_plain(records: Array, places: list[int], decimal: str | None) -> Array:
-    """These columns, with infinity for each cell that needs a closer look. Without gaps it is thrice as fast."""
-    parse = partial(np.loadtxt, delimiter=BREAK, usecols=places, comments=None, ndmin=2)
+def _parse_plain(records: Array, places: Array, decimal: str | None) -> Array:
+    """These columns, with infinity for each cell that needs a closer look.
+
+    pandas gets them as one long column, since its cost for each column would outweigh the parsing of a wide table.
+    """
+    text = _with_points(_only(records, places), decimal)
+    # pandas would take True and False for numbers without the leading 0, and would end a cell at a NUL.
+    lines = io.BytesIO(f"0{BREAK}{text}{BREAK}".encode().replace(b"\0", b"!"))
     try:
-        return parse(_with_points(record, decimal) for record in records)
+        values = pd.read_csv(lines, **ONE_COLUMN).to_numpy()[1:]
     except ValueError:
-        return parse((_with_points(record, decimal) for record in records), converters=_plain_or_infinite)
+        values = np.fromiter(map(_plain_or_infinite, text.split(BREAK)), float)
+    return values.reshape(len(records), len(places))
+
+
+def _only(records: Array, places: Array) -> str:
+    """The cells at these places, row after row, as one record. Their longest run is never split."""
+    run = max(np.split(places, np.flatnonzero(np.diff(places) > 1) + 1), key=len)
+    first, last = int(run[0]), int(run[-1])
+    after = records[0].count(BREAK) - last
+    wanted = [*places[places <= first].tolist(), *(places[places > last] - last + first).tolist()]
+    cells = []
+    for record in records:
+        parts = record.split(BREAK, first)
+        parts[-1:] = parts[-1].rsplit(BREAK, after)
+        cells += [parts[at] for at in wanted]
+    return BREAK.join(cells)
 
 
 def _parse_column(cells: Array, decimal: str | None, is_stated: bool) -> Array:

@@ -19,7 +19,7 @@ from widefit.tables.numbers import MIXED, decimal_mark, parse_records, plain_nam
 from widefit.tables.records import BREAK, Start, cells_of, find_start, read_records, squared, transposed
 from widefit.tables.sources import read_lines
 from widefit.tables.table import Table
-from widefit.tables.workbooks import is_workbook, read_sheets
+from widefit.tables.workbooks import is_workbook, line_of, read_sheets, split_off_numbers
 
 # A column with no name, or with the name that pandas gives to one: row labels as a rule.
 UNNAMED = re.compile(r"(Unnamed: \d+)?")
@@ -48,7 +48,10 @@ def read_table(
     dialect, reader = dialect or Dialect(), reader_for(path, apart)
     if dialect.sheet is not None and (reader or not is_workbook(path)):
         raise ValueError(f"{path} is not an .xlsx workbook, so it has no sheet {dialect.sheet!r}. Leave out --sheet.")
-    table, names = _from_frame(path, reader(path), dialect) if reader else _from_text(path, named, dialect)
+    if reader:
+        table, names = _from_frame(path, reader(path), dialect)
+    else:
+        table, names = (_from_workbook if is_workbook(path) else _from_text)(path, named, dialect)
     table = _with_columns(_with_codes(table, dialect.missing), names, dialect.merge)
     # A turned table's corner cell is as a rule blank, or names the axis.
     has_own_ids = table.unit in ("column", "spectrum") or (
@@ -67,17 +70,35 @@ def _counts(table: Table) -> bool:
 
 
 def _from_text(path: Path, named: Sequence[str], dialect: Dialect) -> tuple[Table, dict[int, str]]:
-    facts: dict[str, Any] = {"unit": "column" if dialect.in_columns else "line"}
-    if is_text := not is_workbook(path):
-        text, facts["notes"] = read_lines(path, dialect.encoding)
-        if matrix := exports.series_matrix(text):
-            text, facts["annotations"], facts["unit"] = matrix[0], frozenset(matrix[1]), "column"
-        sheets = {"": exports.spaces_as_tabs(text)}
+    text, notes = read_lines(path, dialect.encoding)
+    facts: dict[str, Any] = {"notes": notes}
+    if matrix := exports.series_matrix(text):
+        text, facts["annotations"], dialect = matrix[0], frozenset(matrix[1]), replace(dialect, in_columns=True)
+    text = exports.spaces_as_tabs(text)
+    table, names, decimal = _from_lines(path, text, find_start(text, named, dialect.in_columns), dialect, True)
+    return replace(table, **facts), dict(enumerate(plain_names(names, decimal)))
+
+
+def _from_workbook(path: Path, named: Sequence[str], dialect: Dialect) -> tuple[Table, dict[int, str]]:
+    sheets = read_sheets(path, dialect.sheet) or {"": []}
+    first, *others = sheets.values()
+    if not others and not dialect.in_columns and (split := split_off_numbers(first, named)):
+        table, names, _ = _from_lines(path, split.lines, Start(split.header, "\t", len(named)), dialect, False)
+        table, names = replace(table, values=np.hstack([table.values, split.numbers])), names + split.names
     else:
-        sheets = read_sheets(path, dialect.sheet) or {"": []}
-    sheet, start = _sheet(path, sheets, named, facts["unit"] == "column")
-    lines, records = read_records(path, sheets[sheet], start)
-    skipped = [f"sheets other than {sheet!r}"] if len(sheets) > 1 else []
+        texts = {name: list(map(line_of, rows)) for name, rows in sheets.items()}
+        sheet, start = _sheet(path, texts, named, dialect.in_columns)
+        table, names, _ = _from_lines(path, texts[sheet], start, dialect, False)
+        table = replace(table, skipped=[f"sheets other than {sheet!r}"] * bool(others) + table.skipped)
+    return table, dict(enumerate(plain_names(names, ".")))
+
+
+def _from_lines(
+    path: Path, text: list[str], start: Start, dialect: Dialect, is_text: bool
+) -> tuple[Table, list[str], str | None]:
+    """The table, the cells of its header, and its decimal mark."""
+    facts: dict[str, Any] = {"unit": "column" if dialect.in_columns else "line"}
+    (lines, records), skipped = read_records(path, text, start), []
     count, labels, roles = exports.type_rows(records)
     if len(records) > 1:
         skipped += [f"what stands above the header on line {lines[0]}"] if lines[0] > 1 else []
@@ -104,12 +125,12 @@ def _from_text(path: Path, named: Sequence[str], dialect: Dialect) -> tuple[Tabl
     # The stated mark settles a doubt. It may be meant for the command's other table, if this one shows its own.
     is_stated = bool(is_text and dialect.decimal and decimal in (None, MIXED, dialect.decimal))
     values = parse_records(body, decimal := dialect.decimal if is_stated else decimal, is_stated)
-    names = plain_names([" ".join(name.split()) for name in records[0].removeprefix("# ").split(BREAK)], decimal)
+    names = records[0].removeprefix("# ").split(BREAK)
     if count:
-        facts["categorical"] = frozenset(names[at] for at in labels if at < len(names))
-        facts["annotations"] = frozenset(names[at] for at in roles if at < len(names))
-    table = Table(path, {}, values, body, len(names), np.array(lines[1:]), skipped=skipped, **facts)
-    return table, dict(enumerate(names))
+        plain = dict(enumerate(plain_names(names, decimal)))
+        facts["categorical"] = frozenset(plain[at] for at in labels if at in plain)
+        facts["annotations"] = frozenset(plain[at] for at in roles if at in plain)
+    return Table(path, {}, values, body, len(names), np.array(lines[1:]), skipped=skipped, **facts), names, decimal
 
 
 def _sheet(path: Path, sheets: dict[str, list[str]], named: Sequence[str], in_columns: bool) -> tuple[str, Start]:

@@ -1,7 +1,6 @@
 """From lines of text to records: find the separator and the header, undo quoting, and check each row's width.
 
-A record is one string with `BREAK` between its cells. That takes a fraction of the memory of a string for each cell,
-and NumPy's parser reads it directly.
+A record is one string with `BREAK` between its cells. That takes a fraction of the memory of a string for each cell.
 """
 
 import csv

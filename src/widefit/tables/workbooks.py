@@ -1,15 +1,20 @@
-"""From an .xlsx workbook to lines of text."""
+"""From an .xlsx workbook to rows of cells, and from those to lines of text."""
 
 import csv
 import io
 import re
 import zipfile
 import zlib
+from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, CellError
 
+from widefit.core.types import Array
+from widefit.tables.records import MAX_TITLES, spelling
 from widefit.tables.sources import check_cells, check_size, fits
 
 # A workbook's cells are all held as objects, so it gets less room than text: about 20 million cells.
@@ -18,6 +23,8 @@ ZIP, OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 UNCALCULATED = "#UNCALCULATED!"
 CELL_COLUMN = re.compile(rb"""r(?<=\sr)=["']([A-Z]+)\d""")
 ROW_NUMBER = re.compile(rb"""r(?<=\sr)=["'][A-Z]*(\d+)["']""")
+# A sheet with no such cell has under 10,000 rows and 18,279 columns, and so fits.
+FAR_CELL = re.compile(rb"""r=["'](?:[A-Z]{4}|[A-Z]*+\d{5})""")
 EMPTY_CELL, EMPTY_ROW = (re.compile(rb"<%s\b[^<>]*(?:/>|></%s>)" % (tag, tag)) for tag in (b"c", b"row"))
 FORMULA = re.compile(rb"<c\b([^<>]*)><f\b[^<>]*(?:/>|>[^<]*</f>)(?:<v ?/>|<v>([^<]*)</v>)?</c>")
 CELL_TYPE = re.compile(rb' t="\w+"')
@@ -32,8 +39,8 @@ def is_workbook(path: Path) -> bool:
     return start == ZIP
 
 
-def read_sheets(path: Path, sheet: str | None) -> dict[str, list[str]]:
-    """The tab-separated lines of each sheet that holds anything, or only of `sheet`."""
+def read_sheets(path: Path, sheet: str | None) -> dict[str, list[list]]:
+    """The rows of each sheet that holds anything, or only of `sheet`."""
     try:
         with CalamineWorkbook.from_filelike(_checked(path)) as book:
             names = [name for name in book.sheet_names if sheet is None or name.casefold() == sheet.casefold()]
@@ -42,7 +49,39 @@ def read_sheets(path: Path, sheet: str | None) -> dict[str, list[str]]:
             sheets = {name: _rows(book.get_sheet_by_name(name, load_merged_cells=True)) for name in names}
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, CalamineError) as error:
         raise ValueError(f"{path} is not a readable .xlsx workbook ({error}). Save it again, or as CSV.") from error
-    return {name: [_line(row) for row in rows] for name, rows in sheets.items() if rows}
+    return {name: rows for name, rows in sheets.items() if rows}
+
+
+class Split(NamedTuple):
+    """A sheet whose last columns hold only numbers below the `header`, a row's place. Those are kept out of `lines`."""
+
+    lines: list[str]
+    header: int
+    names: list[str]
+    numbers: Array
+
+
+def split_off_numbers(rows: list[list], named: Sequence[str]) -> Split | None:
+    """Spare a sheet's numbers their way through text, if a full row with all the `named` columns shows the header."""
+    wanted = set(map(spelling, named))
+    headers = (at for at, row in enumerate(rows[:MAX_TITLES]) if wanted <= {spelling(_cell(cell)) for cell in row})
+    if not wanted or (at := next(headers, None)) is None or "" in rows[at][1:]:
+        return None
+    header, body = rows[at], rows[at + 1 :]
+    others = [place for place, column in enumerate(zip(*body, strict=True)) if set(map(type, column)) != {float}]
+    # One column of numbers stays, so that no row seems empty or a remark.
+    cut = max(others, default=-1) + 2
+    if not body or cut >= len(header) or any(row[:cut] == header[:cut] for row in body):
+        return None
+    numbers = np.array([row[cut:] for row in body])
+    return Split([line_of(row[:cut]) for row in rows], at, list(map(_cell, header[cut:])), numbers)
+
+
+def line_of(row: list) -> str:
+    """The cells as text, between tabs."""
+    line = io.StringIO()
+    csv.writer(line, delimiter="\t", lineterminator="").writerow(map(_cell, row))
+    return line.getvalue()
 
 
 def _checked(path: Path) -> io.BytesIO:
@@ -61,7 +100,7 @@ def _checked(path: Path) -> io.BytesIO:
                 content = archive.read(name)
                 if "worksheets/" in name:
                     # Cells that have only a style are not loaded, and matter only in a sheet that seems too large.
-                    if not fits(*_extent(content)):
+                    if FAR_CELL.search(content) and not fits(*_extent(content)):
                         content = EMPTY_ROW.sub(b"", EMPTY_CELL.sub(b"", content))
                         check_cells(path, *_extent(content))
                     content = FORMULA.sub(lambda cell: _marked(cell, blanks), content) if b"<f" in content else content
@@ -96,12 +135,6 @@ def _rows(sheet: CalamineSheet) -> list[list]:
 
 def _column_number(letters: bytes) -> int:
     return sum((letter - ord("A") + 1) * 26**power for power, letter in enumerate(reversed(letters)))
-
-
-def _line(row: list) -> str:
-    line = io.StringIO()
-    csv.writer(line, delimiter="\t", lineterminator="").writerow(map(_cell, row))
-    return line.getvalue()
 
 
 def _cell(value: object) -> str:
