@@ -65,14 +65,19 @@ class Principal:
         return coef / np.sqrt(self.values) @ self.vectors.T @ X if self.is_wide else coef @ self.vectors.T
 
 
-def likeliest_ridge(principal: Principal, X: Array, Y: Array, freedom: float) -> tuple[float, float]:
-    """The ridge of highest restricted likelihood, and -2 times its logarithm for each response, up to a constant."""
+def ridge_deviances(principal: Principal, X: Array, Y: Array, freedom: float) -> Array:
+    """-2 log restricted likelihood (ridges, r), up to a constant, for each of `principal.ridges` and each response."""
     ridges, values = principal.ridges[:, None], principal.values
     total = np.square(Y).sum(axis=0)
     left = total - 1 / (values + ridges) @ np.square(principal.cross(X, Y))
     left = np.maximum(left, NEGLIGIBLE_VARIANCE * total + np.finfo(float).tiny)
-    scores = freedom * np.log(left).mean(axis=1) + np.log1p(values / ridges).sum(axis=1)
-    return ridges[scores.argmin()].item(), float(scores.min())
+    return np.asarray(freedom * np.log(left) + np.log1p(values / ridges).sum(axis=1, keepdims=True))
+
+
+def likeliest_ridge(principal: Principal, X: Array, Y: Array, freedom: float) -> tuple[float, float]:
+    """The ridge whose mean deviance over the responses is least, and that mean."""
+    scores = ridge_deviances(principal, X, Y, freedom).mean(axis=1)
+    return principal.ridges[scores.argmin()].item(), float(scores.min())
 
 
 def reweighting(

@@ -12,6 +12,8 @@ CRITERIA = {
     "lrt": "Likelihood-ratio tests, with the BIC for any penalty,",
 }
 INFORMATION_CRITERIA = ("bic", "aic", "lrt")
+# The stage, in `selection_`, of a fit that is no minimum of the objective.
+EARLY = "stopped early"
 
 
 @dataclass(frozen=True)

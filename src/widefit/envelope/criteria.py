@@ -7,22 +7,40 @@ import numpy as np
 from scipy import special
 
 from widefit.core.types import Array
+from widefit.envelope.objective.determinants import orthonormal_rows
+from widefit.envelope.solvers.search import Model
 
 # The level of each likelihood-ratio test. Under "auto" the kept predictors can restore a dimension that it misses,
 # whereas a false one brings in false predictors that confirm it.
 LEVELS = {"lrt": 0.01, "auto": 1e-4}
 # A column's variance moves the cost of each of its parameters by at most this much.
 MOST_SHIFT = 5.0
+# The authors' penalties have a floor, which keeps out faint loadings. Ours are faint below FAINT / sqrt(n), and then
+# cost so much more that only a column in far larger units than the others can earn it.
+FAINT, FAINT_COST = 0.35, 5.0
+
+
+@dataclass(frozen=True)
+class Costs:
+    """What keeping `each` predictor (q,) adds to a score, and which of them are `contenders` (q,) for the support."""
+
+    each: Array
+    contenders: Array
+
+    def of(self, kept: Array) -> float:
+        """Their sum, and twice the logarithm of the number of ways to pick as many contenders (Chen and Chen, 2008)."""
+        ways = math.comb(np.count_nonzero(self.contenders), np.count_nonzero(self.contenders & kept))
+        return float(self.each @ kept) + 2 * math.log(ways)
 
 
 @dataclass(frozen=True)
 class Criterion:
     """One of "auto", "bic", "aic" or "lrt", for n rows, p predictors and r independent responses. Lower is better.
 
-    "bic" is the paper's. It keeps too much as r nears n, so "auto" has n - 1 - r in place of n and charges a further
-    2 log p for each kept predictor. Among many predictors BIC also takes directions of noise for dimensions, so "auto"
-    looks no further than the first dimension that a likelihood-ratio test accepts. "lrt" takes that dimension, and
-    scores as "bic".
+    "bic" is that of the supplement's appendix A. It keeps too much as r nears n, so "auto" has n - 1 - r in place of n
+    and charges a further 2 log p for each kept predictor. Among many predictors BIC also takes directions of noise for
+    dimensions, so "auto" looks no further than the first dimension that a likelihood-ratio test accepts. "lrt" takes
+    that dimension, and scores as "bic".
     """
 
     name: str
@@ -31,26 +49,35 @@ class Criterion:
     r: int
     searched: int = 0
 
+    @classmethod
+    def of(cls, model: Model, name: str, searched: int = 0) -> "Criterion":
+        """For a model whose columns were picked from among `searched`, if they were."""
+        moments = model.moments
+        return cls(name, moments.n, moments.axes.shape[1], len(moments.signal), searched)
+
+    def score(self, value: float, parameters: int = 0) -> float:
+        """The score of a fit with this f, before any `costs` of its support."""
+        rows = self.n - 1 - self.r if self.name == "auto" else self.n
+        return rows * value + parameters * (2 if self.name == "aic" else math.log(self.n))
+
     def dimension_score(self, value: float, d: int) -> float:
         """The score of an unpenalised fit, whose parameters grow by r with each dimension."""
-        return self._score(value, d * self.r)
+        return self.score(value, d * self.r)
 
-    def support_score(self, value: float, costs: Array) -> float:
-        """The score of a sparse fit whose kept predictors have these `costs`. It compares fits of one d only."""
-        return self._score(value, 0) + float(costs.sum())
-
-    def costs(self, d: int, variances: Array, is_pivot: Array) -> Array:
-        """What keeping each predictor (q,) adds to the score.
+    def costs(self, dense: Array, variances: Array, is_pivot: Array) -> Costs:
+        """For the supports on the paths to a `dense` basis (d, q). They compare fits of one d only.
 
         A loading is estimated the more precisely, the more its column varies. So a column that varies widely can be
-        significant with a loading too small to matter, and "auto" asks more of it, and less of one that varies little.
+        significant with a loading too small to matter. "auto" asks more of it, and less of one that varies little. The
+        others ask more of a faint loading.
         """
-        costs = np.full(len(variances), self._score(0, d))
+        d = len(dense)
         if self.name == "auto":
             precision = 2 * np.log(variances / np.median(variances[~is_pivot]))
-            search = 2 * math.log(max(self.p, self.searched))
-            costs = np.maximum(d, costs + search + d * np.clip(precision, -MOST_SHIFT, MOST_SHIFT))
-        return np.where(is_pivot, 0, costs)
+            shift = 2 * math.log(max(self.p, self.searched)) + d * np.clip(precision, -MOST_SHIFT, MOST_SHIFT)
+            return Costs(np.maximum(d, self.score(0, d) + shift) * ~is_pivot, np.zeros(self.p, bool))
+        is_faint = np.linalg.norm(orthonormal_rows(dense), axis=0) < FAINT / math.sqrt(self.n)
+        return Costs(self.score(0, d) * np.where(is_faint, FAINT_COST, 1) * ~is_pivot, ~is_faint)
 
     def accepts(self, excess: float, d: int, largest: int) -> bool:
         """Whether the test accepts dimension d, where f is `excess` above its value at the `largest` dimension.
@@ -65,7 +92,3 @@ class Criterion:
         else:
             return False
         return special.chdtrc((largest - d) * self.r, max(0.0, rows * excess)) > LEVELS[self.name]
-
-    def _score(self, value: float, parameters: int) -> float:
-        rows = self.n - 1 - self.r if self.name == "auto" else self.n
-        return rows * value + parameters * (2 if self.name == "aic" else math.log(self.n))

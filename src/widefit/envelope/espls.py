@@ -13,6 +13,8 @@ import numpy as np
 from widefit.core.data import Data, Equation
 from widefit.core.selection import first_best
 from widefit.core.types import Array
+from widefit.envelope import pilot
+from widefit.envelope.arguments import EARLY
 from widefit.envelope.criteria import Criterion
 from widefit.envelope.objective.determinants import Objective
 from widefit.envelope.objective.moments import Moments
@@ -20,10 +22,10 @@ from widefit.envelope.objective.profile import Profile
 from widefit.envelope.solvers import path
 from widefit.envelope.solvers.multistart import Envelope
 from widefit.envelope.solvers.search import (
+    SCAN_EFFORT,
     Model,
     can_be_sparse,
     dense_basis,
-    descend,
     largest_dimension,
     search,
 )
@@ -33,9 +35,9 @@ EXPONENT = 2.0
 EXPONENTS = (8.0, 4.0, 2.0, 1.0, 0.5)
 # The scan of dimensions ends after this many in a row have failed to improve the score.
 PATIENCE = 3
-# The share of the random starts that each dimension gets in the scan. The chosen one gets them all.
-SCAN_EFFORT = 0.1
 TIE_BREAK = 1e-3
+# A minimum stands unless another fit is nearer to ridge regression by this share of that one's sum of squares.
+CLEARLY_NEARER = 0.1
 
 
 class Trial(NamedTuple):
@@ -83,12 +85,12 @@ class Fit:
 def fit_dense(model: Model, d: int | None = None, criterion: str = "auto") -> Fit:
     """The predictor envelope. A dimension above the rank of X is lowered to it, which gives the full regression."""
     tried: list[Trial] = []
-    return finish(model, _unpenalised(model, None, d, _criterion(model, criterion), tried), tried)
+    return finish(model, _unpenalised(model, None, d, Criterion.of(model, criterion), tried), tried)
 
 
 def small_envelope(model: Model, most: int) -> Fit | None:
     """`fit_dense` under the default criterion, or None if that wants more than `most` dimensions."""
-    rule, tried = _criterion(model, "auto"), list[Trial]()
+    rule, tried = Criterion.of(model, "auto"), list[Trial]()
     found = _unpenalised(model, None, None, rule, tried, most)
     return None if len(found.basis) > most else finish(model, found, tried)
 
@@ -96,7 +98,7 @@ def small_envelope(model: Model, most: int) -> Fit | None:
 def fit_oracle(model: Model, support: Array, d: int | None = None, criterion: str = "auto") -> Fit:
     """The envelope among the predictors marked in `support` (p,), which still uses the others' covariance."""
     tried: list[Trial] = []
-    found = _unpenalised(model, support[model.moments.varying], d, _criterion(model, criterion), tried)
+    found = _unpenalised(model, support[model.moments.varying], d, Criterion.of(model, criterion), tried)
     return finish(model, found, tried)
 
 
@@ -116,12 +118,12 @@ def fit_sparse(
     The sparse fits' own scores reward any block of X that is independent of the rest, so they never choose d. It is
     chosen densely, then again by the oracle fits on the support found, which are free of the other columns' noise.
     """
-    rule = _criterion(model, criterion, searched)
+    rule = Criterion.of(model, criterion, searched)
     dense = dense or fit_dense(model, d, criterion)
     tried, basis = list(dense.trials), dense.components[:, model.moments.varying]
     start = Envelope(basis, dense.objective, dense.n_iter, dense.converged)
-    if d is not None and alpha is None and criterion == "auto":
-        start = _without_noise(model, start, rule)
+    if d is not None and alpha is None:
+        start = pilot.without_noise(model, start)
     fit = _penalised(model, start, alpha, rule, exponent, tried)
     if d is None and fit.alpha > 0:
         support = np.asarray(fit.components[:, model.moments.varying].any(axis=0))
@@ -131,21 +133,32 @@ def fit_sparse(
     return replace(fit, trials=tuple(tried))
 
 
+def steadied(model: Moments, fit: Fit) -> Fit:
+    """The fit, or else SIMPLS or one Newton step from it, if that is clearly nearer to ridge regression.
+
+    With few rows for each kept predictor, a minimum often holds a direction in which X hardly varies, and so has a
+    large, noisy coefficient. Every minimum may do so.
+    """
+    ridge, early = pilot.steady_ridge(model), pilot.first_steps(model, len(fit.components))
+
+    def distance(equation: Equation) -> float:
+        return float(np.square(equation.coef - ridge).sum())
+
+    found = min(early, key=lambda own: distance(model.estimate(own.basis)[0]))
+    other = finish(model, found, [*fit.trials, path_trial(0.0, 0.0, found, np.nan)._replace(stage=EARLY)])
+    return other if distance(fit.equation) - distance(other.equation) > CLEARLY_NEARER * np.square(ridge).sum() else fit
+
+
 def sparse_like(model: Model, like: Fit, criterion: str) -> Fit:
     """For folds: a quick sparse fit with the dimension and exponent of `like`. "cv" keeps its penalty too."""
     dense, alpha = dense_basis(model, len(like.components), effort=0), like.alpha if criterion == "cv" else None
-    return _penalised(model, dense, alpha, _criterion(model, criterion), like.exponent, [])
+    return _penalised(model, dense, alpha, Criterion.of(model, criterion), like.exponent, [])
 
 
 def dense_at(model: Model, d: int, smaller: Fit | None = None, effort: float = 1.0) -> Fit:
     """One dense fit, with a start grown from a `smaller` one, and the share `effort` of the random starts."""
     basis = None if smaller is None else smaller.components[:d, model.moments.varying]
     return finish(model, dense_basis(model, d, basis, effort), [])
-
-
-def _criterion(model: Model, name: str, searched: int = 0) -> Criterion:
-    moments = model.moments
-    return Criterion(name, moments.n, moments.axes.shape[1], len(moments.signal), searched)
 
 
 def _unpenalised(
@@ -194,34 +207,6 @@ def _scan(objective: Objective | Profile, largest: int, rule: Criterion, most: f
     return fits
 
 
-def _without_noise(model: Model, dense: Envelope, rule: Criterion) -> Envelope:
-    """The dense fit from which to take pivots and weights, when d may be more than the responses need.
-
-    A spare dimension goes to whichever eigenvector fits the noise best, and would force its pivot into the support.
-    So if the likelihood-ratio test accepts a smaller envelope, take the local minimum at the d eigenvectors that lie
-    closest to that one, provided that it fits as well.
-    """
-    d, objective, largest = len(dense.basis), model.objective, largest_dimension(model)
-    if not rule.r < d < largest:
-        return dense
-    smaller = None
-    for size in range(rule.r, d):
-        smaller = search(objective, size, None if smaller is None else smaller.basis, SCAN_EFFORT)
-        if replace(rule, name="lrt").accepts(smaller.value - objective.full_value, size, largest):
-            closeness = _closeness(model.moments, smaller.basis)
-            found = descend(objective, objective.axes[np.argsort(-closeness)[:d]])
-            return found if rule.n * (found.value - smaller.value) <= 1 else dense
-    return dense
-
-
-def _closeness(moments: Moments, basis: Array) -> Array:
-    """Each eigenvector's share (k,) in an envelope, over the gap between their variances, which is what f charges."""
-    inside = np.linalg.qr(moments.axes @ basis.T)[0]
-    variances, turn = np.linalg.eigh(inside.T * moments.values @ inside)
-    ratio = moments.values[:, None] / np.abs(variances)
-    return np.asarray((np.square(inside @ turn) / (ratio + 1 / ratio - 2 + 1 / moments.n)).sum(axis=1))
-
-
 def _penalised(
     model: Model, dense: Envelope, alpha: float | None, rule: Criterion, exponent: float | None, tried: list[Trial]
 ) -> Fit:
@@ -229,9 +214,10 @@ def _penalised(
     if alpha == 0 or not can_be_sparse(model, dense):
         return finish(model, dense, tried)
 
-    objective, moments, d = model.full_objective, model.moments, len(dense.basis)
+    objective, moments = model.full_objective, model.moments
     is_pivot = path.Chart.around(dense.basis, 1).weights == 0
-    costs = rule.costs(d, moments.values @ np.square(moments.axes), is_pivot)
+    costs = rule.costs(dense.basis, moments.values @ np.square(moments.axes), is_pivot)
+    usual = float(np.median(costs.each))
     refitted = {np.ones(rule.p, bool).tobytes(): dense.value}
 
     def scored(penalty: float, power: float, fit: Envelope) -> tuple[Trial, Envelope]:
@@ -241,7 +227,7 @@ def _penalised(
             if kept.tobytes() not in refitted:
                 refitted[kept.tobytes()] = path.relaxed(objective, fit.basis, is_pivot)
             value = refitted[kept.tobytes()] + TIE_BREAK * (value - refitted[kept.tobytes()])
-        tried.append(path_trial(penalty, power, fit, rule.support_score(value, costs[kept])))
+        tried.append(path_trial(penalty, power, fit, rule.score(value) + costs.of(kept)))
         return tried[-1], fit
 
     options = [scored(0.0, 0.0, dense)] if alpha is None else []
@@ -254,9 +240,9 @@ def _penalised(
         for penalty, fit in path.path(objective, chart):
             options.append(scored(penalty, power, fit))
             # A support this large would lose even if it fitted as well as all the predictors do.
-            bound = rule.support_score(dense.value, costs[fit.basis.any(axis=0)])
+            bound = rule.score(dense.value) + costs.each @ fit.basis.any(axis=0)
             best, own = first_best(options, _score_of)[0], tried[-1]
-            if bound >= best.score or (own.n_kept > best.n_kept + 1 and _adds_little(own, best, costs)):
+            if bound >= best.score or (own.n_kept > best.n_kept + 1 and _adds_little(own, best, usual)):
                 break
         # Once two exponents agree on the support, the smaller ones would only shrink it more.
         support = first_best(options[first:], _score_of)[1].basis.any(axis=0)
@@ -270,9 +256,9 @@ def _score_of(option: tuple[Trial, Envelope]) -> float:
     return option[0].score
 
 
-def _adds_little(larger: Trial, best: Trial, costs: Array) -> bool:
+def _adds_little(larger: Trial, best: Trial, cost: float) -> bool:
     """Whether the predictors beyond the best support have earned less than half their cost, as noise does."""
-    return larger.score - best.score > (larger.n_kept - best.n_kept) * float(np.median(costs)) / 2 > 0
+    return larger.score - best.score > (larger.n_kept - best.n_kept) * cost / 2 > 0
 
 
 def exponents(exponent: float | None) -> tuple[float, ...]:

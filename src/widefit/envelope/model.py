@@ -16,7 +16,7 @@ from widefit.core.intervals import ResidualSizes
 from widefit.core.selection import Selection
 from widefit.core.types import Array
 from widefit.envelope import inference, inputs, tall
-from widefit.envelope.arguments import CRITERIA, Arguments
+from widefit.envelope.arguments import CRITERIA, EARLY, Arguments
 from widefit.envelope.base import ComponentModel, Solution
 from widefit.envelope.uncertainty import in_units
 
@@ -154,6 +154,8 @@ class EnvelopeModel(ComponentModel):
             return "the model has no components"
         if self.route_ != "paper":
             return f"the fit took the {self.route_} route, and the formula is for the sample covariance of all columns"
+        if (self.selection_["stage"] == EARLY).any():
+            return "the descent was stopped early, and the formula is for a minimum"
         if self.separated_:
             return "the training data are separated"
         if len(self._spared) or self.weighted_:

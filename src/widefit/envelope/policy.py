@@ -16,7 +16,7 @@ from widefit.core.ridge_paths import Fitter, LeastSquares, Metrics, add_ridge_ca
 from widefit.core.selection import Candidate, Selection, first_best
 from widefit.core.types import Array
 from widefit.envelope import candidates, routes
-from widefit.envelope.arguments import INFORMATION_CRITERIA, Arguments
+from widefit.envelope.arguments import EARLY, INFORMATION_CRITERIA, Arguments
 from widefit.envelope.average import Members, within
 from widefit.envelope.components import components_of
 from widefit.envelope.espls import Fit
@@ -322,6 +322,10 @@ class Policy:
         shape = {"n_components": len(fit.components), "n_kept": fit.n_kept, "alpha": fit.alpha}
         final.route = final.route if final.route == "mean" else route
         final.settings |= shape | {"stage": "final", "exponent": fit.exponent, "objective": fit.objective}
+        if fit.trials and fit.trials[-1].stage == EARLY:
+            rule += (
+                " The minimum was far from ridge regression, so a descent from SIMPLS was stopped early."
+            )
         selection.decide({final: 1.0}, rule)
         return Choice(fit, route, held_out=final.held_out)
 

@@ -17,7 +17,8 @@ from widefit.envelope.espls import Fit
 from widefit.envelope.objective import spice
 from widefit.envelope.objective.glm import GLM, PRIOR_SPREAD
 from widefit.envelope.objective.moments import Moments
-from widefit.envelope.solvers.search import Model
+from widefit.envelope.objective.responses import with_lasso_residuals
+from widefit.envelope.solvers.search import SCAN_EFFORT, Model, largest_dimension
 from widefit.envelope.tuning import CrossValidation
 
 # Stepwise selection keeps at most this share of n columns, so that their sample covariance is of some use.
@@ -35,9 +36,15 @@ def envelope_model(data: Data, arguments: Arguments, ridge: float = 0.0) -> Mode
         return GLM.of(data, ridge, spice.spice_covariance(data) if is_spice else None)
     if is_spice:
         return spice.spice_moments(data)
-    n, p, r = int(data.freedom) + 1, data.X.shape[1], data.Y.shape[1]
-    room = n - 1 - p if arguments.criterion in INFORMATION_CRITERIA else min(n // 2, n - 2 - p)
-    return Moments.of(data, ridge, None if ridge or r <= room else max(1, min(room, int(screens.RESPONSE_SHARE * n))))
+    room = _room(data, arguments)
+    most = max(1, min(room, int(screens.RESPONSE_SHARE * (data.freedom + 1))))
+    return Moments.of(data, ridge, None if ridge or data.Y.shape[1] <= room else most)
+
+
+def _room(data: Data, arguments: Arguments) -> int:
+    """How many responses the rows allow. The default criterion wants some degrees of freedom left."""
+    n, p = int(data.freedom) + 1, data.X.shape[1]
+    return n - 1 - p if arguments.criterion in INFORMATION_CRITERIA else min(n // 2, n - 2 - p)
 
 
 def mean_alone(data: Data) -> Fit:
@@ -48,16 +55,26 @@ def mean_alone(data: Data) -> Fit:
 
 def paper(selection: Selection, arguments: Arguments, model: Model) -> Fit:
     """The paper's estimator on all columns."""
-    d, criterion = arguments.d, arguments.criterion
+    d, criterion, data = arguments.d, arguments.criterion, model.moments.data
     if arguments.support is not None:
         return espls.fit_oracle(model, arguments.support, d, "auto" if criterion == "cv" else criterion)
     folds = CrossValidation(selection, model, partial(envelope_model, arguments=arguments))
+    is_sample = data.family.is_linear and arguments.covariance != "spice"
     if criterion == "cv":
-        return folds.fit(d, arguments.alpha, _exponent(arguments))
-    if arguments.covariance != "spice" or d is not None:
-        return by_criterion(model, arguments)
-    # SPICE's objective is no likelihood, so it cannot compare dimensions.
-    dense = folds.fit(None, 0, None)
+        fit = folds.fit(d, arguments.alpha, _exponent(arguments))
+    elif arguments.covariance == "spice" and d is None:
+        fit = _at_the_dimension_of(folds.fit(None, 0, None), model, arguments)
+    elif is_sample and data.Y.shape[1] > _room(data, arguments) and arguments.alpha != 0:
+        dense = espls.fit_dense(model, d, criterion)
+        fit = _at_the_dimension_of(dense, with_lasso_residuals(model.moments), arguments)
+    else:
+        fit = by_criterion(model, arguments)
+    has_few_rows = fit.n_kept > STEPWISE_SHARE * model.moments.n and len(fit.components) < largest_dimension(model)
+    return espls.steadied(model.moments, fit) if is_sample and has_few_rows and arguments.alpha is None else fit
+
+
+def _at_the_dimension_of(dense: Fit, model: Model, arguments: Arguments) -> Fit:
+    """For an objective that is no likelihood, and so cannot compare dimensions."""
     fit = by_criterion(model, replace(arguments, d=len(dense.components)))
     return replace(fit, trials=dense.trials + fit.trials)
 
@@ -139,7 +156,7 @@ def regularised(data: Data, arguments: Arguments, size: int | None, ridge: float
     kept = np.arange(p) if size is None else screens.lasso_screens(LeastSquares(data), [size])[0]
     model = envelope_model(data if size is None else data.with_columns(kept), arguments, ridge)
     if arguments.d is not None and not arguments.alpha and arguments.exponent is None:
-        return widened(espls.dense_at(model, arguments.d, effort=espls.SCAN_EFFORT), kept, p)
+        return widened(espls.dense_at(model, arguments.d, effort=SCAN_EFFORT), kept, p)
     # A ridge leaves the objective no likelihood, which the default criterion's tests would need.
     criterion = arguments.criterion if arguments.criterion in INFORMATION_CRITERIA else "bic"
     alpha = 0.0 if arguments.alpha is None and arguments.exponent is None else arguments.alpha

@@ -9,11 +9,11 @@ import numpy as np
 
 from widefit.core.data import Data
 from widefit.core.selection import Selection, first_best
-from widefit.envelope import espls
+from widefit.envelope import espls, pilot
 from widefit.envelope.espls import Fit, Trial
 from widefit.envelope.solvers import path
 from widefit.envelope.solvers.multistart import Envelope
-from widefit.envelope.solvers.search import Model, can_be_sparse, dense_basis, largest_dimension
+from widefit.envelope.solvers.search import SCAN_EFFORT, Model, can_be_sparse, dense_basis, largest_dimension
 
 # Held-out losses whose logarithms differ by less than this are tied: the paths are not solved more closely.
 TIED_LOSSES = 1e-6
@@ -43,6 +43,9 @@ class CrossValidation:
         dense = first_best(self._dimensions(d), _log_loss, espls.PATIENCE, TIED_LOSSES)
         if d is None:
             dense = dense._replace(whole=dense_basis(self.whole, len(dense.whole.basis), dense.whole.basis))
+        elif alpha is None:
+            whole, *in_folds = map(pilot.without_noise, [self.whole, *self._models], [dense.whole, *dense.in_folds])
+            dense = Validated(whole, in_folds, dense.trial._replace(objective=whole.value, score=self._loss(in_folds)))
         if alpha == 0 or not can_be_sparse(self.whole, dense.whole):
             return espls.finish(self.whole, dense.whole, self.tried)
         options = [dense._replace(trial=dense.trial._replace(stage="path"))] if alpha is None else []
@@ -68,7 +71,7 @@ class CrossValidation:
     def _dimensions(self, d: int | None) -> Iterator[Validated]:
         """Dense fits of dimension d, or of 0, 1, ..., each grown from the one before."""
         largest, models = largest_dimension(self.whole), [self.whole, *self._models]
-        effort, starts = espls.SCAN_EFFORT if d is None else 1.0, [None] * len(models)
+        effort, starts = SCAN_EFFORT if d is None else 1.0, [None] * len(models)
         for size in range(largest + 1) if d is None else [min(d, largest)]:
             own, *fits = (dense_basis(model, size, start, effort) for model, start in zip(models, starts, strict=True))
             starts = [fit.basis for fit in (own, *fits)]  # type: ignore[misc]

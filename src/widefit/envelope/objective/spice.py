@@ -6,23 +6,19 @@ from functools import cached_property
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import MultiTaskLasso
 
 from widefit.core.data import Data
 from widefit.core.types import Array
 from widefit.envelope.objective.determinants import LARGEST_FIT, Objective
 from widefit.envelope.objective.glasso import graphical_lasso
 from widefit.envelope.objective.moments import Moments, whitened
+from widefit.envelope.objective.responses import lasso_residuals
 
 # SPICE holds several q by q matrices, and its time grows with the cube of q.
 MOST_SPICE_COLUMNS = 2000
 # The penalty is this times sqrt(log(q) / n), the rate at which SPICE is consistent. In simulations of design D.3,
 # larger ones hid the envelope's small variances in S_X|Y, and smaller ones cost far more time for a small gain.
 RATE = 1 / 3
-# The lasso keeps at most this many responses for each row, which leaves most degrees of freedom to the residuals.
-RESPONSES_PER_ROW = 0.25
-# The lasso's penalties, as shares of the smallest that keeps no response.
-LASSO_PATH = np.geomspace(0.99, 0.01, 100)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,15 +56,12 @@ def spice_covariance(data: Data) -> tuple[Array, Array]:
 def spice_moments(data: Data) -> SpiceMoments:
     """The moments, with both covariances of X estimated by SPICE.
 
-    Once Y has rank n - 1 it fits any X exactly, and appendix D.3 takes S_X|Y in (38) from a lasso of X on Y.
-    We depart twice. The lasso is used from rank n / 2, beyond which too little is left of X to estimate S_X|Y. And the
-    responses that it keeps are refitted by least squares, as its shrinkage leaves the envelope in the residuals.
+    Appendix D.3 takes S_X|Y from a lasso of X on Y once Y fits any X exactly. We do so from rank n / 2, beyond which
+    too little is left of X to estimate it.
     """
     X, Y, (values, axes) = _varying(data), data.adjusted_responses[0], spice_covariance(data)
-    white = whitened(Y)
-    if white.shape[1] > len(X) / 2 and X.size:
-        white = whitened(Y[:, _lasso_responses(X, Y)])
-    residuals, scores = X - white @ (white.T @ X), X @ axes.T
+    white, scores = whitened(Y), X @ axes.T
+    residuals = lasso_residuals(data) if white.shape[1] > len(X) / 2 and X.size else X - white @ (white.T @ X)
     spread = np.maximum(np.linalg.norm(residuals, axis=0), np.sqrt(1 - LARGEST_FIT) * np.linalg.norm(X, axis=0))
     varying, conditional = data.varying, _estimate(residuals, spread, data.count)
     return SpiceMoments(data, varying, values, axes, Y.T @ scores, white.T @ scores, conditional=conditional)
@@ -76,20 +69,6 @@ def spice_moments(data: Data) -> SpiceMoments:
 
 def _varying(data: Data) -> Array:
     return data.adjusted[0][:, data.varying]
-
-
-def _lasso_responses(X: Array, Y: Array) -> Array:
-    """The numbers of the responses that enter first on the multi-response lasso's path of X on Y, both centred."""
-    columns = np.flatnonzero(Y.any(axis=0))
-    X, Y = X / X.std(axis=0), Y[:, columns] / Y[:, columns].std(axis=0)
-    most = max(1, int(RESPONSES_PER_ROW * len(X)))
-    largest = np.linalg.norm(Y.T @ X, axis=1).max() / len(X)
-    lasso = MultiTaskLasso(fit_intercept=False, warm_start=True)
-    for share in LASSO_PATH:
-        lengths = np.linalg.norm(lasso.set_params(alpha=share * largest).fit(Y, X).coef_, axis=0)
-        if np.count_nonzero(lengths) >= most:
-            break
-    return columns[np.argsort(-lengths)[: min(most, np.count_nonzero(lengths))]]
 
 
 def _estimate(X: Array, spread: Array, n: float) -> Array:

@@ -4,7 +4,7 @@ Starts are built in the eigenbasis, so they depend neither on the order of the c
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import linalg
@@ -62,6 +62,12 @@ def search(objective: Objective, d: int, smaller: Array | None = None, effort: f
     return _in_predictors(objective, _descend(objective, best.basis, TOLERANCE))
 
 
+def stopped(objective: Objective, start: Array, d: int, steps: int) -> Envelope:
+    """This many steps of a descent from `start`, which is first completed to d rows."""
+    basis = _complete(objective, start @ objective.axes.T, d)
+    return replace(_in_predictors(objective, _descend(objective, basis, TOLERANCE, steps)), converged=True)
+
+
 def grow(objective: Objective, basis: Array, d: int) -> Array:
     """A start of d rows that holds `basis`, in the predictors' own coordinates."""
     return _complete(objective, basis @ objective.axes.T, d) @ objective.axes
@@ -71,8 +77,8 @@ def _value(envelope: Envelope) -> float:
     return envelope.value if np.isfinite(envelope.value) else np.inf
 
 
-def _descend(o: Objective, start: Array, tolerance: float) -> Envelope:
-    return Envelope(*dense.minimize(o.m, o.n, o.left, o.right, np.ascontiguousarray(start), tolerance, MAX_ITER))
+def _descend(o: Objective, start: Array, tolerance: float, steps: int = MAX_ITER) -> Envelope:
+    return Envelope(*dense.minimize(o.m, o.n, o.left, o.right, np.ascontiguousarray(start), tolerance, steps))
 
 
 def _in_predictors(objective: Objective, found: Envelope) -> Envelope:

@@ -11,6 +11,8 @@ from widefit.envelope.solvers import multistart, scoring
 from widefit.envelope.solvers.multistart import Envelope
 
 Model = Moments | GLM
+# The share of the random starts that each dimension gets in a scan. The chosen one gets them all.
+SCAN_EFFORT = 0.1
 
 
 def largest_dimension(model: Model) -> int:
