@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy import linalg, optimize, special
+import scipy
 
 from widefit.core.checks import check_choice, listing
 from widefit.core.links import EDGE, LINKS, LOG
@@ -146,7 +146,7 @@ class Poisson(Family):
         return np.ones_like(mu)
 
     def deviances(self, y: Array, eta: Array) -> Array:
-        return 2 * special.kl_div(y, self.mean(eta))
+        return 2 * scipy.special.kl_div(y, self.mean(eta))
 
     def derivatives(self, y: Array, eta: Array) -> tuple[Array, Array]:
         """The canonical link needs a third of the work."""
@@ -193,7 +193,7 @@ class NegativeBinomial(Family):
 
     def deviances(self, y: Array, eta: Array) -> Array:
         mu, size = self.mean(eta), 1 / max(self.dispersion, EDGE)
-        return 2 * (special.rel_entr(y, mu) - (y + size) * np.log1p((y - mu) / (mu + size)))
+        return 2 * (scipy.special.rel_entr(y, mu) - (y + size) * np.log1p((y - mu) / (mu + size)))
 
     def estimated(self, y: Array, eta: Array, weights: Array) -> Self:
         """By maximum likelihood, between dispersions that add next to nothing to a variance and that swamp it."""
@@ -201,13 +201,13 @@ class NegativeBinomial(Family):
 
         def score(log_size: float) -> float:
             size = np.exp(log_size)
-            terms = special.digamma(y + size) - special.digamma(size) - np.log1p(mu / size) + (mu - y) / (mu + size)
+            terms = scipy.special.digamma(y + size) - scipy.special.digamma(size) - np.log1p(mu / size) + (mu - y) / (mu + size)
             return float(np.vdot(weights, terms))
 
         low, high = np.log(1e-3), np.log(1e3 * max(mu.mean(), 1))
         if score(high) >= 0:
             return replace(self, dispersion=0.0)
-        return replace(self, dispersion=float(np.exp(-(optimize.brentq(score, low, high) if score(low) > 0 else low))))
+        return replace(self, dispersion=float(np.exp(-(scipy.optimize.brentq(score, low, high) if score(low) > 0 else low))))
 
 
 class Binomial(Family):
@@ -264,7 +264,10 @@ class Multinomial(Binomial):
         return (contrasts @ y.T - mean).T, (squares - mean[:, None] * mean).transpose(2, 0, 1)
 
 
-_helmert = cache(linalg.helmert)
+@cache
+def _helmert(classes: int) -> Array:
+    return np.asarray(scipy.linalg.helmert(classes))
+
 
 FAMILIES = {family.name: family for family in (Gaussian, Poisson, Gamma, NegativeBinomial, Binomial, Multinomial)}
 REGRESSION_FAMILIES = [name for name, family in FAMILIES.items() if not family.has_classes]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
+import scipy
 
 from widefit.core.types import Array
 
@@ -63,7 +63,7 @@ def _logit_derivatives(y: Array, eta: Array) -> tuple[Array, Array]:
 
 def _probit_derivatives(y: Array, eta: Array) -> tuple[Array, Array]:
     sign = 2 * y - 1
-    hazard = np.sqrt(2 / np.pi) / special.erfcx(-sign * eta / np.sqrt(2))
+    hazard = np.sqrt(2 / np.pi) / scipy.special.erfcx(-sign * eta / np.sqrt(2))
     return sign * hazard, np.maximum(hazard * (hazard + sign * eta), 0)
 
 
@@ -73,23 +73,24 @@ def _cloglog_derivatives(y: Array, eta: Array) -> tuple[Array, Array]:
     return np.where(y > 0, hazard, -rate), np.where(y > 0, np.maximum(hazard * (rate + hazard - 1), 0), rate)
 
 
+# SciPy loads `special` when it is first named, which a linear model never does.
 IDENTITY = Link("identity", lambda mu: mu, lambda eta: eta, np.ones_like, np.zeros_like)
 LOG = Link("log", np.log, _exp, _exp, _exp)
 INVERSE = Link("inverse", lambda mu: 1 / mu, lambda eta: 1 / eta, lambda eta: -1 / eta**2, lambda eta: 2 / eta**3)
 LOGIT = BinaryLink(
     "logit",
-    special.logit,
-    special.expit,
-    lambda eta: special.expit(eta) * special.expit(-eta),
+    lambda mu: scipy.special.logit(mu),
+    lambda eta: scipy.special.expit(eta),
+    lambda eta: scipy.special.expit(eta) * scipy.special.expit(-eta),
     _logit_likelihood,
     _logit_derivatives,
 )
 PROBIT = BinaryLink(
     "probit",
-    special.ndtri,
-    special.ndtr,
+    lambda mu: scipy.special.ndtri(mu),
+    lambda eta: scipy.special.ndtr(eta),
     lambda eta: np.exp(-(eta**2) / 2) / np.sqrt(2 * np.pi),
-    lambda y, eta: special.log_ndtr((2 * y - 1) * eta),
+    lambda y, eta: scipy.special.log_ndtr((2 * y - 1) * eta),
     _probit_derivatives,
 )
 CLOGLOG = BinaryLink(

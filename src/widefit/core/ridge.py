@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg
+import scipy
 
 from widefit.core.types import Array
 
@@ -40,7 +40,7 @@ class Principal:
     @classmethod
     def from_products(cls, products: Array, is_wide: bool = False) -> "Principal":
         """From that matrix itself."""
-        values, vectors = linalg.lapack.dsyevd(products)[:2] if products.size else (np.zeros(0), products)
+        values, vectors = scipy.linalg.lapack.dsyevd(products)[:2] if products.size else (np.zeros(0), products)
         first = np.searchsorted(values, NEGLIGIBLE_VARIANCE * values.max(initial=0), "right")
         return cls(values[first:], vectors[:, first:], is_wide)
 
