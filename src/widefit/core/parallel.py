@@ -1,4 +1,7 @@
-"""Independent pieces of work on several cores or on a Dask cluster, and the process's state while they run."""
+"""Independent pieces of work on several cores or on a Dask cluster, and the process's state while they run.
+
+Libraries are imported where they are used, since `predict` loads this module and needs none of them.
+"""
 
 import sys
 import threading
@@ -8,10 +11,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, TypeVar
-
-from joblib import Parallel, delayed, effective_n_jobs, parallel_config
-from joblib.parallel import get_active_backend
-from threadpoolctl import ThreadpoolController
 
 from widefit.core.progress import holding_screen, progress
 
@@ -40,6 +39,9 @@ class Workers:
         A backend set by `joblib.parallel_config` overrides `prefer`. Work on a Dask array is run from here, item by
         item: its passes are tasks already, and a worker that waited for them could leave none free to run them.
         """
+        from joblib import Parallel, delayed, effective_n_jobs
+        from joblib.parallel import get_active_backend
+
         client = getattr(get_active_backend()[0], "client", None)
         stays = is_dask(self.reads) or isinstance(self.reads, Scattered)
         stays = stays or (client is not None and getattr(self.reads, "nbytes", 0) > LARGEST_COPY)
@@ -142,11 +144,15 @@ def _on_cluster(client: Any, work: Callable[[Item], Result], items: Sequence[Ite
 
 def _alone(work: Callable[[Item], Result], item: Item) -> Result:
     """One item on one thread. Under Dask, joblib would send the folds within a fold to the cluster again."""
+    from joblib import parallel_config
+
     with one_thread(), holding_screen(), parallel_config(backend="sequential"):
         return work(item)
 
 
 @lru_cache(maxsize=1)
-def _blas_libraries(modules: int) -> ThreadpoolController:
+def _blas_libraries(modules: int) -> Any:
     """Finding the libraries takes milliseconds, so it is repeated only when the number of loaded `modules` changes."""
+    from threadpoolctl import ThreadpoolController
+
     return ThreadpoolController().select(user_api="blas")
