@@ -87,13 +87,16 @@ class Blocks:
 
     def map(self, work: Work, weights: Array | None = None) -> tuple[Array, Array]:
         """The lines that `work` gives for all rows, in order, and the sum of its other results."""
+        # Weighted sums are always taken in the same parts, so that any number of threads gives one result.
+        is_whole = weights is None and self.threads == 1 and self._is_ready
+        parts = [np.arange(len(self))] if is_whole else self._parts
         weights = np.zeros(len(self)) if weights is None else weights
         run = partial(_on_block, work, self.mask)
-        lines, total = map_blocks(run, self.source, self.rows, weights, parts=self._parts, threads=self.threads)
+        lines, total = map_blocks(run, self.source, self.rows, weights, parts=parts, threads=self.threads)
         if len(lines) == 1:
             return lines[0], total
         whole = np.empty((len(self), *lines[0].shape[1:]))
-        for places in reversed(self._parts):
+        for places in reversed(parts):
             whole[places] = lines.pop()
         return whole, total
 

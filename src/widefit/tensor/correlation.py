@@ -110,7 +110,10 @@ class Exchangeable(Independence):
     def information(self, design: Array) -> Array:
         """From the subjects' sums, which spares a whitened copy of the design."""
         rho, weighed = self.params[0], self.visits.weigh(design)
-        sums = np.sqrt(abs(rho) / self._between)[:, None] * (self.visits.summing @ design)
+        if not rho:
+            return weighed.T @ weighed
+        sums = self.visits.summing @ design
+        sums *= np.sqrt(abs(rho) / self._between)[:, None]
         return (weighed.T @ weighed - np.sign(rho) * (sums.T @ sums)) / (1 - rho)
 
     def log_determinant(self) -> float:

@@ -7,11 +7,10 @@ import math
 
 import numpy as np
 
-from widefit.core.types import Array
 from widefit.tensor.correlation import Independence
-from widefit.tensor.solver.iteration import TensorFit, information_factor
+from widefit.tensor.solver.iteration import TensorFit, information_at
 from widefit.tensor.solver.problem import Problem
-from widefit.tensor.solver.system import System, inverse_of
+from widefit.tensor.solver.system import System
 
 # An entry that was picked from the data, and a jump with its position, cost more than one degree of freedom.
 ENTRY_DF, JUMP_DF = 1.3, 2.5
@@ -37,11 +36,11 @@ def qic(problem: Problem, fit: TensorFit) -> float:
     """Pan's criterion, whose charge is the trace of the information under independence times the sandwich."""
     visits, system = problem.visits, System.at(problem, fit.point, fit.correlation, fit.penalty)
     scores = visits.summing @ ((system.row_scores / visits.weights)[:, None] * fit.point.design)
-    shifts: Array = scores @ inverse_of(information_factor(problem, fit))
+    spread = information_at(problem, fit).spread
     scale = max(problem.noise(float(problem.data.shares @ system.residuals**2)), 1e-300)
     # A fit's residuals understate the errors by its leverage, which would let the largest model win.
     inflation = (visits.count / max(visits.count - fit.df, 1)) ** 2
-    trace = float(np.square(visits.weigh(system.design) @ shifts.T).sum()) / scale * inflation
+    trace = float(np.square(spread(visits.weigh(system.design)) @ spread(scores).T).sum()) / scale * inflation
     return _misfit(problem, fit, Independence(visits)) + 2 * trace
 
 

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import linalg
 
 from widefit.core.types import Array
-from widefit.tensor.solver.iteration import TensorFit, information_factor
+from widefit.tensor.solver.iteration import TensorFit, information_at
 from widefit.tensor.solver.problem import Problem
 
 # This many held-out rows give a loss, or a 95% quantile, to within a few percent.
@@ -25,9 +24,10 @@ def deleted(problem: Problem, fit: TensorFit) -> tuple[Array, Array]:
     batches = [rows[::stride] for rows in problem.visits.by_size]
     rows = np.concatenate([batch.ravel() for batch in batches])
     whitened = correlation.whiten(design if problem.family.is_linear else slopes[:, None] * design)[rows]
-    axes = np.zeros(design.shape)
-    axes[rows] = linalg.lapack.dtrtrs(information_factor(problem, fit), whitened.T, lower=True, overwrite_b=True)[0].T
-    found = deleted_residuals(axes, np.ones((1, design.shape[1])), correlation.whiten(residuals[:, None]).T, batches)
+    spread = information_at(problem, fit).spread(whitened)
+    axes = np.zeros((len(design), spread.shape[1]))
+    axes[rows] = spread
+    found = deleted_residuals(axes, np.ones((1, axes.shape[1])), correlation.whiten(residuals[:, None]).T, batches)
     return rows, (eta + (residuals - correlation.unwhiten(found.T)[:, 0]) / slopes)[rows]
 
 

@@ -17,7 +17,8 @@ KINK = 1e-3
 WITHIN_KINK = 3 * KINK
 # A component shorter than this many standard errors has been penalised away.
 VANISHED = 0.05
-NEWTON_STEPS = 25
+# A step's Newton rounds end once fewer than this share of the terms enter or leave the kink, or after this many.
+UNSETTLED_SHARE, NEWTON_STEPS = 0.01, 25
 SHEAR_SWEEPS = 3
 
 # Solves the smooth part's equations for a right side (P,), with this diagonal (P,) and the one above it (P - 1,) added.
@@ -52,6 +53,18 @@ class Sparsity:
         pulls = cp.radial @ self._gather(cp, self._slopes(terms) * terms / np.maximum(np.abs(terms), KINK))
         return (pulls.sum(axis=0) - pulls) / cp.weights
 
+    def held(self, cp: CP, descent: Array) -> Array:
+        """(P,): the zeros that this penalty keeps in place against `descent` (P,) and their neighbours' pull.
+
+        This is the condition (S8) of the supplement. Entries that are large for their profile never count as zeros.
+        """
+        terms, size = self._terms(cp, cp.profiles), len(cp.profiles)
+        forces = self._slopes(terms) * terms / np.maximum(np.abs(terms), KINK)
+        forces[:size] = 0
+        is_weak = np.abs(descent - self._gather(cp, forces)) * self._errors(cp)[:size] < self.scale * self.alpha
+        is_small = np.abs(cp.profiles) < cp.spread(np.outer(0.5 / np.sqrt(cp.shape), cp.weights))
+        return np.asarray(is_weak & is_small & (np.abs(terms[:size]) < WITHIN_KINK))
+
     def minimize(self, cp: CP, descent: Array, solve: Solver, enough: Callable[[Array, Array], bool]) -> Array:
         """The step (P,) that minimises a quadratic model plus this penalty, by primal-dual Newton steps.
 
@@ -72,12 +85,10 @@ class Sparsity:
             earlier, step = step, solve(descent - self._gather(cp, forces), diagonal, above)
             moved = self._terms(cp, cp.profiles + step)
             aim = np.clip(terms / lengths + bends * (moved - terms), -1, 1)
-            settled = np.array_equal(np.abs(moved) > WITHIN_KINK, np.abs(terms) > WITHIN_KINK) and enough(
-                step, step - earlier
-            )
+            crossed = np.mean((np.abs(moved) > WITHIN_KINK) != (np.abs(terms) > WITHIN_KINK))
             # Stopping short of the bound leaves every term some curvature, which keeps each solve well posed.
             duals, terms = np.clip(duals + 0.95 * (aim - duals), -0.9999, 0.9999), moved
-            if settled:
+            if crossed < UNSETTLED_SHARE and enough(step, step - earlier):
                 break
         return step
 

@@ -110,17 +110,20 @@ class FitCache:
         if kind is None:
             start = self._unpenalised_start(rank)
             return solve(problem, start, self.corrected, SEARCH_TOLERANCE / 5, UNPENALISED_STEPS)
-        pilot = self._pilot(rank)
+        pilot = self.pilot(rank)
         if not pilot.point.cp.rank:
             return pilot
         assert pilot.errors is not None
         measures = pilot.errors, problem.noise(pilot.scale), self._information, problem.family.has_classes
         penalty = kind.terms(alpha, Pilot(pilot.point.cp, pilot.penalty.quadratic, *measures))
-        near = self._neighbour(rank, kind, alpha)
+        grid, first = kind.grid(self.count, problem.family.has_classes)
+        near, first_alpha = self._neighbour(rank, kind, alpha), grid[first]
         if penalty.sparsity is None:
             start = replace(near or pilot, penalty=penalty)
             return solve(problem, start, self.corrected, SEARCH_TOLERANCE / 3, 2 * SEARCH_STEPS)
-        if near is None or not near.penalty.sparsity or near.point.cp.rank < pilot.point.cp.rank:
+        # A component that a weaker penalty removed would be removed again.
+        is_whole = near and (near.point.cp.rank == pilot.point.cp.rank or (near.point.cp.rank and alpha > first_alpha))
+        if near is None or not near.penalty.sparsity or not is_whole:
             light = _with_sparsity(replace(pilot, penalty=penalty), min(alpha, LASSO_ALPHA), concave=False)
             near = self._sheared(solve(problem, self._sheared(light), self.corrected, SEARCH_TOLERANCE, LASSO_STEPS))
         return self._retuned(_with_sparsity(near, alpha, penalty.sparsity.concave), SEARCH_TOLERANCE)
@@ -136,17 +139,17 @@ class FitCache:
         point = lift(self.problem, self.base.point, self.level.start(rank)) if rank else self.base.point
         return TensorFit(point, working_correlation(self.correlation, self.problem.visits))
 
-    def _pilot(self, rank: int) -> TensorFit:
+    def pilot(self, rank: int) -> TensorFit:
         """The fit under ridge and roughness penalties that tune themselves. It gains one component at a time."""
         if rank not in self._pilots:
             on_coarse = self._coarse and rank <= largest_rank(self._coarse.problem.images.shape)
-            start = self._refined(self._coarse._pilot(rank)) if self._coarse and on_coarse else self._grown(rank)
+            start = self._refined(self._coarse.pilot(rank)) if self._coarse and on_coarse else self._grown(rank)
             self._pilots[rank] = self._retuned(start, 2 * SEARCH_TOLERANCE)
         return self._pilots[rank]
 
     def _grown(self, rank: int) -> TensorFit:
         """The pilot of the rank below, with one more component fitted to its residuals."""
-        smaller = self._pilot(rank - 1) if rank > 1 else self._unpenalised_start(0)
+        smaller = self.pilot(rank - 1) if rank > 1 else self._unpenalised_start(0)
         level = Level.of(self.problem, smaller.point) if rank > 1 else self.level
         point = lift(self.problem, smaller.point, level.start(1))
         if len(point.cp.shape) == 2 and point.cp.rank > 1:

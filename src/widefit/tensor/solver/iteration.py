@@ -17,20 +17,19 @@ from widefit.tensor.correlation import Independence
 from widefit.tensor.cp import CP, free_parameters
 from widefit.tensor.penalties.terms import Penalty
 from widefit.tensor.solver.problem import Iterate, Problem
-from widefit.tensor.solver.system import NewtonStep, System, inverse_of
+from widefit.tensor.solver.system import Information, NewtonStep, System
 
 # A fit has converged when a full step is this short, in standard errors, and the correlation moves as little.
-# Where passes are dear, a hundredth of a standard error is enough: the free last step leaves a tenth of that.
+# Where passes are dear, a hundredth of a standard error is enough.
 STEP_TOLERANCE, LARGE_TOLERANCE, LARGE_STUDY = 1e-5, 1e-2, 2e6
 # The rounded kinks of a sparse penalty blur its solution by about this much.
 SPARSE_TOLERANCE = 0.03
 MOST_PASSES = 300
 # No step moves a non-linear link's predictor further, in units of the link's slope at the mean.
 LONGEST_STEP = 4.0
-# Gauss-Newton ignores the residuals' curvature. Once it gains less than this in a step, that is worth another pass.
-SLOW = 0.25
-# Further from the solution than this, in standard errors, the linearised residuals are a poor guide.
-FAR = 30.0
+# Distances from the solution, in standard errors. Beyond the second the linearised residuals are a poor guide to the
+# correlation, and beyond the first their curvature is a poor guide to the step.
+NEAR, FAR = 3.0, 30.0
 LEAST_DAMPING, MOST_DAMPING = 1e-3, 1e8
 # In units of phi: what a step may lose within the rounded kinks of a sparse penalty.
 SLACK = 0.01
@@ -41,8 +40,8 @@ class TensorFit:
     """A solution or a start. `df` counts the effective parameters, and `errors` are `System.errors`.
 
     `scale` is phi as the whitened residuals give it, which sets the standard errors. `variance` is the mean square of
-    the Pearson errors themselves. They differ where the working correlation is not the true one. `factor` is that of
-    the `last_step`, which only a converged fit has.
+    the Pearson errors themselves. They differ where the working correlation is not the true one. `information` is
+    that of the `last_step`, which only a converged fit has.
     """
 
     point: Iterate
@@ -52,7 +51,7 @@ class TensorFit:
     variance: float = np.nan
     df: float = np.nan
     errors: Array | None = None
-    factor: Array | None = None
+    information: Information | None = None
     n_iter: int = 0
     converged: bool = False
     last_step: Array | None = None
@@ -82,9 +81,9 @@ def solve(
 
     With `retune`, each step also renews the penalty's nuisances, and `retune` may amend the result.
     """
-    closest = STEP_TOLERANCE if problem.size < LARGE_STUDY else LARGE_TOLERANCE
+    closest, patience = (STEP_TOLERANCE, 2) if problem.size < LARGE_STUDY else (LARGE_TOLERANCE, 3)
     tolerance = tolerance or (SPARSE_TOLERANCE if start.penalty.sparsity else closest)
-    fit = moved = replace(start, last_step=None, factor=None, converged=False)
+    fit = moved = replace(start, last_step=None, information=None, converged=False)
     damping, earlier, curved = 0.0, np.inf, False
     for iteration in range(1, max_iter + 1):
         point = fit.point
@@ -98,14 +97,22 @@ def solve(
             drift = np.abs(moved.correlation.params - fit.correlation.params).max(initial=0)
             if drift < 1e-4 * length or length > FAR:
                 break
-        settled = problem.family.is_linear or problem.reach(point.eta, point.design @ step.change) < min(
-            100 * tolerance, 0.1
-        )
-        if length < tolerance and drift < tolerance / 5 and settled and (iteration > 1 or not retune):
-            ended = replace(moved, penalty=fit.penalty, last_step=step.change, factor=step.factor)
+        # The last step needs no pass, and is taken to leave a tenth of itself. Steps that fall faster leave less.
+        rate = min(length / earlier, 1) if earlier else 1
+        is_steady = earlier < 1 and not (fit.penalty or damping)
+        short = tolerance / np.clip(10 * rate if is_steady else 1, 0.1, 1)
+        reach = 0 if problem.family.is_linear else problem.reach(point.eta, point.design @ step.change)
+        if length < short and drift < short / 5 and reach < min(100 * tolerance, 0.1) and (iteration > 1 or not retune):
+            ended = replace(moved, penalty=fit.penalty, last_step=step.change, information=step.information)
             return replace(ended, n_iter=iteration, converged=True)
-        curved = point.cp.rank > 0 and len(point.cp.shape) > 1 and (curved or SLOW * earlier < length < 3)
-        if curved := curved and not retune:
+        if drift and length < NEAR and not fit.penalty:
+            # So near the solution the old H will do, and a score under the new correlation spares a pass.
+            fit, scores = replace(fit, correlation=moved.correlation), problem.score(point.eta, moved.correlation)
+            system = replace(system, row_scores=scores, descent=scores @ point.design)
+            step = _sound_step(system)
+        # Gauss-Newton ignores the residuals' curvature. That is worth a pass unless `patience` more steps will do.
+        is_slow = length < NEAR and length * rate**patience > tolerance
+        if curved := (curved or is_slow) and point.cp.rank > 0 and len(point.cp.shape) > 1 and not retune:
             gradient = problem.gradient(system.row_scores) - fit.penalty.quadratic.pull(point.cp)
             system = replace(system, curvature=point.cp.curvature(gradient))
         point, damping = _advance(problem, fit, system, damping, None if curved or damping else step)
@@ -115,11 +122,9 @@ def solve(
     return fit
 
 
-def information_factor(problem: Problem, fit: TensorFit) -> Array:
-    """The lower Cholesky factor of the penalised H at a fit."""
-    if fit.factor is not None:
-        return fit.factor
-    return _sound_step(System.at(problem, fit.point, fit.correlation, fit.penalty)).factor
+def information_at(problem: Problem, fit: TensorFit) -> Information:
+    """The penalised H at a fit."""
+    return fit.information or _sound_step(System.at(problem, fit.point, fit.correlation, fit.penalty)).information
 
 
 def _sound_step(system: System) -> NewtonStep:
@@ -147,8 +152,8 @@ def _advance(
         reach = 0.0 if problem.family.is_linear else problem.reach(point.eta, point.design @ step.change)
         share = LONGEST_STEP / max(reach, LONGEST_STEP)
         cp = point.cp.moved(share * step.change[k:])
-        trial = problem.point(
-            point.fixed + share * step.change[:k], penalty.sparsity.surviving(cp) if penalty.sparsity else cp
+        trial = problem.moved(
+            point, point.fixed + share * step.change[:k], penalty.sparsity.surviving(cp) if penalty.sparsity else cp
         )
         if problem.allows(trial.eta) and (problem.family.is_linear or _is_near(problem, point, trial)):
             scores = system.row_scores + problem.score(trial.eta, fit.correlation)
@@ -176,7 +181,7 @@ def _moments(
     residuals = system.residuals - system.design @ step.change
     df: float = len(point.fixed) + free_parameters(point.cp.shape, point.cp.rank)
     if system.penalty:
-        inverse = inverse_of(step.factor)
+        inverse = step.information.inverse()
         df = min(df, float(np.vdot(inverse, system.hessian)))
     # An exact fit leaves rounding error alone, whose pattern means nothing.
     floor = max(1e-14 * np.var(system.design @ point.theta) + 1e-19 * point.eta[0] ** 2, 1e-300)
@@ -199,11 +204,7 @@ def _updated(
     """The next correlation from standardised residuals, and their mean square: plain, or corrected for `df`."""
     if df is None:
         return correlation.at(correlation.estimate(residuals[:, None], paired=False)), 1.0
-
-    def spread(design: Array) -> Array:
-        return np.asarray(linalg.lapack.dtrtrs(step.factor, design.T, lower=True)[0]).T
-
-    params, square = correlation.estimate_corrected(residuals, system.design, spread)
+    params, square = correlation.estimate_corrected(residuals, system.design, step.information.spread)
     change, rows = params - correlation.params, correlation.visits.count
     # The corrected update is an EM step, which covers only the share of the way that the residuals inform.
     near = np.abs(change).max() < 0.1 * (1 - np.abs(correlation.params).max())

@@ -17,7 +17,7 @@ CONTRACTION_BUFFER = 2**16
 def jacobian(images: Blocks, directions: Sequence[Array], lead: int = 0) -> Array:
     """For each mode and component, the images contracted with the other modes' vectors.
 
-    The result is (rows, lead + R (p1 + ... + pD)), with the first `lead` columns left for the caller to fill.
+    The result is (rows, lead + R (p1 + ... + pD)), with the first `lead` columns 0.
     """
     return images.map(partial(_jacobian, directions, lead))[0]
 
@@ -27,6 +27,7 @@ def _jacobian(directions: Sequence[Array], lead: int, data: Array, rows: Array, 
     rank, sizes = len(directions[0]), [mode.shape[1] for mode in directions]
     starts = lead + rank * np.cumsum([0, *sizes])
     out = np.empty((len(rows), starts[-1]))
+    out[:, :lead] = 0
     if len(sizes) == 1:
         out[:, lead:] = data.take(rows, axis=0) if rank == 1 else np.tile(data[rows], rank)
         return out, np.zeros(0)

@@ -129,7 +129,6 @@ class Problem:
             return Iterate(fixed, cp, self.covariates, self.data.offset)
         k = len(fixed)
         design = jacobian(self.images, cp.directions, lead=k)
-        design[:, :k] = 0
         mean = self.data.shares @ design
         # Where the images do not vary, the centred column must be exactly zero.
         mean = np.where(np.abs(mean - design[0]) <= 1e-12 * np.abs(mean), design[0], mean)
@@ -144,6 +143,11 @@ class Problem:
         design = blas.dgemm(-1, np.vstack([mean, shared]).T, left.T, 1, design.T, overwrite_c=True).T
         design[:, :k] = self.covariates
         return Iterate(fixed, cp, design, self.data.offset)
+
+    def moved(self, point: Iterate, fixed: Array, cp: CP) -> Iterate:
+        """The next point after `point`. Images with one axis have the same derivatives everywhere, and need no pass."""
+        is_same = len(cp.shape) == 1 and cp.rank == point.cp.rank
+        return Iterate(fixed, cp, point.design, point.offset) if is_same else self.point(fixed, cp)
 
     def rescaled(self, point: Iterate, fixed: Array, weights: Array) -> Iterate:
         """The directions of `point` with other weights (R,), of any sign. The derivatives need no new pass."""
@@ -180,7 +184,7 @@ class Problem:
         """A few moments of y with the other data, in their standard deviations, that tell these rows from others."""
         data, own = self.data, summary.intensities
         images = np.array([own.mean, own.high]) / np.sqrt(summary.variance or 1)
-        others = np.vstack([data.Y.T, data.offset, data.covariates.T])
+        others = np.array([*data.Y.T, data.offset, *data.covariates.T])
         means = others @ data.shares
         centred, spreads = others - means[:, None], np.ptp(others, axis=1)
         y = data.shares * centred[0] / (spreads[0] or 1)

@@ -10,15 +10,14 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import linalg
 
 from widefit.core.families import family_named
 from widefit.images import passes
-from widefit.tensor.correlation import Independence
 from widefit.tensor.cp import CP, approximate, free_parameters, largest_rank
-from widefit.tensor.penalties.quadratic import Quadratic
-from widefit.tensor.penalties.terms import Penalty
-from widefit.tensor.solver.iteration import TensorFit, solve
+from widefit.tensor.solver.iteration import MOST_DAMPING
 from widefit.tensor.solver.problem import Iterate, Problem
+from widefit.tensor.solver.system import IDLE_CURVATURE, cholesky
 
 # A coarse copy has at most this share of the voxels, and at most this many in all its rows.
 COARSE_SHARE, COARSE_NUMBERS = 1 / 24, 2**24
@@ -29,7 +28,10 @@ PLENTY = 4
 SCARCE = 1.5
 # A problem whose pass costs fewer multiplications than this tries every start, however many rows it has.
 CHEAP_PASS = 2e5
-START_STEPS, START_TOLERANCE = 12, 1.0
+# A start is settled once a step is this short, in standard errors, or after this many. A step that fails is damped.
+START_TOLERANCE, START_STEPS, START_DAMPING = 1.0, 12, 0.05
+# Its ridge, in voxel variances for each parameter: enough to keep it finite where the parameters outnumber the rows.
+START_RIDGE = 0.1
 # A start moves no binary linear predictor further than this.
 LONGEST_LIFT = 2.0
 
@@ -96,14 +98,37 @@ class Level:
         return self.place(point.cp.joined(approximate(left, 1)))
 
     def settle(self, point: Iterate) -> Iterate:
-        """After a few steps, with a light ridge that grows as the parameters outnumber the rows."""
-        penalty = Penalty(Quadratic(0.1 * self.summary.variance * len(point.theta)))
-        start = TensorFit(point, Independence(self.problem.visits), penalty)
-        return solve(self.problem, start, False, START_TOLERANCE, START_STEPS).point
+        """After a few damped steps, with a light ridge on the components' weights that grows with the parameters.
+
+        A search makes hundreds of starts, so these steps estimate no scale, correlation or degrees of freedom.
+        """
+        problem, k, damping = self.problem, len(point.fixed), 0.0
+        ridge, modes = START_RIDGE * self.summary.variance * len(point.theta), len(point.cp.shape)
+
+        def objective(point: Iterate) -> float:
+            return self.loss(point) + ridge * float(point.cp.weights @ point.cp.weights)
+
+        least = objective(point)
+        for _ in range(START_STEPS if point.cp.rank and ridge > 0 else 0):
+            design, radial = problem.visits.weigh(point.design), point.cp.radial.reshape(-1, len(point.cp.profiles))
+            matrix, descent = design.T @ design, (problem.visits.weights * (problem.y - point.eta)) @ point.design
+            descent[k:] -= ridge / modes * point.cp.profiles
+            matrix[k:, k:] += ridge * (np.eye(radial.shape[1]) - (1 - 1 / modes) * radial.T @ radial)
+            while damping <= MOST_DAMPING:
+                factor = cholesky(matrix, (IDLE_CURVATURE + damping) * matrix.diagonal())
+                change = linalg.lapack.dpotrs(factor, descent, lower=True)[0]
+                if change @ descent <= START_TOLERANCE**2 * least / problem.visits.count:
+                    return point
+                trial = problem.point(point.fixed + change[:k], point.cp.moved(change[k:]))
+                if (found := objective(trial)) < least and trial.cp.rank:
+                    point, least, damping = trial, found, damping / 5
+                    break
+                damping = max(8 * damping, START_DAMPING)
+        return point
 
     def loss(self, point: Iterate) -> float:
         """The residual sum of squares."""
-        return self.problem.deviance(point.eta)
+        return float(self.problem.visits.weights @ (self.problem.y - point.eta) ** 2)
 
     @cached_property
     def _coarse_shape(self) -> tuple[int, ...] | None:

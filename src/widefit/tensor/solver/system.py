@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -18,125 +17,149 @@ from widefit.tensor.solver.problem import Iterate, Problem
 IDLE_CURVATURE = 1e-11
 # A sparse step is known well enough once a Newton round changes it by less than this share.
 INNER_TOLERANCE = 0.05
-# A sparse penalty gains by mixing a matrix's components, which this share of the usual curvature only slows.
-MIXING_CURVATURE = 0.05
+# A sparse penalty gains by mixing a matrix's components, which this share of the usual curvature keeps finite.
+# A larger share would make that slide take hundreds of steps.
+MIXING_CURVATURE = 0.0005
+
+
+class Information(NamedTuple):
+    """The penalised H of the `free` coefficients, by its lower Cholesky factor."""
+
+    factor: Array
+    free: Array | slice
+
+    def spread(self, design: Array) -> Array:
+        """(rows, free): its rows' inner products are design H^-1 design'."""
+        return np.asarray(linalg.lapack.dtrtrs(self.factor, design[:, self.free].T, lower=True)[0]).T
+
+    def inverse(self) -> Array:
+        """H^-1 (free, free)."""
+        lower = linalg.lapack.dpotri(self.factor, lower=True)[0]
+        inverse = lower + lower.T
+        np.fill_diagonal(inverse, lower.diagonal())
+        return np.asarray(inverse)
 
 
 class NewtonStep(NamedTuple):
-    """A change of all coefficients, the `fall` that it promises, its squared length, and the factor that gave it."""
+    """A change of all coefficients, the `fall` that it promises, its squared length, and the H that gave it."""
 
     change: Array
     fall: float
     squared: float
-    factor: Array
+    information: Information
 
 
 @dataclass(frozen=True)
 class System:
-    """H = D' V^-1 D and the score D' V^-1 (y - mu), both times phi, with the Pearson residuals and design.
+    """H = D' V^-1 D and minus the gradient of all smooth terms, both times phi, with the Pearson residuals and design.
 
-    `row_scores` (rows,) are the score's weights on the rows of the design. `curvature` is taken from the profiles' H.
+    H is the supplement's D_n1, which by (S1) stands for the score's whole derivative. `hessian` covers only the `free`
+    coefficients, and leaves out the zeros that a sparse penalty holds in place. `diagonal` covers all.
+    `row_scores` (rows,) are the score's weights on the rows of the design. `bending` is the quadratic penalty's
+    Hessian by the profiles, and `curvature` is taken from it.
     """
 
     point: Iterate
     residuals: Array
     design: Array
     row_scores: Array
-    hessian: Array
-    score: Array
     penalty: Penalty
+    descent: Array
+    bending: Array | None
+    free: Array | slice
+    hessian: Array
+    diagonal: Array
     curvature: Array | None = None
 
     @classmethod
     def at(cls, problem: Problem, point: Iterate, correlation: Independence, penalty: Penalty) -> "System":
         """A point of rank 0 has nothing to penalise."""
+        k, penalty, bending = len(point.fixed), penalty if point.cp.rank else Penalty(), None
         residuals, slopes = problem.pearson(point.eta)
         design = point.design if problem.family.is_linear else slopes[:, None] * point.design
         row_scores = slopes * correlation.solve(residuals)
-        sums = correlation.information(design), row_scores @ point.design
-        return cls(point, residuals, design, row_scores, *sums, penalty if point.cp.rank else Penalty())
+        descent = row_scores @ point.design
+        if penalty.quadratic:
+            pull, bending = penalty.quadratic.expansion(point.cp)
+            descent[k:] -= pull
+        parts = point, residuals, design, row_scores, penalty, descent, bending
+        if penalty.sparsity is None:
+            hessian = correlation.information(design)
+            return cls(*parts, slice(None), hessian, hessian.diagonal())
+        free = np.append(np.arange(k), k + np.flatnonzero(~penalty.sparsity.held(point.cp, descent[k:])))
+        whitened = correlation.whiten(design)
+        moving = whitened.take(free, axis=1)
+        return cls(*parts, free, moving.T @ moving, np.einsum("ij,ij->j", whitened, whitened))
 
     def step(self, damping: float = 0.0) -> NewtonStep:
         """The minimum of the quadratic model, with `damping` times its diagonal added. Raises LinAlgError if none."""
-        k, cp, sparsity = len(self.point.fixed), self.point.cp, self.penalty.sparsity
-        descent, matrix = self._model
-        extra = (IDLE_CURVATURE + damping) * self._sizes
-        factors: list[Array] = []
-
-        def solve(right: Array, diagonal: Array | float = 0.0, above: Array | None = None) -> Array:
-            full = matrix.copy()
-            entries = full.ravel()[:: len(full) + 1]
-            entries += extra
-            entries[k:] += diagonal
-            if above is not None:
-                full.ravel()[1 :: len(full) + 1][k:] += above
-            # LAPACK is called directly, since SciPy's checks take longer than a small factorisation.
-            factor, failure = linalg.lapack.dpotrf(full.T, lower=True, overwrite_a=True)
-            if failure:
-                raise linalg.LinAlgError("The penalised information is not positive definite.")
-            factors[:] = [factor]
-            if sparsity is None or len(cp.shape) == 1:
-                return np.asarray(linalg.lapack.dpotrs(factor, right, lower=True)[0])
-            # A sparse penalty would gain by making a component's profiles unequal, so that is ruled out exactly.
-            solved = linalg.lapack.dpotrs(factor, np.vstack([right, self._unequal]).T, lower=True)[0]
-            gaps = self._unequal @ solved
-            return np.asarray(solved[:, 0] - solved[:, 1:] @ np.linalg.solve(gaps[:, 1:], gaps[:, 0]))
-
+        k, cp, sparsity, free = len(self.point.fixed), self.point.cp, self.penalty.sparsity, self.free
+        extra, change = (IDLE_CURVATURE + damping) * self._sizes[free], np.zeros(len(self.descent))
         if sparsity is None:
-            change = solve(descent)
-            gain = 0.0
+            factor = cholesky(self._matrix, extra)
+            change, gain = linalg.lapack.dpotrs(factor, self.descent, lower=True)[0], 0.0
         else:
-            steps = [np.zeros(len(descent))]
+            places, unequal = np.arange(len(change))[free][k:] - k, self._unequal[:, free]
+            factor, are_neighbours = np.zeros(0), np.diff(places) == 1
 
-            def on_profiles(right: Array, diagonal: Array, above: Array) -> Array:
-                steps[0] = solve(np.concatenate([descent[:k], right]), diagonal, above)
-                return steps[0][k:]
+            def solve(right: Array, diagonal: Array, above: Array) -> Array:
+                nonlocal factor
+                added = np.concatenate([extra[:k], extra[k:] + diagonal[places]])
+                factor = cholesky(self._matrix, added, above[places[:-1]] * are_neighbours)
+                sides = np.vstack([np.concatenate([self.descent[:k], right[places]]), unequal])
+                solved = linalg.lapack.dpotrs(factor, sides.T, lower=True)[0]
+                # The penalty would gain by making a component's profiles unequal, so that is ruled out exactly.
+                gaps = unequal @ solved
+                change[free] = solved[:, 0] - solved[:, 1:] @ np.linalg.solve(gaps[:, 1:], gaps[:, 0])
+                return change[k:].copy()
 
-            def enough(step: Array, change: Array) -> bool:
-                return self._sizes[k:] @ change**2 <= INNER_TOLERANCE**2 * self._sizes[k:] @ step**2
+            def enough(step: Array, moved: Array) -> bool:
+                return self._sizes[k:] @ moved**2 <= INNER_TOLERANCE**2 * self._sizes[k:] @ step**2
 
-            sparsity.minimize(cp, descent[k:], on_profiles, enough)
-            change = steps[0]
+            sparsity.minimize(cp, self.descent[k:], solve, enough)
             gain = sparsity.value(cp) - sparsity.value(cp, change[k:])
-        squared = float(change @ matrix @ change)
-        return NewtonStep(change, float(change @ descent) - squared / 2 + gain, squared, factors[0])
+        squared = float(change[free] @ self._matrix @ change[free])
+        fall = float(change @ self.descent) - squared / 2 + gain
+        # A sparse penalty can go on mixing the components long after B has settled, so only B's change counts.
+        squared = float(change[free] @ self.hessian @ change[free]) if sparsity else squared
+        return NewtonStep(change, fall, squared, Information(factor, free))
 
     def retuned(self, step: NewtonStep, inverse: Array, scale: float) -> Penalty:
         """The penalty with its nuisances renewed: a sparse one's standard errors, or else the quadratic's weights."""
         k, cp, penalty = len(self.point.fixed), self.point.cp, self.penalty
         if penalty.sparsity:
             return replace(penalty, sparsity=replace(penalty.sparsity, errors=self.errors(scale), scale=scale))
-        posterior = cp.profiles + step.change[k:], inverse[k:, k:], self._quadratic[1]
+        assert self.bending is not None
+        posterior = cp.profiles + step.change[k:], inverse[k:, k:], self.bending
         return Penalty(penalty.quadratic.learnt(cp, *posterior, float(self._sizes[k:].mean()), scale))
 
     def errors(self, scale: float) -> Array:
         """(D,): the standard error of a typical entry of each mode's profiles, were all else known."""
-        return np.sqrt([scale / mode.mean() for mode in self.point.cp.split(self._sizes[len(self.point.fixed) :])])
+        sizes = self._sizes[len(self.point.fixed) :]
+        return np.sqrt([scale * (own.stop - own.start) / sizes[own].sum() for own in self.point.cp.spans])
 
     @cached_property
-    def _quadratic(self) -> tuple[Array, Array]:
-        return self.penalty.quadratic.expansion(self.point.cp)
-
-    @cached_property
-    def _model(self) -> tuple[Array, Array]:
-        """Minus the gradient, and the Hessian, of all but the sparse penalty's own terms."""
+    def _matrix(self) -> Array:
+        """The Hessian of all but the sparse penalty's own terms, by the free coefficients."""
         k, cp, sparsity = len(self.point.fixed), self.point.cp, self.penalty.sparsity
-        descent, matrix = self.score.copy(), self.hessian.copy()
-        if self.penalty.quadratic:
-            descent[k:] -= self._quadratic[0]
-            matrix[k:, k:] += self._quadratic[1]
+        matrix, places = self.hessian.copy(), self.free if isinstance(self.free, slice) else self.free[k:] - k
+        if self.bending is not None:
+            matrix[k:, k:] += self.bending[places][:, places]
         if self.curvature is not None:
-            matrix[k:, k:] -= self.curvature
+            matrix[k:, k:] -= self.curvature[places][:, places]
         if not cp.rank or len(cp.shape) == 1:
-            return descent, matrix
+            return matrix
         # These directions leave B unchanged. Curvature along them changes no solution.
         size = self._sizes[k:].mean() + self.penalty.quadratic.ridge
-        idle = np.vstack([self._unequal[:, k:], np.sqrt(MIXING_CURVATURE if sparsity else 1) * _mixtures(cp)])
+        idle = np.vstack([self._unequal[:, k:], np.sqrt(MIXING_CURVATURE if sparsity else 1) * _mixtures(cp)])[
+            :, places
+        ]
         matrix[k:, k:] += size * idle.T @ idle
         if sparsity:
-            stiffness, radial = sparsity.stiffness(cp), cp.radial.reshape(-1, len(cp.profiles))
-            matrix[k:, k:] += np.diag(cp.spread(stiffness)) - radial.T * stiffness.ravel() @ radial
-        return descent, matrix
+            stiffness, radial = sparsity.stiffness(cp), cp.radial.reshape(-1, len(cp.profiles))[:, places]
+            matrix[k:, k:] -= radial.T * stiffness.ravel() @ radial
+            matrix.ravel()[:: len(matrix) + 1][k:] += cp.spread(stiffness)[places]
+        return matrix
 
     @cached_property
     def _unequal(self) -> Array:
@@ -148,26 +171,32 @@ class System:
     @cached_property
     def _sizes(self) -> Array:
         """The diagonal of H, averaged within each profile."""
-        diagonal = np.abs(np.diag(self.hessian))
-        k, cp = len(self.point.fixed), self.point.cp
+        diagonal, k, cp = np.abs(self.diagonal), len(self.point.fixed), self.point.cp
         if len(cp.shape) > 1 and cp.rank:
-            diagonal[k:] = cp.spread(np.array([mode.mean(axis=1) for mode in cp.split(diagonal[k:])]))
+            diagonal[k:] = cp.spread(np.array([mode.sum(axis=1) / mode.shape[1] for mode in cp.split(diagonal[k:])]))
         return np.where(diagonal > 0, diagonal, diagonal[k:].max(initial=0) or 1)
 
 
-def inverse_of(factor: Array) -> Array:
-    """The inverse of the penalised H, from a step's Cholesky factor."""
-    lower = linalg.lapack.dpotri(factor, lower=True)[0]
-    return lower + np.tril(lower, -1).T
+def cholesky(matrix: Array, diagonal: Array, above: Array | None = None) -> Array:
+    """The lower factor, after adding `diagonal`, and `above` to the end of the diagonal next to it."""
+    full = matrix.copy()
+    full.ravel()[:: len(full) + 1] += diagonal
+    if above is not None:
+        full.ravel()[1 :: len(full) + 1][len(full) - 1 - len(above) :] += above
+    # LAPACK is called directly, since SciPy's checks take longer than a small factorisation.
+    factor, failure = linalg.lapack.dpotrf(full.T, lower=True, overwrite_a=True)
+    if failure:
+        raise linalg.LinAlgError("The penalised information is not positive definite.")
+    return np.asarray(factor)
 
 
 def _mixtures(cp: CP) -> Array:
     """Rows (R (R - 1), P) along which a matrix's components mix and its product does not change."""
-    pairs = list(permutations(range(cp.rank), 2)) if len(cp.shape) == 2 else []
-    rows = np.zeros((len(pairs), len(cp.profiles)))
-    for row, (r, s) in zip(rows, pairs, strict=True):
-        left, right = cp.split(row)
-        left[r], right[s] = cp.directions[0][s], -cp.directions[1][r]
-        # In these coordinates a step along one profile of two counts half, so it is made along both.
-        row += (cp.radial @ row)[::-1].ravel() @ cp.radial.reshape(-1, len(row))
-    return rows
+    if len(cp.shape) != 2 or cp.rank < 2:
+        return np.zeros((0, len(cp.profiles)))
+    r, s = np.nonzero(~np.eye(cp.rank, dtype=bool))
+    rows, radial = np.zeros((len(r), len(cp.profiles))), cp.radial
+    (left, right), each = cp.split(rows), np.arange(len(r))
+    left[each, r], right[each, s] = cp.directions[0][s], -cp.directions[1][r]
+    # In these coordinates a step along one profile of two counts half, so it is made along both.
+    return rows + rows @ radial[::-1].reshape(-1, rows.shape[1]).T @ radial.reshape(-1, rows.shape[1])
