@@ -154,13 +154,16 @@ def test_a_diagnosis_that_never_changes():
 
 
 def test_independence_does_not_overfit_subjects_whose_scans_are_alike():
-    study = make_scans(0.3 * make_signal("square", (12, 12)), 240, 4, likeness=0.98, correlation=0.95, noise=2)
-    scans, seen = Scans(study.images, study.subjects, covariates=study.covariates), study.subjects < 40
-    fits = (
-        TensorGEERegressor(rank, correlation="independence").fit(scans[seen], study.y[seen]) for rank in ("auto", 0)
-    )
-    tuned, plain = (np.mean((model.predict(scans[~seen]) - study.y[~seen]) ** 2) for model in fits)
-    assert tuned < 1.1 * plain
+    """On 40 subjects one draw's ratio varies from 0.8 to 1.4, so the mean of several is judged."""
+    signal, ratios = 0.3 * make_signal("square", (12, 12)), []
+    for seed in range(8):
+        study = make_scans(signal, 240, 4, likeness=0.98, correlation=0.95, noise=2, random_state=seed)
+        scans, seen = Scans(study.images, study.subjects, covariates=study.covariates), study.subjects < 40
+        models = (TensorGEERegressor(rank, correlation="independence") for rank in ("auto", 0))
+        fits = (model.fit(scans[seen], study.y[seen]) for model in models)
+        tuned, plain = (np.mean((model.predict(scans[~seen]) - study.y[~seen]) ** 2) for model in fits)
+        ratios.append(tuned / plain)
+    assert np.mean(ratios) < 1.1
 
 
 @pytest.mark.parametrize("correlation", ["exchangeable", "ar1", "unstructured"])

@@ -3,7 +3,16 @@ import pytest
 from numpy.testing import assert_allclose
 
 from widefit import Scans, TensorGEEClassifier, TensorGEERegressor
+from widefit.core.data import Data
+from widefit.core.families import family_named
+from widefit.core.folds import Folds
+from widefit.core.selection import Selection
 from widefit.datasets import make_scans, make_signal
+from widefit.images.blocks import Blocks
+from widefit.tensor.correlation import Independence
+from widefit.tensor.smooth import RidgeSearch
+from widefit.tensor.solver.cache import FitCache
+from widefit.tensor.solver.problem import Problem
 
 
 def fit(study, y=None, **settings):
@@ -39,8 +48,8 @@ def test_every_criterion_finds_a_clear_signal(criterion, penalty):
 
 
 def test_noise_gives_a_zero_map():
-    ranks = [fit(make_scans(np.zeros((10, 10)), 40, 3, smooth=seed % 2, random_state=seed)).rank_ for seed in range(20)]
-    assert ranks.count(0) >= 18
+    studies = (make_scans(np.zeros((10, 10)), 40, 3, smooth=seed % 2, random_state=seed) for seed in range(20))
+    assert sum(not fit(study).coef_.any() for study in studies) >= 18
 
 
 def test_a_shape_is_found_from_few_subjects():
@@ -89,3 +98,23 @@ def test_forecasts_beat_predictions_on_last_visits(shared):
     model = TensorGEERegressor().fit(scans[~last], y[~last])
     errors = model.forecast(scans[last], scans[~last], y[~last]) - y[last], model.predict(scans[last]) - y[last]
     assert np.linalg.norm(errors[0]) < 0.8 * np.linalg.norm(errors[1])
+
+
+def test_the_test_of_any_effect_holds_its_level_without_wasting_it():
+    """Its statistics are much alike. Flipped apart, their largest would raise the mean p-value of noise."""
+    chances = []
+    for seed in range(60):
+        study = make_scans(np.zeros((8, 2)), 30, 2, random_state=seed)
+        images, family = Blocks(study.images, np.arange(60)), family_named("gaussian")
+        problem = Problem.of(Data.of(images, study.y, family, np.ones(60), None, study.covariates, study.subjects))
+        fits, correlations = FitCache(problem, "independence", True, 60), {"independence": Independence(problem.visits)}
+        search = RidgeSearch(fits, Selection(Folds(problem.data, 5, 0)), correlations, 0.05)
+        chances.append(search.chance_of_no_effect(0))
+    assert np.mean(chances) == pytest.approx(0.5, abs=0.1)
+
+
+def test_a_shape_of_high_rank_is_fitted_closely_and_converges():
+    study = make_scans(make_signal("triangle", (24, 24)), 100, 4)
+    model = fit(study)
+    assert model.converged_
+    assert np.square(model.coef_ - study.coef).sum() < np.square(np.linalg.svd(study.coef)[1][3:]).sum() / 2

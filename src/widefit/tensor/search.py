@@ -35,19 +35,27 @@ class LowRankSearch:
     alpha: float | None
     _scored: dict[tuple[LowRank, str], Candidate] = field(default_factory=dict, init=False)
 
-    def best(self, criterion: str, penalties: Penalties, patience: int = 1) -> LowRank:
+    def best(
+        self, criterion: str, penalties: Penalties, patience: int = 1, lowest: int = 1, enough: int = LARGEST_RANK
+    ) -> LowRank:
         """Raise the rank under the first penalty, until `patience` ranks fail. At the best, tune alpha for each.
 
-        The result has rank 0 only where the rows are too few for any other.
+        The walk starts at `lowest`, and ends once the best rank is `enough`. The result has rank 0 only where the rows
+        are too few for any other.
         """
         score, lead, tried = partial(self.score, criterion), penalties[0], []
-        for rank in self._ranks(lead):
+        for rank in self._ranks(lead)[lowest - 1 :]:
             latest = self._first(rank, lead) if lead is None or lead.is_sparse else self.tuned(criterion, rank, lead)
             tried.append(latest)
             best = first_best(tried, score, tie=CRITERION_TIE)
-            if rank - best.rank >= patience or self.rank_of(latest) < rank:
+            if rank - best.rank >= patience or self.rank_of(latest) < rank or best.rank >= enough:
                 break
         return first_best((self.tuned(criterion, best.rank, kind) for kind in penalties), score) if tried else LowRank()
+
+    def pilots_rank(self, lowest: int, penalty: PenaltyKind | None) -> int:
+        """The rank, from `lowest` up, that AIC gives the pilots. A sparse fit pays less for a component than they."""
+        ranks = self._ranks(penalty)[lowest - 1 :]
+        return first_best(ranks, lambda rank: corrected_aic(self.fits.problem, self.fits.pilot(rank)), patience=1)
 
     def tuned(self, criterion: str, rank: int, penalty: PenaltyKind | None) -> LowRank:
         """The nearest minimum along the penalty's grid of alpha."""

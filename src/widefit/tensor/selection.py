@@ -6,7 +6,7 @@ average. B is zero without evidence of an effect. Any setting that the user name
 """
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -24,7 +24,7 @@ from widefit.tensor.correlation import MOST_WAVES, Exchangeable, Independence, w
 from widefit.tensor.criteria import RANK_CRITERIA
 from widefit.tensor.deletion import deleted
 from widefit.tensor.records import MapChoice, Request
-from widefit.tensor.search import LOW_RANK, LowRankSearch
+from widefit.tensor.search import LARGEST_RANK, LOW_RANK, LowRankSearch
 from widefit.tensor.smooth import RidgeSearch
 from widefit.tensor.solver.cache import FitCache, LowRank
 from widefit.tensor.solver.iteration import LARGE_STUDY, TensorFit
@@ -45,9 +45,6 @@ HIGH_RANK = 4
 FAR_AHEAD = 0.5
 # In a large study, a fit that leaves only this share of the loss leaves too little to pay for the ridge fits.
 NEARLY_EXACT = 0.1
-# Above this correlation of a subject's responses, a working correlation gives most of its weight to the differences
-# between that subject's scans. Those may be only noise, so independence is tried too.
-STABLE_RESPONSE = 0.5
 # The level of the test that the images have any effect, and so about the share of maps of noise that are not zero.
 EFFECT_LEVEL = 0.05
 # A held-out loss is clearly lower if it falls by this share, as well as by a standard error.
@@ -125,15 +122,18 @@ class MapPolicy:
         criterion = "bic" if request.criterion == "auto" else request.criterion
         if request.criterion == "auto":
             penalties = [kind for kind in penalties if kind and kind.is_sparse] or penalties
-        best = search.best(criterion, penalties)
-        found = Finalist(search, best, criterion, search.finds_an_image(criterion, best))
-        if request.criterion != "auto" or request.rank or penalties == [None]:
-            return found
+        is_open = request.criterion == "auto" and not request.rank and penalties != [None]
+        may_be_high = is_open and all(kind and kind.is_sparse for kind in penalties)
+        walk = partial(search.best, criterion, penalties, enough=HIGH_RANK if may_be_high else LARGEST_RANK)
+        found = Finalist(search, best := walk(), criterion, search.finds_an_image(criterion, best))
         # Where the images explain much of the response but far from all, one rank that fails to help proves little.
-        if self._is_ahead(found, FAR_AHEAD * self._null_loss) > self._is_ahead(found, NEARLY_EXACT * self._null_loss):
-            found = found._replace(settings=search.best(criterion, penalties, patience=2))
-        if search.rank_of(found.settings) >= HIGH_RANK and all(kind and kind.is_sparse for kind in penalties):
-            found = found._replace(settings=search.best("aic", penalties[::-1]), criterion="aic")
+        if is_open and self._is_ahead(found, FAR_AHEAD * self._null_loss) > self._is_ahead(
+            found, NEARLY_EXACT * self._null_loss
+        ):
+            found = found._replace(settings=walk(patience=2))
+        if may_be_high and search.rank_of(found.settings) >= HIGH_RANK:
+            lowest = search.pilots_rank(found.settings.rank, penalties[0])
+            found = found._replace(settings=search.best("aic", penalties[::-1], lowest=lowest), criterion="aic")
         return found
 
     def _by_criterion(self, finalist: Finalist) -> MapChoice:
@@ -155,13 +155,14 @@ class MapPolicy:
             if selection.clearly_better(pair[1], pair[0], 0, errors=float(best.finds_an_image)):
                 best = best._replace(settings=shrunk, criterion="cv")
             return self._by_criterion(best._replace(finds_an_image=True))
+        members = ([best.validated] if best.finds_an_image else []) + ridges.members
         # A member that predicts no better than the covariates would only shrink the others, which are tuned already.
-        members = [best.validated, *ridges.members]
-        members = [own for own in members if own.cv_loss < null.cv_loss] or members
+        # Where none does, the test alone saw the effect, and the zero map tempers them.
+        members = [own for own in members if own.cv_loss < null.cv_loss] or [*members, null]
         # The members' maps differ more than those of a table do, so the weights fall more steeply.
         average, shares = selection.average(members, power=np.sqrt(len(self.problem.y)) / 2)
         least = min(own.cv_loss for own in (average, *shares))
-        if best.validated.cv_loss <= least + NEGLIGIBLE_SHARE * max(null.cv_loss - least, 0):
+        if best.finds_an_image and best.validated.cv_loss <= least + NEGLIGIBLE_SHARE * max(null.cv_loss - least, 0):
             return self._by_criterion(best._replace(finds_an_image=True))
         rule = (
             "The model averages its members, with weights that fall steeply with their loss on held-out subjects. "
@@ -179,7 +180,9 @@ class MapPolicy:
 
     def _best_of(self, finalists: list[Finalist]) -> Finalist:
         """Of those that found an image, if any did, the one with the least held-out loss."""
-        finalists = [own for own in finalists if own.finds_an_image] or finalists
+        finalists = [own for own in finalists if own.finds_an_image] or finalists[
+            : 1 if self.request.averages else None
+        ]
         return first_best(finalists, lambda own: own.validated.cv_loss) if finalists[1:] else finalists[0]
 
     def _alone(self, search: LowRankSearch, settings: LowRank, rule: str) -> MapChoice:
@@ -235,13 +238,14 @@ class MapPolicy:
         eta[rows] = average.held_out[:, 0]
         eta = np.where(problem.in_range(eta), eta, self._fits.base.eta)
         family = problem.family.estimated(problem.y, eta, problem.visits.weights)
-        settings, structure = low_rank.settings if low_rank.validated in shares else LowRank(), self._fits.correlation
+        share = shares.get(low_rank.validated, 0.0) if low_rank.finds_an_image else 0.0
+        settings, structure = low_rank.settings if share else LowRank(), self._fits.correlation
         if self.request.correlation == "auto" and low_rank.search.fits is self._fits:
             structure = self._best_structure(low_rank.search, low_rank.settings)[0]
         correlation, scale = self._moments(structure, family, eta)
         fit = low_rank.search.fits.fit(settings)
         cp = fit.coefficients()[1]
-        cp = replace(cp, weights=cp.weights * shares.get(low_rank.validated, 1.0))
+        cp = replace(cp, weights=cp.weights * share)
         names = structure, max(shares, key=shares.__getitem__).settings["correlation"]
         df = sum(share * member.settings["df"] for member, share in shares.items())
         parts = family, correlation, *names, scale, df, (rows, average.held_out[:, 0]), fit.n_iter
@@ -255,12 +259,15 @@ class MapPolicy:
         return correlation.at(params), float(self.problem.data.shares @ residuals**2)
 
     def _correlations(self, finalist: Finalist) -> dict[str, Independence]:
-        """The working correlations for the ridge: the low-rank fit's, and independence for a stable response."""
+        """The working correlations for the ridge: the low-rank fit's, and independence.
+
+        A correlation gives more weight to the differences between a subject's scans, which may be only noise.
+        """
         name, fit = self._fits.correlation, finalist.search.fits.fit(finalist.settings)
         found = {"independence": Independence(self.problem.visits)}
         if name == "independence" or not fit.correlation.params.any():
             return {name: found["independence"]}
-        return {name: fit.correlation} | (found if self._likeness.params[0] > STABLE_RESPONSE else {})
+        return {name: fit.correlation} | found
 
     def _is_ahead(self, finalist: Finalist, loss: float) -> bool:
         """Whether a fit beats this loss without folds. Classes can separate by luck, and a user's folds are used."""
@@ -274,16 +281,11 @@ class MapPolicy:
     @cached_property
     def _independent(self) -> LowRankSearch:
         """The search under independence. A subject's rows count for less than so many subjects, or it would overfit."""
-        visits, likeness = self.problem.visits, max(self._likeness.params[0], 0)
+        visits, residuals = self.problem.visits, self.problem.pearson(self._fits.base.eta)[0]
+        likeness = np.clip(Exchangeable(visits).estimate(residuals[:, None], paired=True)[0], 0, 1)
         design_effect = visits.count / np.sum(visits.totals / np.maximum(1 + (visits.totals - 1) * likeness, 1))
         problem = self.problem.discounted(design_effect)
         return self._search(replace(self._fits, problem=problem, correlation="independence"))
-
-    @cached_property
-    def _likeness(self) -> Independence:
-        """The exchangeable correlation of what the covariates leave of the response."""
-        correlation, residuals = Exchangeable(self.problem.visits), self.problem.pearson(self._fits.base.eta)[0]
-        return correlation.at(correlation.estimate(residuals[:, None], paired=True))
 
     @cached_property
     def _null_loss(self) -> float:

@@ -7,7 +7,7 @@ The chosen fits are then repeated in the folds that the low-rank fit has, so tha
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
-from itertools import chain
+from itertools import chain, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,8 +28,6 @@ from widefit.tensor.solver.problem import Problem
 REWEIGHTING_CELLS, REWEIGHTING_BOLDNESS = 1.5, 4.0
 # A p-value near 0.05 is then known to about 0.01.
 EFFECT_FLIPS = 400
-# In that test, components above this share of the images' variance count alike, so that none drowns the others.
-EFFECT_RIDGE = 0.01
 
 
 class Tuned(NamedTuple):
@@ -83,14 +81,15 @@ class RidgeSearch:
         """
         problem, eta, groups = self.fits.problem, self.fits.base.eta, self.selection.folds.data.groups
         signs = np.random.default_rng(random_state).choice([-1.0, 1.0], (EFFECT_FLIPS, groups.max() + 1))
-        signs[0], largest = 1, np.full(EFFECT_FLIPS, -np.inf)
-        for correlation in self.correlations.values():
-            tables = (Whitened.at(problem, correlation, own.compact, eta) for own in self.lattices[:3])
-            for scores in chain.from_iterable(_group_scores(own, groups) for own in tables):
-                # The signs go to the groups in the order of their data, so that their labels do not matter.
-                scores = scores[np.argsort(np.square(scores).sum(axis=1), kind="stable")]
-                lengths = np.square(signs @ scores).sum(axis=1)
-                largest = np.maximum(largest, (lengths - lengths.mean()) / (lengths.std() or 1))
+        signs[0] = 1
+        pairs = product(self.correlations.values(), self.lattices[:3])
+        tables = (Whitened.at(problem, correlation, lattice.compact, eta) for correlation, lattice in pairs)
+        first = next(statistics := chain.from_iterable(_group_scores(own, groups) for own in tables))
+        # The signs go to the groups in the order of their data, so that their labels do not matter. All statistics
+        # share that order: flipped apart, they would lose their likeness, and the largest would be too large.
+        signs = signs[:, np.argsort(np.argsort(np.square(first).sum(axis=1), kind="stable"))]
+        lengths = np.array([np.square(signs @ scores).sum(axis=1) for scores in chain([first], statistics)])
+        largest = np.max([(own - own.mean()) / (own.std() or 1) for own in lengths], axis=0)
         return float(np.mean(largest >= largest[0] - 1e-9))
 
     @cached_property
@@ -141,9 +140,13 @@ class RidgeSearch:
 
         if self.fits.problem.family.is_linear:
             return validated(tuned.ridge)
+        # Where classes can separate, the linearised fit may choose a ridge so light that it loses to no map at all.
+        ridge, null = tuned.ridge, self.selection.loss(self.fits.base.eta[self.selection.folds.rows, None])
+        while validated(ridge).cv_loss > null and ridge < np.square(tuned.lattice.compact).sum():
+            ridge *= 10
         for step in (10**-0.5, 10**0.5):
-            walk = (validated(tuned.ridge * step**power) for power in range(len(RIDGE_SHARES) // 2))
-            if (best := first_best(walk, lambda own: np.log(own.cv_loss), 1, tie=0.01)) is not validated(tuned.ridge):
+            walk = (validated(ridge * step**power) for power in range(len(RIDGE_SHARES) // 2))
+            if (best := first_best(walk, lambda own: np.log(own.cv_loss), 1, tie=0.01)) is not validated(ridge):
                 break
         return best
 
@@ -207,11 +210,11 @@ def _score(tuned: Tuned) -> float:
 
 
 def _group_scores(own: Whitened, groups: Array) -> Iterator[Array]:
-    """Each group's score (groups, any): as it is, and in a metric in which the images' large components count alike."""
+    """Each group's score (groups, any): as it is, and with the components of more than the mean variance evened out."""
     # Residuals have no part along the covariates, but flipped ones do. Left out, it would shorten every flipped score.
     parts = np.array([_sums(groups, own.X * column[:, None]) for column in (own.y, *own.basis.T)])
     along, products = _sums(groups, own.basis * own.y[:, None]), own.X.T @ own.X
-    products.flat[:: len(products) + 1] += EFFECT_RIDGE * np.trace(products) + np.finfo(float).tiny
+    products.flat[:: len(products) + 1] += np.trace(products) / len(products) + np.finfo(float).tiny
     evened = linalg.solve_triangular(linalg.cholesky(products), parts.reshape(-1, len(products)).T, "T")
     for scores, *of_covariates in (parts, evened.T.reshape(parts.shape)):
         yield np.hstack([scores, along * np.linalg.norm(of_covariates, axis=(1, 2))])
