@@ -91,7 +91,7 @@ def test_a_table_with_no_complete_row_goes_from_file_to_report(run, refused, cou
     counts.astype(object).mask(gaps, "NA").to_csv("t.csv", index=False)
     command = f"{FIT} --family binomial --positive ILL --n-jobs 1"
     assert "add --impute median" in refused(command)
-    run(f"{command} --abundances")
+    assert "'ill', the class of --positive, goes with the negative" in run(f"{command} --abundances").out
     assert summary()["validation"]["positive_class"] == "ill"
     assert summary()["fitted"]["signs_describe"] == "well"
     assert summary()["validation"]["scores"]["widefit"]["sensitivity"] > 0.9

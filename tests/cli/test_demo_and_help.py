@@ -10,7 +10,11 @@ from numpy.testing import assert_array_equal
 from widefit.datasets import load_tecator
 
 
-def test_demo_beats_the_mean_with_both_methods_and_can_run_again(run):
+def test_demo_beats_the_mean_with_both_methods_and_replaces_an_earlier_one(run):
+    for study in ("tecator", "simulated-scans"):
+        Path("demo", study, "result").mkdir(parents=True)
+        for name in ("training.csv", "predictions.csv", "result/model.npz"):
+            Path("demo", study, name).write_text("earlier")
     printed = run("demo --out demo")
     results = re.findall(r"RMSE ([\d.]+) on .* mean gives ([\d.]+)", printed.out)
     scans, spectra = (float(error) / float(baseline) for error, baseline in results)
@@ -21,7 +25,6 @@ def test_demo_beats_the_mean_with_both_methods_and_can_run_again(run):
     assert "permission note" in Path("demo/tecator/permission.txt").read_text()
     training, held_out = (pd.read_csv(f"demo/simulated-scans/{name}.csv") for name in ("training", "held-out"))
     assert set(training["subject"]).isdisjoint(held_out["subject"])
-    assert run("demo --out demo") == printed
 
 
 def modules_loaded_by(*arguments):

@@ -30,8 +30,8 @@ class Batch:
         words = summary_labels(self.table, ids)
         problems = np.array([word and f"the row looks like a summary, {word!r}" for word in words], object)
         problems[:] = "" if problems.all() else problems
-        for row in np.flatnonzero(np.isin(self.table.lines, list(self.table.ragged))):
-            problems[row] = f"the row {self.table.ragged[self.table.lines[row]]}"
+        for row in np.flatnonzero(np.isin(self.table.lines, list(self.table.faults))):
+            problems[row] = self.table.faults[self.table.lines[row]]
         first = None
         while len(rows := np.flatnonzero(problems == "")):
             try:

@@ -137,7 +137,8 @@ def envelope(
     group
         Column that marks replicates of one sample, which stay in one fold.
     positive
-        Of two classes, the one that the sensitivity is about. By default it is the one that sorts last.
+        Of two classes, the one that the sensitivity is about. By default it is the one that sorts last, which
+        the coefficients always describe.
     standards
         Table or folder with some samples as a second instrument measured them, so that the model serves both. Their
         --id is that of a calibration sample, or occurs twice: once for each instrument.

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from sklearn.base import is_classifier
 
 from widefit.cli import results
@@ -16,9 +15,9 @@ from widefit.cli.new_samples import predictors_of, read_new_table
 from widefit.cli.options import Checking
 from widefit.cli.predict import layout_of, with_codes
 from widefit.cli.sample_study import SampleStudy
-from widefit.cli.samples import known_rows, response_of, weights_of
+from widefit.cli.samples import known_rows, response_of
 from widefit.cli.staging import staged
-from widefit.cli.study import Study, positive_class
+from widefit.cli.study import Study, check_known_classes, positive_class, weights_of
 from widefit.cli.wording import reworded
 from widefit.core.saving import load
 from widefit.envelope.base import ComponentModel
@@ -63,6 +62,10 @@ def evaluate_table(
         measures = found.scores.loc[[MODEL]] if found.by_response is None else found.by_response
         for name, (_, row) in zip(study.layout.responses, measures.iterrows(), strict=True):
             say(name, ", ".join(f"{label} {row[key]:.3g}" for key, label in MEASURES.items() if key in row))
+        if found.classes is not None and len(found.classes) == 2:
+            say(
+                "Positive", f"the sensitivity is about {str(found.classes[found.positive])!r}; --positive names another"
+            )
         write_pages(draft, study, found, {"account": account, "warnings": list(wording.warnings)})
         results.write_summary(draft, summary(study, found) | {"warnings": wording.warnings})
     say("Wrote", f"{', '.join(sorted(FILES))} in {out}")
@@ -85,10 +88,7 @@ def _study(path: Path, model: Any, layout: Layout, given: Layout, form: TableOpt
     classes = len(model.classes_) if is_classifier(model) else 0
     rows, parts, left_out = known_rows(table, parts, form.reference, checking, classes)
     y = response_of(rows, parts, checking, classes)
-    if classes:
-        rows.refuse(
-            parts.responses[0], ~pd.Series(y).isin(model.classes_).to_numpy(), "is none of the model's classes."
-        )
+    check_known_classes(rows, parts, y, results.classes_of(model))
     layout = replace(
         layout, responses=parts.responses, id=parts.id, group=parts.group, weight=parts.weight, ignored=parts.ignored
     )

@@ -17,10 +17,10 @@ from widefit.cli.staging import staged
 from widefit.cli.study import Study
 from widefit.cli.wording import Wording, reworded
 from widefit.core.data import Data
-from widefit.core.families import family_named
 from widefit.core.intervals import ResidualSizes
 from widefit.report import write_report
 from widefit.validation import MODEL, Validation, validate
+from widefit.validation.usual import family_of
 
 FOLDS = 5
 REPLICATES = 200
@@ -43,9 +43,9 @@ def fit_and_write(read: Callable[[], Study], output: Output, method: str | None)
         seconds = time.perf_counter() - start
         model.table_layout_ = asdict(layout)
         findings = study.findings()
-        if (label := results.favoured_class(model)) is not None:
-            findings["signs_describe"] = label
-            say("Signs", f"a positive coefficient makes {str(label)!r} more likely than {str(model.classes_[0])!r}")
+        if (classes := results.classes_of(model)) is not None and len(classes) == 2:
+            findings["signs_describe"] = classes[1]
+            _say_signs(str(classes[0]), str(classes[1]), study.positive)
         with cluster.refitting(client, REPLICATES * seconds):
             inference = study.infer(method, REPLICATES) if method else None
         if inference:
@@ -80,6 +80,14 @@ def write_pages(folder: Path, study: Study, validation: Validation | None, shown
         results.write_validation(folder, validation, ids or [("line", rows.lines)], responses)
 
 
+def _say_signs(first: str, second: str, positive: Any) -> None:
+    """--positive names a class for the scores alone, so the user is told if the signs run against it."""
+    text = f"a positive coefficient makes {second!r} more likely than {first!r}"
+    if positive is not None and str(positive) == first:
+        text += f". So {first!r}, the class of --positive, goes with the negative ones"
+    say("Signs", text)
+
+
 def _validation(study: Study, wording: Wording) -> Validation | None:
     """A study too small to validate still gets its fit, with a warning."""
     model, units = study.model, study.units()
@@ -106,8 +114,8 @@ def _validation(study: Study, wording: Wording) -> Validation | None:
 
 def _keep_residuals(model: Any, validation: Validation) -> None:
     """A fit at given settings has no held-out residuals of its own for its prediction intervals, so it gets these."""
-    if validation.classes is None and vars(model).get("residual_sizes_", False) is None:
-        family = family_named(model.family_, model.link_, model.dispersion_)
+    if validation.classes is None and model.residual_sizes_ is None:
+        family = family_of(model)
         data = Data.of(None, validation.observed, family, groups=validation.groups)
         held_out = family.predictor(validation.predictions[MODEL])
         model.residual_sizes_ = ResidualSizes.of(data, np.arange(len(held_out)), held_out)

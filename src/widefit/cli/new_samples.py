@@ -59,7 +59,7 @@ def read_new_table(
     table = read_table(
         path,
         [*layout.identifiers(), *named],
-        replace(dialect, allows_ragged=is_batch),
+        replace(dialect, allows_faults=is_batch),
         layout.id,
         [apart] if apart else [],
     )

@@ -12,7 +12,8 @@ from widefit.cli.batch import Batch, interval_columns, predicted
 from widefit.cli.image_paths import ImageLayout
 from widefit.cli.messages import say
 from widefit.cli.options import Checking, Reading
-from widefit.cli.study import Study, say_table, usable_rows
+from widefit.cli.results import classes_of
+from widefit.cli.study import Study, check_known_classes, say_table, usable_rows
 from widefit.cli.visit_columns import check_distinct_times, covariate_frame, numbers_in, response_of
 from widefit.cli.visit_study import VisitStudy
 from widefit.core.frames import coded
@@ -59,8 +60,7 @@ def known_visits(path: Path, model: Any, layout: Layout, checking: Checking) -> 
         visits.table, visits.layout, checking, len(model.classes_) if is_classifier(model) else 0
     )
     y, files = response_of(rows, visits.layout, model), [path for own in visits.source.paths(rows) for path in own]
-    if is_classifier(model):
-        rows.refuse(visits.layout.responses[0], ~np.isin(y, model.classes_), "is none of the model's classes.")
+    check_known_classes(rows, visits.layout, y, classes_of(model))
     return VisitStudy(rows, visits.layout, model, visits.scans(rows, is_placed=True), y, None, left_out, files)
 
 
@@ -111,7 +111,7 @@ class _Visits:
         required = [*required, layout.offset, layout.time if model.time_effect else None]
         needed = list(filter(None, [*source.columns(), *layout.covariates, *required]))
         table = read_table(
-            path, [*filter(None, [layout.id]), *needed], replace(reading.dialect(), allows_ragged=is_batch)
+            path, [*filter(None, [layout.id]), *needed], replace(reading.dialect(), allows_faults=is_batch)
         )
         table.require(map(table.spelled, needed))
         layout = layout.resolved(table)

@@ -67,11 +67,6 @@ def classes_of(model: Any) -> Array | None:
     return model.classes_ if FAMILIES[model.family_].has_classes else None
 
 
-def favoured_class(model: Any) -> Any:
-    """For a model of two classes, the one that a positive coefficient makes more likely. Otherwise None."""
-    return classes[1] if (classes := classes_of(model)) is not None and len(classes) == 2 else None
-
-
 def write_validation(folder: Path, validation: "Validation", ids: Columns, responses: Sequence[str]) -> None:
     """Write each row's fold, observed responses and held-out predictions, and for a table its distances and flags."""
     classes, (own, *_) = validation.classes, validation.predictions.values()

@@ -1,7 +1,5 @@
 """What `fit envelope` says and writes of its model."""
 
-import warnings
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,19 +20,14 @@ FINDINGS = (
 )
 
 
-@dataclass(frozen=True)
 class SampleStudy(Study):
     """Samples with their predictors, for an envelope model or one of its baselines."""
-
-    needs_inference: bool = False
-    "Whether the user has asked for it. Otherwise it is left out where it is costly or impossible."
 
     def fit(self) -> None:
         """Fit the model, with any weights and standards."""
         self.model.fit(self.X, self.y, groups=self.groups, sample_weight=self.weights, standards=self.standards)
 
-    def infer(self, method: str, n_boot: int) -> Inference | None:
-        """The fitted model's inference, with any weights."""
+    def _inference(self, method: str, n_boot: int) -> Inference | None:
         if not self.needs_inference and self.X.shape[1] > MOST_INFERRED:
             say("Note", "on so many predictors, intervals and p-values are computed only with --inference auto")
             return None
@@ -44,13 +37,7 @@ class SampleStudy(Study):
             "sample_weight": self.weights,
             "standards": self.standards,
         }
-        try:
-            inference: Inference = self.model.inference(self.X, self.y, method, **arguments)
-        except ValueError as error:
-            if self.needs_inference:
-                raise
-            warnings.warn(f"The coefficients have no intervals. {error}", stacklevel=1)
-            return None
+        inference: Inference = self.model.inference(self.X, self.y, method, **arguments)
         return inference
 
     def findings(self) -> dict[str, Any]:
@@ -60,8 +47,7 @@ class SampleStudy(Study):
         found["importance"] = dict(zip(kept, model.importance_[model.support_], strict=True))
         numbers = [f"{name} {found[name]:.4g}" for name in ("n_components", "alpha") if name in found]
         say("Fitted", ", ".join([*numbers, "converged" if found["converged"] else "NOT converged"]))
-        if "route" in found:
-            say("Route", found["route"])
+        say("Route", model.route_)
         chosen = model.selection_[model.selection_["weight"] > 0]
         found |= {"rule": model.selection_rule_, "members": [row.dropna().to_dict() for _, row in chosen.iterrows()]}
         if len(chosen) > 1:

@@ -14,6 +14,7 @@ from widefit.cli.options import Checking
 from widefit.cli.sample_study import SampleStudy
 from widefit.cli.study import (
     LeftOut,
+    check_two_classes,
     leave_out,
     most_classes,
     positive_class,
@@ -21,6 +22,7 @@ from widefit.cli.study import (
     say_layout,
     say_levels,
     say_table,
+    weights_of,
     with_responses,
     without_excluded,
 )
@@ -66,12 +68,7 @@ def read_study(
     say_table(table)
     rows, layout, left_out = known_rows(table, layout, form.reference, checking, classes)
     y = response_of(rows, layout, checking, classes)
-
-    if family == "binomial" and len(labels := np.unique(y)) > 2:
-        raise ValueError(
-            f"--family binomial needs two classes, but {layout.responses[0]!r} holds {listing(labels)}. "
-            "Correct the labels, or use --family multinomial."
-        )
+    check_two_classes(family, layout, y, "Correct the labels, or use --family multinomial.")
 
     asked, layout = layout.predictors, _with_predictors(rows, layout, y, checking)
     layout = with_coding(rows, layout, [*layout.predictors, *layout.covariates], checking.numeric)
@@ -97,7 +94,7 @@ def read_study(
         pairs, sources = paired(second, rows, layout.id, X, measured), [*sources, standards, *second.files]
         say("Standards", f"{len(pairs[0])} samples on both instruments, from {standards}")
     parts = groups, left_out, sources, weights_of(rows, layout), label
-    return SampleStudy(rows, layout, model, X, y, *parts, needs_inference, standards=pairs)
+    return SampleStudy(rows, layout, model, X, y, *parts, needs_inference, pairs)
 
 
 def known_rows(
@@ -135,15 +132,6 @@ def response_of(rows: Table, layout: Layout, checking: Checking, classes: float)
     if len(names) > 1:
         raise ValueError(f"A model of classes takes one --response, not {len(names)}. Fit a model to each.")
     return rows.classes(names[0])
-
-
-def weights_of(rows: Table, layout: Layout) -> Array | None:
-    """The rows' weights (n,), if a column holds any."""
-    if not layout.weight:
-        return None
-    weights = rows.numbers([layout.weight])[:, 0]
-    rows.refuse(layout.weight, weights < 0, "is a negative weight. Correct it.")
-    return weights
 
 
 def _with_predictors(rows: Table, layout: Layout, y: Array, checking: Checking) -> Layout:

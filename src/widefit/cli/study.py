@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from widefit.cli.messages import abridged, say
 from widefit.cli.options import Checking, Reading
@@ -46,16 +47,19 @@ class Study(ABC):
     weights: Array | None = None
     positive: Any = None
     "The class that the sensitivity is about, if the user has named one."
-    standards: tuple[Array, Array] | None = field(default=None, kw_only=True)
-
-    def fit(self) -> None:
-        """Fit the model."""
-        self.model.fit(self.X, self.y, groups=self.groups)
+    needs_inference: bool = False
+    "Whether the user has asked for it."
+    standards: tuple[Array, Array] | None = None
 
     def infer(self, method: str, n_boot: int) -> "Inference | None":
-        """The fitted model's inference."""
-        inference: Inference = self.model.inference(self.X, self.y, method, groups=self.groups, n_boot=n_boot)
-        return inference
+        """The fitted model's inference. Unless the user has asked for it, a study too small for it keeps its fit."""
+        try:
+            return self._inference(method, n_boot)
+        except ValueError as error:
+            if self.needs_inference:
+                raise
+            warnings.warn(f"The coefficients have no intervals. {error}", stacklevel=1)
+            return None
 
     def inputs(self) -> list[Path]:
         """Every file that was read."""
@@ -68,6 +72,14 @@ class Study(ABC):
     def report_arguments(self) -> dict[str, Any]:
         """Further arguments of `write_report`."""
         return {}
+
+    @abstractmethod
+    def fit(self) -> None:
+        """Fit the model."""
+
+    @abstractmethod
+    def _inference(self, method: str, n_boot: int) -> "Inference | None":
+        """None where it would be too costly."""
 
     @abstractmethod
     def findings(self) -> dict[str, Any]:
@@ -172,6 +184,31 @@ def with_responses(table: Table, layout: Layout, checking: Checking, classes: fl
             + (f" The same holds for {listing(ids[1:])}." if ids[1:] else "")
         )
     return table.take(~missing), left_out + leave_out(table.take(missing), layout.identifiers(), "a missing response")
+
+
+def weights_of(rows: Table, layout: Layout) -> Array | None:
+    """The rows' weights (n,), if a column holds any."""
+    if not layout.weight:
+        return None
+    weights = rows.numbers([layout.weight])[:, 0]
+    problem = "is no weight. Give numbers of at least 0, and some above it."
+    rows.refuse(layout.weight, (weights < 0) | ~weights.any(), problem)
+    return weights
+
+
+def check_two_classes(family: str | None, layout: Layout, y: Array, remedy: str) -> None:
+    """Refuse a third class under --family binomial."""
+    if family == "binomial" and len(classes := np.unique(y)) > 2:
+        raise ValueError(
+            f"--family binomial takes two classes, but column {layout.responses[0]!r} holds {listing(classes)}. "
+            + remedy
+        )
+
+
+def check_known_classes(rows: Table, layout: Layout, y: Array, classes: Array | None) -> None:
+    """Refuse a test set's labels y (n,) that are not among a fitted model's `classes`, if it has any."""
+    if classes is not None:
+        rows.refuse(layout.responses[0], ~pd.Index(y).isin(classes), "is none of the model's classes.")
 
 
 def most_classes(family: str | None) -> float:

@@ -1,6 +1,5 @@
 """A study of visits with their scans: its fit, and the maps and tables that describe it."""
 
-import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -29,24 +28,16 @@ class VisitStudy(Study):
     """Visits with their scans, for a tensor model. Its `groups` are the sites, which only validation uses."""
 
     voxels: VoxelTests = field(default_factory=VoxelTests)
-    needs_inference: bool = False
-    "Whether the user asked for it. If not, a study too small for it still gets its fit."
 
     def fit(self) -> None:
         """The command has refused gross scans already, unless the user vouches for them."""
         with quiet(message=GROSS_WARNING):
             self.model.fit(self.X, self.y, sample_weight=self.weights)
 
-    def infer(self, method: str, n_boot: int) -> Any:
+    def _inference(self, method: str, n_boot: int) -> Any:
         """The covariates' intervals, and the tests of the voxels."""
-        try:
-            self.voxels.run(self.model, self.X, self.y, self.weights, method, n_boot)
-            return self.model.inference(self.X, self.y, method, n_boot=n_boot, sample_weight=self.weights)
-        except ValueError as error:
-            if self.needs_inference:
-                raise
-            warnings.warn(f"The effects have no intervals. {error}", stacklevel=1)
-            return None
+        self.voxels.run(self.model, self.X, self.y, self.weights, method, n_boot)
+        return self.model.inference(self.X, self.y, method, n_boot=n_boot, sample_weight=self.weights)
 
     def units(self) -> Array:
         """The sites, or else the subjects."""
@@ -68,11 +59,9 @@ class VisitStudy(Study):
         if model.ordinal and len(model.classes_) > 2:
             say("Signs", "a positive coefficient makes the higher classes more likely")
         if left := model.dropout_:
-            weights = f", and the weights lie from {left.weights[0]:.3g} to {left.weights[-1]:.3g}" * bool(
-                model.dropout
-            )
+            span = f", and the weights lie from {left.weights[0]:.3g} to {left.weights[-1]:.3g}"
             test = f"the test that earlier responses predict it has p = {left.p_value:.2g}"
-            say("Drop-out", f"{left.share:.0%} of the subjects leave early; {test}{weights}")
+            say("Drop-out", f"{left.share:.0%} of the subjects leave early; {test}{span if model.dropout else ''}")
         return fitted_values(model, FINDINGS) | ({"modalities": self.X.modalities} if self.X.modalities else {})
 
     def write(self, folder: Path, inference: Inference | None) -> None:

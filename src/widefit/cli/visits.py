@@ -16,6 +16,7 @@ from widefit.cli.options import Checking
 from widefit.cli.study import (
     LeftOut,
     Study,
+    check_two_classes,
     leave_out,
     most_classes,
     positive_class,
@@ -23,6 +24,7 @@ from widefit.cli.study import (
     say_levels,
     say_table,
     usable_rows,
+    weights_of,
 )
 from widefit.cli.tensor import Design, ImageOptions, InferenceOptions, TensorOptions
 from widefit.cli.visit_columns import check_distinct_times, covariate_frame, in_order, numbers_in, response_of
@@ -65,15 +67,12 @@ def read_study(
     if design.skip_incomplete:
         rows, incomplete = _complete_rows(rows, layout, source)
         left_out += incomplete
-    if layout.weight:
-        rows, weightless = _weighted_rows(rows, layout, layout.weight)
-        left_out += weightless
-    y, weights = response_of(rows, layout, model), numbers_in(rows, layout.weight)
-    if options.family == "binomial" and len(classes := np.unique(y)) > 2:
-        raise ValueError(
-            f"--family binomial takes two classes, and column {layout.responses[0]!r} holds {listing(classes)}. "
-            "Merge them into two, or if they are ordered use --family ordinal."
-        )
+    if (weights := weights_of(rows, layout)) is not None:
+        # The scans of rows without weight need not be read.
+        left_out += leave_out(rows.take(weights == 0), layout.identifiers(), "a weight of 0")
+        rows, weights = rows.take(weights > 0), weights[weights > 0]
+    y = response_of(rows, layout, model)
+    check_two_classes(options.family, layout, y, "Merge them into two, or if they are ordered use --family ordinal.")
     if model.ordinal:
         y = in_order(rows, layout.responses[0], y, options.order)
         say("Order", " < ".join(map(str, ordered_classes(y))))
@@ -112,7 +111,7 @@ def read_study(
     files = [*(path for own in paths for path in own), *filter(None, [images.mask, images.reference]), *voxels.files]
     is_asked = bool(tests.inference or tests.region or tests.atlas)
     return VisitStudy(
-        rows, layout, model, scans, y, _sites(scans), left_out, files, weights, positive, voxels, is_asked
+        rows, layout, model, scans, y, _sites(scans), left_out, files, weights, positive, is_asked, voxels=voxels
     )
 
 
@@ -166,13 +165,6 @@ def _complete_rows(rows: Table, layout: Layout, source: ImageLayout) -> tuple[Ta
         rows = rows.take(~lacks)
     say("Complete", f"{len(rows)} rows")
     return rows, left_out
-
-
-def _weighted_rows(rows: Table, layout: Layout, name: str) -> tuple[Table, LeftOut]:
-    """The rows of positive weight, and a record of the others, whose scans need not be read."""
-    weights = rows.numbers([name])[:, 0]
-    rows.refuse(name, (weights < 0) | ~weights.any(), "is no weight. Give numbers of at least 0, and some above it.")
-    return rows.take(weights > 0), leave_out(rows.take(weights == 0), layout.identifiers(), "a weight of 0")
 
 
 def _with_levels(rows: Table, layout: Layout, names: list[str], design: Design, checking: Checking) -> Layout:

@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
@@ -22,7 +21,11 @@ def as_frame(X: Any) -> pd.DataFrame | None:
     """X as a pandas DataFrame if it is a data frame of any library, and otherwise None."""
     if isinstance(X, pd.DataFrame):
         return X
-    frame = None if isinstance(X, np.ndarray) else nw.from_native(X, pass_through=True)
+    if isinstance(X, np.ndarray):
+        return None
+    import narwhals.stable.v2 as nw  # Imported here, so that the command line does not wait for it.
+
+    frame = nw.from_native(X, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         frame = frame.collect()
     if not isinstance(frame, nw.DataFrame):
@@ -137,6 +140,8 @@ def as_numbers(name: str, column: pd.Series, remedy: str = "Correct them, or mak
 
 
 def _values(column: Any) -> Any:
+    import narwhals.stable.v2 as nw
+
     if column.dtype == nw.Enum:
         return pd.Categorical(column.to_list(), column.cat.get_categories().to_list(), ordered=True)
     if column.dtype == nw.Categorical:

@@ -21,7 +21,7 @@ from widefit.core.parallel import Workers
 from widefit.core.replicates import find_replicates
 from widefit.core.selection import Selection
 from widefit.core.types import Array
-from widefit.envelope import tall, uncertainty
+from widefit.envelope import inputs, tall, uncertainty
 from widefit.envelope.diagnostics import Calibration, importance
 from widefit.envelope.fitted import FittedRegressor
 from widefit.envelope.nonlinear import Features
@@ -332,6 +332,14 @@ class ComponentModel(TransformerMixin, TableModel):
 
 class ComponentRegressor(MultiOutputMixin, RegressorMixin, FittedRegressor, ComponentModel):
     """Such a model of measurements or counts."""
+
+    def _fit_responses(self, X: Any, y: Any, groups: Any, sample_weight: Any, standards: Any) -> Self:
+        raw = self._learn_names(X)
+        y = inputs.read_responses(y, len(raw))
+        if not self._family().is_linear and y[0].size > 1:
+            raise ValueError(f"y has {y[0].size} columns, but family={self.family_!r} takes one. Fit a model to each.")
+        weights = read_weights(sample_weight, len(y))
+        return self._fit(raw, y.reshape(len(y), -1), groups, weights, y.ndim == 1, standards)
 
 
 def _residual_sizes(solution: Solution, data: Data) -> ResidualSizes | None:

@@ -135,18 +135,11 @@ class EnvelopePLSRegressor(ComponentRegressor, EnvelopeModel):
         check_choice("family", self.family, REGRESSION_FAMILIES)
         self.family_, self.link_, self.dispersion_ = self.family, FAMILIES[self.family].links[0], 0.0
         check_choice("link", self.link, [None, self.link_])
-        is_linear = self._family().is_linear
-        if is_linear and sample_weight is None and standards is None and tall.is_chunked(X):
+        if self._family().is_linear and sample_weight is None and standards is None and tall.is_chunked(X):
             y = inputs.read_responses(y, X.shape[0])
             if tall.is_tall(X, y[0].size) and self._fit_tall(X, y.reshape(len(y), -1), groups, y.ndim == 1):
                 return self
-        raw = self._learn_names(X)
-        y = inputs.read_responses(y, len(raw))
-        if not is_linear and y[0].size > 1:
-            raise ValueError(f"y has {y[0].size} columns, but family={self.family!r} takes one. Fit a model to each.")
-        return self._fit(
-            raw, y.reshape(len(y), -1), groups, read_weights(sample_weight, len(y)), y.ndim == 1, standards
-        )
+        return self._fit_responses(X, y, groups, sample_weight, standards)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

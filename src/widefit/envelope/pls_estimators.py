@@ -10,12 +10,11 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from widefit.core.checks import check_number, is_auto
-from widefit.core.data import Data, Equation, read_weights
+from widefit.core.data import Data, Equation
 from widefit.core.preprocessing import Preprocessor
 from widefit.core.ridge_paths import LeastSquares
 from widefit.core.selection import Candidate, Selection, Settings, first_best
 from widefit.core.types import Array
-from widefit.envelope import inputs
 from widefit.envelope.base import ComponentRegressor, Solution
 from widefit.envelope.components import orthonormal
 from widefit.envelope.solvers import pls
@@ -91,9 +90,7 @@ class PLSModel(ComponentRegressor):
     def fit(self, X: Any, y: Any, groups: Any = None, sample_weight: Any = None, standards: Any = None) -> Self:
         """Fit to X (n, p) and y, (n,) or (n, r). The other arguments are those of `EnvelopePLSRegressor.fit`."""
         self.family_, self.link_, self.dispersion_ = "gaussian", "identity", 0.0
-        raw = self._learn_names(X)
-        y = inputs.read_responses(y, len(raw))
-        self._fit(raw, y.reshape(len(y), -1), groups, read_weights(sample_weight, len(y)), y.ndim == 1, standards)
+        self._fit_responses(X, y, groups, sample_weight, standards)
         if not self.converged_:
             warnings.warn(
                 f"A sparse direction did not converge in {pls.MAX_ITER} iterations, so the support is approximate. "

@@ -323,9 +323,7 @@ class Policy:
         final.route = final.route if final.route == "mean" else route
         final.settings |= shape | {"stage": "final", "exponent": fit.exponent, "objective": fit.objective}
         if fit.trials and fit.trials[-1].stage == EARLY:
-            rule += (
-                " The minimum was far from ridge regression, so a descent from SIMPLS was stopped early."
-            )
+            rule += " The minimum was far from ridge regression, so a descent from SIMPLS was stopped early."
         selection.decide({final: 1.0}, rule)
         return Choice(fit, route, held_out=final.held_out)
 

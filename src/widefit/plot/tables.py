@@ -96,11 +96,7 @@ def _spectrum(figure: Any, model: Any, values: Array, names: list[str]) -> None:
     top, *axes = figure.subplots(len(ratios), 1, sharex=True, height_ratios=ratios)
     top.plot(broken(x), broken(model.x_mean_[columns]), color="black", linewidth=1, rasterized=many)
     top.set_ylabel("Mean spectrum" + (",\npreprocessed" if model.preprocess else ""))
-    shaded = (
-        ((model.bands_[["start"]].to_numpy() <= x) & (x <= model.bands_[["end"]].to_numpy())).any(axis=0)
-        if not bands_are_kept(model)
-        else kept
-    )
+    shaded = ((model.bands_[["start"]].to_numpy() <= x) & (x <= model.bands_[["end"]].to_numpy())).any(axis=0)
     note = " (shaded)" if bands_are_kept(model) else "; the more important bands are shaded"
     top.set_title(f"{kept.sum():,} of {len(x):,} variables kept" + (note if 0 < shaded.mean() < 1 else ""))
     if 0 < shaded.mean() < 1:

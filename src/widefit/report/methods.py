@@ -40,6 +40,7 @@ ERRORS = {
     "mancl-derouen": "the bias-corrected sandwich covariance (Mancl and DeRouen, 2001)",
     "model": "the model-based covariance, which assumes that the working correlation is right",
 }
+NOT_CONVERGED = "The fit did not converge, so its estimates are approximate."
 LIBRARIES = ("numpy", "scipy", "scikit-learn", "pandas", "numba", "nibabel", "matplotlib")
 
 
@@ -56,7 +57,7 @@ def paragraph(study: Study, front: Sequence[Any] = ()) -> str:
     if front:
         sentences.insert(1, f"The predictors first passed through {joined(type(step).__name__ for step in front)}.")
     if not model.converged_:
-        sentences.append("The fit did not converge, so its estimates are approximate.")
+        sentences.append(NOT_CONVERGED)
     sentences.append(_validation(validation, units))
     if inference is not None:
         source = ERRORS[inference.method].format(units=units)

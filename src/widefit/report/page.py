@@ -25,7 +25,6 @@ NOT_VALIDATED = (
     "Validation was skipped, so how well this model predicts is unknown. No error is shown: that on the training rows "
     "would be too small."
 )
-NOT_CONVERGED = "The fit did not converge, so its estimates are approximate."
 
 
 def write_report(
@@ -70,7 +69,7 @@ def write_report(
     names = response_names(responses if len(responses) else _names_in(y), int(np.prod(np.shape(y)[1:])))
     notes = list(dict.fromkeys(map(str, warnings)))
     if not model.converged_ and not any("not converge" in note for note in notes):
-        notes.append(NOT_CONVERGED)
+        notes.append(methods.NOT_CONVERGED)
     kind = ImageStudy if isinstance(model, TensorModel) else TableStudy
     study = kind(
         model, X, y, labels, names, validation, inference, association, slope_association, regions, sample_weight

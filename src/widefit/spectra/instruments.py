@@ -111,33 +111,37 @@ def reader_of(name: str) -> Callable[[Path], list[Spectrum]] | None:
     return _reader(ending) if dot else None
 
 
-def read_files(paths: Sequence[Path]) -> tuple[pd.DataFrame, list[str]]:
-    """A row for each spectrum, named after its file, and notes on what was read.
+def read_files(paths: Sequence[Path], allows_damage: bool) -> tuple[pd.DataFrame, list[str], dict[int, str]]:
+    """A row for each spectrum, named after its file; notes on what was read; and by row why a file gave no spectrum.
 
-    The columns are the commonest axis. Other spectra are interpolated, with NaN where they do not cover it.
+    The columns are the commonest axis. Other spectra are interpolated, with NaN where they do not cover it. A damaged
+    file is refused, unless `allows_damage` and others are sound. It then gets a row of NaN.
     """
-    spectra, names, failures = [], [], []
+    names: list[str] = []
+    spectra: dict[int, Spectrum] = {}
+    faults = {}
     for path in paths:
         try:
             found = reader(path) if (reader := reader_of(path.name)) else []
         except ValueError as error:
-            failures.append(str(error))
-            continue
-        spectra += found
-        names += [path.stem] if len(found) == 1 else [f"{path.stem}-{at + 1}" for at in range(len(found))]
-    if failures:
+            faults[len(names)], found = str(error), []
+        spectra.update(enumerate(found, len(names)))
+        names += [path.stem] if len(found) < 2 else [f"{path.stem}-{at + 1}" for at in range(len(found))]
+    if (failures := list(faults.values())) and not (allows_damage and spectra):
         more = f" So it is with {len(failures) - MOST_LISTED} more files." if len(failures) > MOST_LISTED else ""
         raise ValueError(" ".join(failures[:MOST_LISTED]) + more)
-    unit = _shared(names, [spectrum.unit for spectrum in spectra], "an axis in")
-    quantity = _shared(names, [spectrum.quantity.casefold().partition(" (")[0] for spectrum in spectra], "values of")
+    sound = [names[row] for row in spectra]
+    unit = _shared(sound, [own.unit for own in spectra.values()], "an axis in")
+    quantity = _shared(sound, [own.quantity.casefold().partition(" (")[0] for own in spectra.values()], "values of")
     rows_by_axis, last = defaultdict(list), b""
-    for row, spectrum in enumerate(spectra):
+    for row, spectrum in spectra.items():
         # Comparing with the last axis is far quicker than hashing each one.
         last = last if (key := spectrum.axis.tobytes()) == last else key
         rows_by_axis[last].append(row)
     commonest = max(rows_by_axis.values(), key=len)
     axis = spectra[commonest[0]].axis
-    X = np.empty((len(spectra), len(axis)))
+    X = np.empty((len(names), len(axis)))
+    X[list(faults)] = np.nan
     for rows in sorted(rows_by_axis.values(), key=len, reverse=True):
         _check_axis(names[rows[0]], offered := spectra[rows[0]].axis)
         values = [spectra[row].values for row in rows]
@@ -148,7 +152,7 @@ def read_files(paths: Sequence[Path]) -> tuple[pd.DataFrame, list[str]]:
     notes = [f"the spectra hold {quantity}"] if quantity else []
     if others := len(spectra) - len(commonest):
         notes.append(f"{others} of {len(spectra)} spectra are interpolated to the axis of {names[commonest[0]]}")
-    return pd.DataFrame(X, names, [f"{position:.10g} {unit}".strip() for position in axis], copy=False), notes
+    return pd.DataFrame(X, names, [f"{position:.10g} {unit}".strip() for position in axis], copy=False), notes, faults
 
 
 @cache

@@ -16,5 +16,5 @@ class Dialect:
     "Whether each sample is a column of the file."
     merge: str | None = None
     "How columns with one name become one: mean, sum or max."
-    allows_ragged: bool = False
-    "Whether rows with too few or too many cells are listed in the table's `ragged`, and not refused."
+    allows_faults: bool = False
+    "Whether rows with too few or too many cells, and a folder's damaged files, become the table's `faults`."

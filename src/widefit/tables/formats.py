@@ -28,6 +28,7 @@ class Frame:
     files: list[Path] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    faults: dict[int, str] = field(default_factory=dict)
 
 
 def read_parquet(path: Path) -> Frame:
@@ -88,7 +89,7 @@ def _vectors(columns: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
             yield name, column
 
 
-def read_spectra(path: Path, apart: Sequence[Path] = ()) -> Frame:
+def read_spectra(path: Path, apart: Sequence[Path], allows_damage: bool) -> Frame:
     """An instrument's file, or a folder of them without those `apart`. A spectrum's id is its file's name."""
     folder = path if stat.S_ISDIR(path.stat().st_mode) else path.parent
     inputs = {other.name for other in apart if other.parent.resolve() == folder.resolve()}
@@ -99,8 +100,9 @@ def read_spectra(path: Path, apart: Sequence[Path] = ()) -> Frame:
     files = [folder / name for name in sorted(set(names) - set(others))]
     if not files:
         raise ValueError(f"{path} holds no spectra in JCAMP-DX, SPC, OPUS or two-column text. Give a folder that does.")
-    data, notes = instruments.read_files(files)
-    return Frame(data, [], files, [f"what is no spectrum: {listing(others)}"] if others else [], notes)
+    data, notes, faults = instruments.read_files(files, allows_damage)
+    by_line = {row + 1: fault.rpartition(". ")[0] for row, fault in faults.items()}
+    return Frame(data, [], files, [f"what is no spectrum: {listing(others)}"] if others else [], notes, by_line)
 
 
 FORMATS: dict[str, Callable[[Path], Frame]] = {
@@ -110,8 +112,8 @@ FORMATS: dict[str, Callable[[Path], Frame]] = {
 }
 
 
-def reader_for(path: Path, apart: Sequence[Path]) -> Callable[[Path], Frame] | None:
+def reader_for(path: Path, apart: Sequence[Path], allows_damage: bool) -> Callable[[Path], Frame] | None:
     """The function for a folder, or for the format that the name's ending shows. None for text and workbooks."""
     if path.is_dir() or instruments.reader_of(path.name) not in (None, instruments.read_text):
-        return partial(read_spectra, apart=apart)
+        return partial(read_spectra, apart=apart, allows_damage=allows_damage)
     return FORMATS.get(path.suffix.lower())

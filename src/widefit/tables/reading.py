@@ -45,7 +45,8 @@ def read_table(
 
     Where the samples' names stand in no named column, as in a turned table or a folder, they become the column `id`.
     """
-    dialect, reader = dialect or Dialect(), reader_for(path, apart)
+    dialect = dialect or Dialect()
+    reader = reader_for(path, apart, dialect.allows_faults)
     if dialect.sheet is not None and (reader or not is_workbook(path)):
         raise ValueError(f"{path} is not an .xlsx workbook, so it has no sheet {dialect.sheet!r}. Leave out --sheet.")
     if reader:
@@ -105,9 +106,10 @@ def _from_lines(
         skipped += [f"the columns' types on line {listing(lines[1 : 1 + count])}"] if count else []
         del lines[1 : 1 + count], records[1 : 1 + count]
     if len(records) > 1:
-        records, facts["ragged"] = squared(lines, records)
-        if facts["ragged"] and (facts["unit"] == "column" or not dialect.allows_ragged):
-            line, fault = next(iter(facts["ragged"].items()))
+        records, ragged = squared(lines, records)
+        facts["faults"] = {line: f"the row {fault}" for line, fault in ragged.items()}
+        if ragged and (facts["unit"] == "column" or not dialect.allows_faults):
+            line, fault = next(iter(ragged.items()))
             raise ValueError(
                 f"{path}, line {line} {fault}. "
                 "Give every row a cell for each column, and put quotes round a cell that holds the separator."
@@ -180,7 +182,8 @@ def _from_frame(path: Path, frame: Frame, dialect: Dialect) -> tuple[Table, dict
     labels = [str(name) for name, kind in data.dtypes.items() if isinstance(kind, pd.CategoricalDtype)]
     facts: dict[str, Any] = {"annotations": frozenset(frame.annotations), "categorical": frozenset(labels)}
     facts |= {"unit": "spectrum" if frame.files else "row", "files": frame.files, "skipped": frame.skipped}
-    return Table(path, {}, values, records, len(texts), np.arange(1, len(data) + 1), notes=frame.notes, **facts), names
+    facts |= {"notes": frame.notes, "faults": frame.faults}
+    return Table(path, {}, values, records, len(texts), np.arange(1, len(data) + 1), **facts), names
 
 
 def _number_columns(data: pd.DataFrame) -> Array:

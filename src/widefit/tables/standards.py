@@ -27,9 +27,8 @@ def paired(standards: Table, calibration: Table, id: str, X: pd.DataFrame, measu
     second = values[~is_first].groupby(ids).mean()
     own = X[measured].groupby(known).mean()
     first = values[is_first].set_axis(ids[is_first]).combine_first(own).loc[second.index]
-    return first.reindex(columns=X.columns, fill_value=0).to_numpy(), second.reindex(
-        columns=X.columns, fill_value=0
-    ).to_numpy()
+    A, B = (own.reindex(columns=X.columns, fill_value=0).to_numpy() for own in (first, second))
+    return A, B
 
 
 def _on_columns(table: Table, names: list[str]) -> Array:

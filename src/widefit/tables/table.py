@@ -56,8 +56,8 @@ class Table:
     "What was read, if `path` is a folder."
     reference: "Table | None" = None
     "The same rows of a second table, whose columns were joined to these."
-    ragged: dict[int, str] = field(default_factory=dict)
-    "By line, the fault of each row whose cells may stand in the wrong columns."
+    faults: dict[int, str] = field(default_factory=dict)
+    "By line, why a row cannot be used: its cells may stand in the wrong columns, or its file is damaged."
     skipped: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
