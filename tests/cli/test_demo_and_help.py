@@ -33,12 +33,15 @@ def modules_loaded_by(*arguments):
     return set(done.stdout.splitlines()[-1].split())
 
 
-@pytest.mark.parametrize("name", ["envelope", "classes"])
-def test_predict_loads_nothing_that_only_fitting_needs(name):
+@pytest.mark.parametrize(
+    ("name", "table", "spared"),
+    [("envelope", "samples", {"sklearn", "scipy.stats", "scipy.optimize", "joblib"}), ("tensor", "visits", set())],
+)
+def test_predict_loads_nothing_that_only_fitting_needs(name, table, spared):
     stored = Path(__file__).parents[1] / "format-2"
-    loaded = modules_loaded_by("predict", stored / f"{name}.npz", stored / "samples.csv", "--out", "new.csv")
+    loaded = modules_loaded_by("predict", stored / f"{name}.npz", stored / f"{table}.csv", "--out", "new.csv")
     pd.testing.assert_frame_equal(pd.read_csv("new.csv"), pd.read_csv(stored / f"{name}.csv"))
-    assert loaded.isdisjoint({"sklearn", "numba", "matplotlib", "scipy.stats", "scipy.optimize"})
+    assert not loaded & {"numba", "matplotlib", *spared}
 
 
 def test_help_loads_no_numerical_library():

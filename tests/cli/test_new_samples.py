@@ -148,7 +148,7 @@ def test_a_folder_of_spectra_goes_through_fit_evaluate_and_predict(run):
     )
 
     Path("new/t1.txt").write_text("damaged")
-    assert "1 of 30 rows have no prediction" in run(PREDICT.replace("new.csv", "new") + " --overwrite").err
+    assert "1 of 30 rows have no prediction" in run(PREDICT.replace("new.csv", "new")).err
     found = pd.read_csv("predicted.csv", index_col="tube")
     assert "t1.txt cannot be read" in found.loc["t1", "problem"]
     assert_allclose(found["y"].sort_index(), expected.mask(expected.index == "t1"), atol=1e-3)

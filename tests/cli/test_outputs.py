@@ -74,16 +74,6 @@ def test_a_terminal_shows_progress(samples):
     assert b"Validation" in shown
 
 
-def test_predict_compiles_nothing(run, samples, study):
-    run(FIT + " --no-validate")
-    run("fit tensor study/visits.csv --response score --subject who --image nifti --rank 1 --no-validate --out scans")
-    script = "import sys; from widefit.cli import main; sys.exit(main() or 'numba' in sys.modules)"
-    for model, table in (("result", "samples.csv"), ("scans", "study/visits.csv")):
-        subprocess.run(
-            [sys.executable, "-c", script, "predict", f"{model}/model.npz", table, "--out", f"{model}.csv"], check=True
-        )
-
-
 @pytest.mark.parametrize("name", ["coefficients.csv", "inference.csv"])
 def test_a_fit_never_replaces_or_removes_an_input(refused, samples, name):
     samples[["sample", "y"]].to_csv(name, index=False)

@@ -191,8 +191,8 @@ def weights_of(rows: Table, layout: Layout) -> Array | None:
     if not layout.weight:
         return None
     weights = rows.numbers([layout.weight])[:, 0]
-    problem = "is no weight. Give numbers of at least 0, and some above it."
-    rows.refuse(layout.weight, (weights < 0) | ~weights.any(), problem)
+    rows.refuse(layout.weight, weights < 0, "is a negative weight. Correct it.")
+    rows.refuse(layout.weight, np.full(len(rows), not weights.any()), "is no weight. Give some rows one above 0.")
     return weights
 
 
@@ -200,7 +200,7 @@ def check_two_classes(family: str | None, layout: Layout, y: Array, remedy: str)
     """Refuse a third class under --family binomial."""
     if family == "binomial" and len(classes := np.unique(y)) > 2:
         raise ValueError(
-            f"--family binomial takes two classes, but column {layout.responses[0]!r} holds {listing(classes)}. "
+            f"--family binomial needs two classes, but column {layout.responses[0]!r} holds {listing(classes)}. "
             + remedy
         )
 
