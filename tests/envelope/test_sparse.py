@@ -91,7 +91,7 @@ def test_many_components_on_spectra_are_stationary_in_few_steps():
     objective = Moments.of(
         Data.of(data.data.to_numpy(), data.target["fat"].to_numpy(), family_named("gaussian"))
     ).objective
-    chart = path.Chart.around(multistart.search(objective, 21, effort=0).basis, 8.0)
+    chart = path.Chart.around(multistart.search(objective, 21, effort=0).basis).raised(8.0)
     for alpha, fit in islice(path.path(objective, chart), 4):
         finished = path.solve(objective, chart, alpha, fit.basis)
         assert finished.converged

@@ -201,13 +201,20 @@ class NegativeBinomial(Family):
 
         def score(log_size: float) -> float:
             size = np.exp(log_size)
-            terms = scipy.special.digamma(y + size) - scipy.special.digamma(size) - np.log1p(mu / size) + (mu - y) / (mu + size)
+            terms = (
+                scipy.special.digamma(y + size)
+                - scipy.special.digamma(size)
+                - np.log1p(mu / size)
+                + (mu - y) / (mu + size)
+            )
             return float(np.vdot(weights, terms))
 
         low, high = np.log(1e-3), np.log(1e3 * max(mu.mean(), 1))
         if score(high) >= 0:
             return replace(self, dispersion=0.0)
-        return replace(self, dispersion=float(np.exp(-(scipy.optimize.brentq(score, low, high) if score(low) > 0 else low))))
+        return replace(
+            self, dispersion=float(np.exp(-(scipy.optimize.brentq(score, low, high) if score(low) > 0 else low)))
+        )
 
 
 class Binomial(Family):

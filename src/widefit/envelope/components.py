@@ -5,6 +5,7 @@ from scipy import linalg
 
 from widefit.core.data import Data, in_use
 from widefit.core.types import Array
+from widefit.envelope.objective.determinants import signed
 from widefit.envelope.solvers.pls import simpls_path
 
 # Beside the coefficients' own directions, this many PLS components show the main variation that goes with them.
@@ -38,4 +39,4 @@ def orthonormal(directions: Array, needed: int | None = None) -> Array:
         return orthonormal(np.delete(directions, needed + is_old.argmax(), axis=0), needed)
     components = np.zeros((basis.shape[1], len(kept)))
     components[:, kept] = basis.T
-    return components * np.sign(np.take_along_axis(components, np.abs(components).argmax(axis=1)[:, None], axis=1))
+    return signed(components)

@@ -79,6 +79,11 @@ class Criterion:
         is_faint = np.linalg.norm(orthonormal_rows(dense), axis=0) < FAINT / math.sqrt(self.n)
         return Costs(self.score(0, d) * np.where(is_faint, FAINT_COST, 1) * ~is_pivot, ~is_faint)
 
+    def lacks_nothing(self, excess: float, basis: Array) -> bool:
+        """Whether chance explains the `excess` of f at a sparse basis (d, q) over that of the dense fit."""
+        left_out = len(basis) * np.count_nonzero(~basis.any(axis=0))
+        return bool(left_out and special.chdtrc(left_out, max(0.0, self.score(excess))) > LEVELS["lrt"])
+
     def accepts(self, excess: float, d: int, largest: int) -> bool:
         """Whether the test accepts dimension d, where f is `excess` above its value at the `largest` dimension.
 

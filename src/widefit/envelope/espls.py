@@ -144,7 +144,7 @@ def steadied(model: Moments, fit: Fit) -> Fit:
     def distance(equation: Equation) -> float:
         return float(np.square(equation.coef - ridge).sum())
 
-    found = min(early, key=lambda own: distance(model.estimate(own.basis)[0]))
+    found = min(early, key=lambda own: distance(model.equation(own.basis)))
     other = finish(model, found, [*fit.trials, path_trial(0.0, 0.0, found, np.nan)._replace(stage=EARLY)])
     return other if distance(fit.equation) - distance(other.equation) > CLEARLY_NEARER * np.square(ridge).sum() else fit
 
@@ -215,7 +215,8 @@ def _penalised(
         return finish(model, dense, tried)
 
     objective, moments = model.full_objective, model.moments
-    is_pivot = path.Chart.around(dense.basis, 1).weights == 0
+    around = path.Chart.around(dense.basis)
+    is_pivot = around.weights == 0
     costs = rule.costs(dense.basis, moments.values @ np.square(moments.axes), is_pivot)
     usual = float(np.median(costs.each))
     refitted = {np.ones(rule.p, bool).tobytes(): dense.value}
@@ -233,7 +234,7 @@ def _penalised(
     options = [scored(0.0, 0.0, dense)] if alpha is None else []
     agreed = None
     for power in exponents(exponent):
-        chart, first = path.Chart.around(dense.basis, power), len(options)
+        chart, first = around.raised(power), len(options)
         if alpha is not None:
             options.append(scored(alpha, power, path.solve_afresh(objective, chart, alpha)))
             continue
@@ -244,9 +245,11 @@ def _penalised(
             best, own = first_best(options, _score_of)[0], tried[-1]
             if bound >= best.score or (own.n_kept > best.n_kept + 1 and _adds_little(own, best, usual)):
                 break
-        # Once two exponents agree on the support, the smaller ones would only shrink it more.
-        support = first_best(options[first:], _score_of)[1].basis.any(axis=0)
-        if agreed is not None and np.array_equal(support, agreed):
+        # Once a support lacks nothing, or two exponents agree on it, the smaller ones would only shrink it more.
+        fit = first_best(options[first:], _score_of)[1]
+        support = fit.basis.any(axis=0)
+        lacks_nothing = rule.lacks_nothing(refitted.get(support.tobytes(), fit.value) - dense.value, fit.basis)
+        if lacks_nothing or (agreed is not None and np.array_equal(support, agreed)):
             break
         agreed = support
     return finish_sparse(model, dense, *first_best(options, _score_of), tried)
@@ -275,7 +278,7 @@ def finish_sparse(model: Model, dense: Envelope, best: Trial, start: Envelope, t
     """The chosen trial, solved closely from its fit on the path."""
     if best.alpha == 0:
         return finish(model, dense, tried)
-    chart, varying = path.Chart.around(dense.basis, best.exponent), model.moments.varying
+    chart, varying = path.Chart.around(dense.basis).raised(best.exponent), model.moments.varying
     found = path.solve(model.full_objective, chart, best.alpha, start.basis)
     weights = np.full(len(varying), np.inf)
     weights[varying] = chart.weights
@@ -284,6 +287,9 @@ def finish_sparse(model: Model, dense: Envelope, best: Trial, start: Envelope, t
 
 def finish(model: Model, found: Envelope, tried: list[Trial]) -> Fit:
     """The regression on a basis, as an unpenalised fit."""
-    equation, components = model.estimate(found.basis)
+    moments = model.moments
+    components = np.zeros((len(found.basis), len(moments.varying)))
+    components[:, moments.varying] = basis = moments.components(found.basis)
+    equation = model.equation(basis)
     fit = Fit(equation, components, found.value, 0.0, np.zeros(components.shape[1]), found.n_iter, found.converged)
     return replace(fit, trials=(*tried,), separated=model.separated)

@@ -12,12 +12,11 @@ from widefit.core.checks import check_choice, check_number, is_auto
 from widefit.core.data import Data
 from widefit.core.folds import group_codes
 from widefit.core.inference import Uncertainty
-from widefit.core.intervals import ResidualSizes
 from widefit.core.selection import Selection
 from widefit.core.types import Array
 from widefit.envelope import inference, inputs, tall
 from widefit.envelope.arguments import CRITERIA, EARLY, Arguments
-from widefit.envelope.base import ComponentModel, Solution
+from widefit.envelope.base import ComponentModel, Solution, in_sample_sizes
 from widefit.envelope.uncertainty import in_units
 
 if TYPE_CHECKING:
@@ -87,8 +86,7 @@ class EnvelopeModel(ComponentModel):
         self._store(solution := _solution(choice, selection, spread, data.offset, 0.0), data, flat)
         self.n_samples_, self.n_groups_, self.y_mean_, self.weighted_ = summary.n, n_groups, summary.mean[p:], False
         own = self._data(sample, summary.sample[:, p:], np.arange(len(sample)), np.ones(len(sample)))
-        inflation = np.sqrt((summary.n + p) / (summary.n - p))
-        self.residual_sizes_ = ResidualSizes.of(own, own.groups, solution.equation.on(own), inflation)
+        self.residual_sizes_ = in_sample_sizes(solution.equation, own, summary.n, p)
         # The sample gives the limits for outliers, about the mean of all rows.
         self._calibrate(sample - sample.mean(axis=0) + self.x_mean_, None)
         return True

@@ -30,7 +30,7 @@ CLEAR_GAIN = 0.03
 # A list is worth nothing if the folds agree on less than this share of it.
 STABLE = 0.75
 # The best of many fits gains by luck. On n groups, luck rarely gives the share LUCK / n, or this many standard errors.
-# A list has the benefit of half that share, since it is also among the members that it is compared with.
+# A list from stepwise tests has the benefit of half that share, since it is the best of many itself.
 LUCK, CLEAR_ERRORS = 9.0, 2.5
 # Beyond this ratio of eigenvalues, as in spectra, many columns have no sparse reducing subspace to be found.
 COLLINEAR_RATIO = 1e5
@@ -174,10 +174,10 @@ class Policy:
         if validated == "stepwise" or not (paper := self._paper):
             return "stepwise", self._stepwise
         if self._is_dear:
-            data, stand_in = self._data, self._stepwise
+            data, stand_in = self._data, routes.stepwise_roughly(LeastSquares(self._data), self.arguments)
             own, other = (data.shares @ data.deviance(fit.on(data)) for fit in (paper, stand_in))
             if own > other * (1 + stand_in.n_kept * np.log(data.count) / data.count):
-                return "stepwise", stand_in
+                return "stepwise", self._stepwise
         return "paper", paper
 
     def _sparse_roughly(self) -> dict[str, Fitter]:
@@ -216,38 +216,39 @@ class Policy:
         return is_better(max(gain, luck / (self._data.n_groups + luck)), 0) or is_better(gain, CLEAR_ERRORS)
 
     def _by_default(self) -> Choice:
-        selection, most = self.selection, self.arguments.max_features
+        selection, most, stand_ins = self.selection, self.arguments.max_features, self._sparse_roughly()
         members = Members(selection, self.arguments.positions)
-        mean, *ridges = members.linear({"mean": _mean_alone} | (lists := self._sparse_roughly()), most)
-        first, last, ridges = ridges[0], ridges[len(lists) - 1], ridges[len(lists) :]
-        sparse = last if self._is_clearly_better(last, first) else first
+        mean, *found = members.linear({"mean": _mean_alone} | stand_ins, most)
+        lists, ridges = found[: len(stand_ins)], found[len(stand_ins) :]
+        sparse = lists[-1] if self._is_clearly_better(lists[-1], lists[0]) else lists[0]
         ridges += members.nonlinear() if self.arguments.nonlinear else []
         if not self._is_dear and (paper := self._paper) is not None:
             sparse.fit = lambda: paper.equation
         best, shares = selection.average(within(most, [sparse, *ridges]) if most else [sparse, *ridges])
         words = "weighted average of the candidates" + (f" on at most {most} predictors" if most else "")
-        chosen = partial(self._sparse, sparse.route)
-        is_stable = sparse.settings["stability"] > STABLE
-        is_needed = self._is_clearly_better(best, sparse) if is_stable else best.cv_loss < sparse.cv_loss
-        # A few columns often separate a few labels by luck, and then have no estimate.
-        is_separated = not (is_needed or most) and self._data.family.has_classes and chosen()[1].separated
-        is_needed = is_needed or is_separated
+        verdict = self._against_the_list(best, sparse)
         # On all columns, E-SPLS has faced the mean already, by its criterion.
-        is_tested = sparse.route == "paper" and not is_needed and sparse.cv_loss < mean.cv_loss
+        is_tested = sparse.route == "paper" and not verdict and sparse.settings["stability"] > STABLE
         if not (is_tested or any(self._is_clearly_better(own, mean, 0.0, LUCK) for own in (best, sparse))):
             rule = "No candidate predicted held-out rows clearly better than the model without predictors."
             return self._alone("paper", routes.mean_alone(self._data), rule, mean)
-        if not is_needed:
-            return self._alone(
-                *chosen(),
-                f"On held-out rows the {words} was not clearly better than E-SPLS. {self.arguments.tuning}",
-                sparse,
-            )
-        margin = "clearly better than E-SPLS" if is_stable else "better than E-SPLS, whose list changed between folds"
-        margin = "preferred to E-SPLS, which separated the classes" if is_separated else margin
-        selection.decide(shares, f"On held-out rows the {words} was {margin}.")
+        if not verdict:
+            route, fit = self._sparse(sparse.route)
+            # A few columns often separate a few labels by luck, and then have no estimate.
+            if most or not (fit.separated and self._data.family.has_classes):
+                rule = f"On held-out rows the {words} was not clearly better than E-SPLS. {self.arguments.tuning}"
+                return self._alone(route, fit, rule, sparse)
+            verdict = "preferred to E-SPLS, which separated the classes"
+        selection.decide(shares, f"On held-out rows the {words} was {verdict}.")
         equation, terms = members.combined(shares)
         return Choice(self._as_fit(equation, terms), "screened" if most else "average", 0.0, terms, best.held_out)
+
+    def _against_the_list(self, average: Candidate, sparse: Candidate) -> str | None:
+        """In words, how the average beats the list of E-SPLS, if it does."""
+        if not sparse.settings["stability"] > STABLE:
+            return "better than E-SPLS, whose list changed between folds" if average.cv_loss < sparse.cv_loss else None
+        luck = LUCK if sparse.route == "paper" else LUCK / 2
+        return "clearly better than E-SPLS" if self._is_clearly_better(average, sparse, luck=luck) else None
 
     def _at_a_given_dimension(self) -> Choice:
         (sparse,) = add_ridge_candidates(self.selection, self._data, {}, self._sparse_roughly())

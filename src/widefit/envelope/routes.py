@@ -106,11 +106,10 @@ def stepwise_roughly(problem: LeastSquares, arguments: Arguments) -> Equation:
     data, (kept, d) = problem.data, _stepwise(problem, arguments, FALSE_COLUMNS)
     if d < len(kept):
         return _dense(data, arguments, kept, d).equation
-    directions = np.zeros((len(kept), data.X.shape[1]))
-    directions[np.arange(len(kept)), kept] = problem.units[kept]
     if not data.family.is_linear:
-        return _on_directions(problem, directions)
-    coef = np.linalg.lstsq(problem.columns[kept].T, problem.Y)[0].T @ directions
+        return _on_directions(problem, kept, np.eye(len(kept)))
+    coef = np.zeros((data.Y.shape[1], data.X.shape[1]))
+    coef[:, kept] = np.linalg.lstsq(problem.columns[kept].T, problem.Y)[0].T * problem.units[kept]
     return data.equation(coef, data.adjusted_responses[1].T)
 
 
@@ -123,17 +122,19 @@ def linearised(problem: LeastSquares) -> Data:
 
 def linearised_roughly(problem: LeastSquares, arguments: Arguments, like: Fit) -> Equation:
     """For folds: a generalised model on the scores of E-SPLS for its working response."""
-    return _on_directions(problem, paper_roughly(linearised(problem), arguments, like).components)
+    components = paper_roughly(linearised(problem), arguments, like).components
+    return _on_directions(problem, kept := in_use(components), components[:, kept])
 
 
-def _on_directions(problem: LeastSquares, directions: Array) -> Equation:
-    """A generalised model, under a weak prior, on the scores along these directions (d, p)."""
-    data, kept = problem.data, in_use(directions)
-    scores = data.adjusted[0][:, kept] @ directions[:, kept].T
+def _on_directions(problem: LeastSquares, kept: Array, directions: Array) -> Equation:
+    """A generalised model, under a weak prior, on the scores of the `kept` columns along some directions."""
+    data = problem.data
+    coef, scores = np.zeros((data.Y.shape[1], data.X.shape[1])), data.adjusted[0][:, kept] @ directions.T
     units = 1 / np.linalg.norm(scores, axis=0)
     scores *= units / np.sqrt(data.shares)[:, None]
     fit = problem.likelihood.fit(scores, 1 / (data.count * PRIOR_SPREAD**2), tolerance=DESCENT_TOLERANCE)
-    return data.equation(fit.coef * units @ directions, fit.fixed)
+    coef[:, kept] = fit.coef * units @ directions
+    return data.equation(coef, fit.fixed)
 
 
 def _stepwise(problem: LeastSquares, arguments: Arguments, false_columns: float) -> tuple[Array, int]:

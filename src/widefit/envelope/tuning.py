@@ -66,7 +66,7 @@ class CrossValidation:
 
     def _loss(self, fits: Sequence[Envelope]) -> float:
         folds = zip(self._models, fits, self._tests, strict=True)
-        return float(self.selection.loss(np.vstack([own.estimate(fit.basis)[0].on(test) for own, fit, test in folds])))
+        return float(self.selection.loss(np.vstack([own.equation(fit.basis).on(test) for own, fit, test in folds])))
 
     def _dimensions(self, d: int | None) -> Iterator[Validated]:
         """Dense fits of dimension d, or of 0, 1, ..., each grown from the one before."""
@@ -80,11 +80,11 @@ class CrossValidation:
 
     def _along_path(self, dense: Validated, alpha: float | None, exponent: float) -> Iterator[Validated]:
         """The fits to all rows at `alpha` or along their path, scored by the folds' fits at the same penalties."""
-        objective, chart = self.whole.full_objective, path.Chart.around(dense.whole.basis, exponent)
+        objective, chart = self.whole.full_objective, path.Chart.around(dense.whole.basis).raised(exponent)
         steps = path.path(objective, chart) if alpha is None else [(alpha, path.solve_afresh(objective, chart, alpha))]
         fits = dense.in_folds
         charts = {
-            i: path.Chart.around(fit.basis, exponent)
+            i: path.Chart.around(fit.basis).raised(exponent)
             for i, fit in enumerate(fits)
             if can_be_sparse(self._models[i], fit)
         }

@@ -40,6 +40,11 @@ def orthonormal_rows(basis: Array) -> Array:
     return np.asarray(linalg.lapack.dorgqr(*linalg.lapack.dgeqrf(basis.T)[:2])[0].T)
 
 
+def signed(rows: Array) -> Array:
+    """The rows (d, k), each with its largest entry made positive."""
+    return np.asarray(rows * np.sign(rows[np.arange(len(rows)), np.abs(rows).argmax(axis=1)])[:, None] + 0.0)
+
+
 @dataclass(frozen=True)
 class Objective:
     """M and N in an orthonormal basis `axes` (k, p), where N = diag(n) and M = diag(m) - left' right.

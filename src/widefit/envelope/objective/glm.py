@@ -52,10 +52,12 @@ class GLM:
             axes=np.vstack([own.axes, linalg.null_space(own.axes).T]),
         )
 
-    def estimate(self, basis: Array) -> tuple[Equation, Array]:
-        """The regression on the scores of a basis (d, q), whose zeros it keeps, and its components (d, p)."""
-        own, components = self.objective, self.moments.regress(basis)[1]
-        on_axes = components[:, self.moments.varying] @ own.axes.T
+    def equation(self, basis: Array) -> Equation:
+        """The regression on the scores of a basis (d, q), whose zeros it keeps."""
+        own, data, components = self.objective, self.moments.data, self.moments.components(basis)
+        on_axes = components @ own.axes.T
         spread = np.sqrt(np.square(on_axes) @ own.values)
         fit = own.likelihood.fit(own.scores @ on_axes.T / spread, own.ridge / spread**2 + own.shrinkage)
-        return self.moments.data.equation(fit.coef / spread @ components, fit.fixed), components
+        coef = np.zeros((len(fit.coef), len(data.varying)))
+        coef[:, data.varying] = fit.coef / spread @ components
+        return data.equation(coef, fit.fixed)

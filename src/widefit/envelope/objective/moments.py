@@ -9,7 +9,7 @@ from scipy import linalg
 from widefit.core.data import Data, Equation
 from widefit.core.likelihood import Likelihood
 from widefit.core.types import Array
-from widefit.envelope.objective.determinants import Objective, principal_axes
+from widefit.envelope.objective.determinants import Objective, orthonormal_rows, principal_axes, signed
 
 # A combination of standardised responses that is this much shorter than the longest is rounding error.
 DEPENDENT_RESPONSES = 1e-9
@@ -51,7 +51,7 @@ class Moments:
 
     @property
     def moments(self) -> "Moments":
-        """Itself. With `separated`, `estimate` and the objectives, this is what it shares with a `GLM`."""
+        """Itself. With `separated`, `equation` and the objectives, this is what it shares with a `GLM`."""
         return self
 
     @property
@@ -77,29 +77,25 @@ class Moments:
         values = np.pad(self.values, (0, q - k), mode="edge")
         return Objective.from_moments(values, axes, np.pad(self.signal, ((0, 0), (0, q - k))))
 
-    def estimate(self, basis: Array) -> tuple[Equation, Array]:
-        """The regression on the scores of a basis (d, q), and its components (d, p)."""
-        coef, components = self.regress(basis)
-        return self.data.equation(coef, self.data.adjusted_responses[1].T), components
+    def equation(self, basis: Array) -> Equation:
+        """Least squares on the scores of a basis (d, q), whose zeros it keeps."""
+        coef, root = np.zeros((len(self.cross), len(self.varying))), np.sqrt(self.values)
+        if len(basis):
+            coef[:, self.varying] = np.linalg.lstsq((basis @ self.axes.T * root).T, (self.cross / root).T)[0].T @ basis
+        return self.data.equation(coef, self.data.adjusted_responses[1].T)
 
-    def regress(self, basis: Array) -> tuple[Array, Array]:
-        """Least squares on the scores of a basis (d, q): the coefficients (r, p), and components (d, p).
+    def components(self, basis: Array) -> Array:
+        """Orthonormal rows (d, q) with the span and the zero columns of a basis.
 
-        The components are orthonormal, with uncorrelated scores of falling variance and a positive largest entry.
-        A column of zeros in the basis stays exactly zero in both.
+        Their scores are uncorrelated and of falling variance, and each has a positive largest entry.
         """
-        components = np.zeros((len(basis), len(self.varying)))
         if not len(basis):
-            return np.zeros((len(self.cross), len(self.varying))), components
-        kept, root = basis.any(axis=0), np.sqrt(self.values)
-        orthonormal = np.linalg.qr(basis[:, kept].T)[0].T
-        scores = orthonormal @ self.axes[:, kept].T * root
-        rotation = np.linalg.svd(scores, full_matrices=False)[0].T
-        rotated = rotation @ orthonormal
-        signs = np.sign(np.take_along_axis(rotated, np.abs(rotated).argmax(axis=1)[:, None], axis=1))
-        components[:, np.flatnonzero(self.varying)[kept]] = signs * rotated
-        eta = np.linalg.lstsq((signs * rotation @ scores).T, (self.cross / root).T)[0]
-        return eta.T @ components, components
+            return basis
+        components, kept = np.zeros(basis.shape), basis.any(axis=0)
+        orthonormal = orthonormal_rows(basis[:, kept])
+        scores = orthonormal @ self.axes[:, kept].T * np.sqrt(self.values)
+        components[:, kept] = np.linalg.svd(scores, full_matrices=False)[0].T @ orthonormal
+        return signed(components)
 
 
 def whitened(Y: Array) -> Array:

@@ -18,6 +18,8 @@ from widefit.envelope.objective.determinants import Objective, orthonormal_rows,
 
 # The working response leaves at most this much to gain. The Gaussian objective has a minimum only below 1.
 LARGEST_GAIN = 0.8
+# Newton's method squares its error, so a step that promises less than this leaves only rounding error.
+LAST_STEP = 1e-8
 
 
 class Point(NamedTuple):
@@ -88,7 +90,7 @@ class Profile:
         rotation, spread, _ = np.linalg.svd(orthonormal * np.sqrt(self.values), full_matrices=False)
         white = (rotation / spread).T @ orthonormal
         start = None if near is None else near.fit._replace(coef=near.fit.coef * self.values @ white.T)
-        fit = self.likelihood.fit((white @ self.scores.T).T, self.ridge / spread**2 + self.shrinkage, start)
+        fit = self.likelihood.fit((white @ self.scores.T).T, self.ridge / spread**2 + self.shrinkage, start, LAST_STEP)
         # G S G' = I for the white basis, whose rows are orthogonal with lengths 1 / spread.
         volume = np.linalg.slogdet(self._times_precision(white) @ white.T)[1] + 4 * np.log(spread).sum()
         return Point(fit.loss + float(volume), fit._replace(coef=fit.coef @ white), white)

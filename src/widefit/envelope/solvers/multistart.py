@@ -22,6 +22,8 @@ MAX_ITER = 500
 # Random starts are added until they have cost about this many multiplications for each product with the Hessian.
 START_BUDGET = 12_000
 MOST_STARTS = 60
+# They end sooner after this many in a row, for each dimension, have found nothing lower.
+FRUITLESS_STARTS = 15
 # A direction of a start that is this much shorter than its longest is rounding error.
 DEPENDENT = 1e-10
 
@@ -54,11 +56,15 @@ def search(objective: Objective, d: int, smaller: Array | None = None, effort: f
         starts.append(_complete(objective, smaller @ objective.axes.T, d))
     best = min((_descend(objective, start, LOOSE_TOLERANCE) for start in starts), key=_value)
     cost = k * d * (d + len(objective.signal))
+    found_at = 0
     for attempt in range(min(MOST_STARTS, int(effort * START_BUDGET / cost))):
         # Keep all but one direction of the best basis, all but two, and so on, and draw the others afresh.
         kept = best.basis[rng.permutation(d)[: d - 1 - attempt % d]]
         other = _descend(objective, _complete(objective, kept, d, rng), LOOSE_TOLERANCE)
-        best = min(best, other, key=_value)
+        if _value(other) < _value(best) - LOOSE_TOLERANCE:
+            best, found_at = other, attempt
+        elif attempt - found_at >= FRUITLESS_STARTS * d:
+            break
     return _in_predictors(objective, _descend(objective, best.basis, TOLERANCE))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import linalg
 
 from widefit.core.types import Array
-from widefit.envelope.objective.determinants import Objective
+from widefit.envelope.objective.determinants import Objective, orthonormal_rows
 from widefit.envelope.objective.profile import Profile
 from widefit.envelope.solvers import scoring, sparse
 from widefit.envelope.solvers.multistart import Envelope
@@ -35,15 +35,19 @@ class Chart:
     weights: Array
 
     @classmethod
-    def around(cls, basis: Array, exponent: float) -> "Chart":
+    def around(cls, basis: Array) -> "Chart":
         """Pivots are never penalised, so pivoted QR gives them to the predictors that surely belong to the envelope."""
-        orthonormal = np.linalg.qr(basis.T)[0].T
-        pivots = linalg.qr(orthonormal, mode="r", pivoting=True)[1][: len(basis)]
+        orthonormal = orthonormal_rows(basis)
+        pivots = linalg.lapack.dgeqp3(orthonormal)[1][: len(basis)] - 1
         dense = np.linalg.solve(orthonormal[:, pivots], orthonormal)
         dense[:, pivots] = np.eye(len(basis))
-        weights = np.maximum(np.linalg.norm(dense, axis=0), np.finfo(float).eps) ** -exponent
+        weights = 1 / np.maximum(np.linalg.norm(dense, axis=0), np.finfo(float).eps)
         weights[pivots] = 0
         return cls(dense, weights)
+
+    def raised(self, exponent: float) -> "Chart":
+        """With the weights of `around` to this power, as in the supplement's appendix A."""
+        return Chart(self.dense, self.weights**exponent * (self.weights > 0))
 
     @property
     def pivots_alone(self) -> Array:
@@ -106,6 +110,5 @@ def _solve(
         if isinstance(objective, Profile)
         else sparse.minimize(objective.M, objective.N, *task)
     )
-    out = ~basis.any(axis=0)
-    entry = np.max(np.linalg.norm(gradient[:, out], axis=0) / chart.weights[out], initial=0)
+    entry = (np.sqrt(np.einsum("dp,dp->p", gradient, gradient)) / np.where(basis.any(0), np.inf, chart.weights)).max()
     return Envelope(basis, value, n_iter, converged), float(entry)

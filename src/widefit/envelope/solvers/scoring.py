@@ -73,7 +73,7 @@ class Descent:
         return Envelope(state.basis, state.point.value, iteration, False)
 
     def _state(self, basis: Array, near: State | None) -> State:
-        point = self.profile.at(self.on_axes(basis), None if near is None else near.point)
+        point = self.profile.at(self.on_axes(basis), self.profile.full if near is None else near.point)
         return State(basis, point.value + float(self.penalty @ np.linalg.norm(basis, axis=0)), point)
 
     def _stretch(self, origin: State, best: State) -> State:
