@@ -40,6 +40,20 @@ def ramp(shape, affine):
     return nib.Nifti1Image(places @ [1.0, -2, 3] + 200, affine)
 
 
+@pytest.mark.parametrize("name", ["a.nii", "A.NII.GZ"])
+@pytest.mark.parametrize("kind", [nib.Nifti1Image, nib.Nifti2Image])
+@pytest.mark.parametrize("order", "<>")
+def test_a_header_is_read_as_nibabel_reads_it(tmp_path, name, kind, order):
+    image = kind(IMAGE, None, kind.header_class(endianness=order))
+    image.set_data_dtype(np.int16)
+    image.set_qform(OBLIQUE, 1)
+    image.header.extensions.append(nib.nifti1.Nifti1Extension("comment", b"a remark before the voxels"))
+    image.to_filename(path := tmp_path / name)
+    scans, expected = read([path]), nib.load(path)
+    assert_allclose(scans.images[0], expected.get_fdata(), atol=1e-6)
+    assert_array_equal(scans.affine, expected.affine)
+
+
 @pytest.mark.parametrize("name", ["a.nii.gz", "a.nii", "a.npy", "a.img"])
 def test_volumes_in_any_order(tmp_path, name):
     volumes = [7, 0, 3, 7, 1]
