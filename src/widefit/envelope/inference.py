@@ -72,14 +72,16 @@ def intervals(data: Data, coef: Array, intercept: Array, components: Array, leve
     active = centred[:, kept]
     axes = Axes.from_data(active, centred[:, ~kept & varies(data.X)], components[:, kept])
     eta = (coef[:, kept] @ axes.gamma).T
-    variances = np.zeros(coef.shape)
-    if not data.family.is_linear:
-        variances[:, kept] = _glm_variances(axes, eta, active, _weights(data, predictor))
-        return wald(coef, np.sqrt(variances / n), level)
-    variances[:, kept] = _linear_variances(axes, eta, data.Y, data.Y - predictor)
-    # The variance was estimated with the divisor n, and Student's intervals need the degrees of freedom.
-    df = n - len(components) - 1
-    return wald(coef, np.sqrt(variances / df), level, df)._replace(std_error=np.sqrt(variances / n))
+    within, tilt = np.zeros((2, *coef.shape))
+    if data.family.is_linear:
+        within[:, kept], tilt[:, kept] = _linear_variances(axes, eta, data.Y, data.Y - predictor)
+    else:
+        within[:, kept], tilt[:, kept] = _glm_variances(axes, eta, active, _weights(data, predictor))
+    # The formula's divisor is n. Intervals allow for the d scores in its first term, and for all columns in the tilt.
+    df = n - len(components) - 1 if data.family.is_linear else n
+    spread = np.sqrt(within / df + tilt / max(n - 1 - data.varying.sum(), 1))
+    found = wald(coef, spread, level, df) if data.family.is_linear else wald(coef, spread, level)
+    return found._replace(std_error=np.sqrt((within + tilt) / n))
 
 
 def _principal(X: Array, basis: Array) -> tuple[Array, Array]:
@@ -87,21 +89,21 @@ def _principal(X: Array, basis: Array) -> tuple[Array, Array]:
     return basis @ rotation.T, spread**2 / len(X)
 
 
-def _linear_variances(axes: Axes, eta: Array, Y: Array, residuals: Array) -> Array:
-    """The diagonal (r, q) of V in Proposition 1."""
+def _linear_variances(axes: Axes, eta: Array, Y: Array, residuals: Array) -> tuple[Array, Array]:
+    """The diagonals (r, q) of the two terms of V in Proposition 1."""
     sigma = residuals.T @ residuals / len(Y)
     within = np.outer(np.diag(sigma), axes.gamma**2 @ (1 / axes.omega))
     signal = eta @ np.linalg.solve(sigma + np.diag(np.where(varies(Y), JITTER * Y.var(axis=0), 1.0)), eta.T)
     if axes.inverse0 is not None:
-        return within + _tilt_variances(axes, eta, np.kron(signal, np.diag(axes.omega0)))
+        return within, _tilt_variances(axes, eta, np.kron(signal, np.diag(axes.omega0)))
     # With every column active, T falls into a block (d, d) for each column of gamma0.
     ratio = axes.omega0[:, None] / axes.omega
     blocks = axes.omega0[:, None, None] * signal + (ratio + 1 / ratio - 2 + JITTER)[:, None] * np.eye(len(eta))
-    return within + (eta * np.linalg.solve(blocks, eta[None])).sum(axis=1).T @ axes.gamma0.T**2
+    return within, (eta * np.linalg.solve(blocks, eta[None])).sum(axis=1).T @ axes.gamma0.T**2
 
 
-def _glm_variances(axes: Axes, eta: Array, active: Array, weights: Array) -> Array:
-    """The diagonal (r, q) of V in Theorem 6(c), for the rows' information `weights` (n, r, r) on the linear predictor.
+def _glm_variances(axes: Axes, eta: Array, active: Array, weights: Array) -> tuple[Array, Array]:
+    """The same in Theorem 6(c), for the rows' information `weights` (n, r, r) on the linear predictor.
 
     The first term is Gamma (Gamma' V^-1 Gamma)^-1 Gamma'. The pseudo-inverse suits classes whose effects sum to zero.
     """
@@ -113,7 +115,7 @@ def _glm_variances(axes: Axes, eta: Array, active: Array, weights: Array) -> Arr
     # The intercept is estimated too, so the other scores count only as they depart from their weighted mean.
     others, totals = active @ axes.gamma0, np.trace(weights, axis1=1, axis2=2)
     signal = _information(others - totals @ others / totals.sum(), eta @ weights @ eta.T)
-    return within + _tilt_variances(axes, eta, signal)
+    return within, _tilt_variances(axes, eta, signal)
 
 
 def _tilt_variances(axes: Axes, eta: Array, signal: Array) -> Array:
