@@ -46,7 +46,7 @@ def modalities(run: Run, seed: int, unit: float) -> Iterator[Record]:
 
 
 if __name__ == "__main__":
-    run = Run(replicates=int(sys.argv[1]) if len(sys.argv) > 1 else 20)
+    run = Run(replicates=int(sys.argv[1]) if len(sys.argv) > 1 else 50)
     with threadpool_limits(1):
         found = run.simulate(modalities, (0, 0), unit=[100])
         print(Table.of_measures("An irrelevant modality", found, ["unit"], ["rise in RMSE, %"]).markdown(), flush=True)

@@ -31,7 +31,7 @@ def _decline(run: Run, seed: int, method: str) -> Iterator[Record]:
 
 def decline(run: Run) -> Iterator[Table]:
     """Separate regions set the level and the decline."""
-    for method, counts in {"decline": (10, 1), "no decline": (200, 4)}.items():
+    for method, counts in {"decline": (50, 1), "no decline": (200, 4)}.items():
         results = run.simulate(_decline, counts, method=[method])
         yield Table.of_measures(method.capitalize(), results, ["method"], list(results.columns[2:]))
 

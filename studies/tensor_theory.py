@@ -33,23 +33,24 @@ def _ranks(run: Run, seed: int, rank: int, n: int) -> Iterator[Record]:
     study = make_scans(_boxes(rank), n, VISITS, random_state=seed)
     models = {
         "paper-bic": paper_estimator("auto", criterion="paper-bic"),
-        "bic": TensorGEERegressor(penalty=None),
         "Default": TensorGEERegressor(),
     }
     for method, model in models.items():
-        yield {"method": method, "true": 100.0 * (fitted(run, model, study).rank_ == rank)}
+        is_true = fitted(run, model, study).rank_ == rank and model.coef_.any() == (rank > 0)
+        yield {"method": method, "true": 100.0 * is_true}
 
 
 def ranks(run: Run) -> Iterator[Table]:
-    """Theorem 3: the true rank is chosen ever more often."""
-    results = run.simulate(_ranks, (8, 1), rank=run.pick([0, 1, 2, 3], [0, 2]), n=run.pick([30, 120], [120]))
+    """Theorem 3: the true rank is chosen ever more often. The signal is 0 to 3 boxes, and rank 0 needs a zero map."""
+    results = run.simulate(_ranks, (50, 1), rank=run.pick([0, 1, 2, 3], [0, 2]), n=run.pick([30, 120], [120]))
     yield Table.of("True rank chosen, %", results, ["rank", "n"], "true")
 
 
 def _limits(run: Run, seed: int, n: int) -> Iterator[Record]:
     study = make_scans(_boxes(1), n, VISITS, random_state=seed)
     inside = fitted(run, paper_estimator(1), Bunch(**{**study, "images": study.images[:, :BOX, :BOX]})).coef_
-    models = {"No penalty": paper_estimator(1), "SCAD": paper_estimator(1, "scad"), "Default": TensorGEERegressor()}
+    models = {"Independence": paper_estimator(1, correlation="independence"), "No penalty": paper_estimator(1)}
+    models |= {"SCAD": paper_estimator(1, "scad"), "Default": TensorGEERegressor()}
     estimates = {method: fitted(run, model, study).coef_ for method, model in models.items()}
     for method, coef in {"Oracle": np.pad(inside, (0, SIDE - BOX)), **estimates}.items():
         rates = selection_rates(coef != 0, study.coef != 0) if method in ("SCAD", "Default") else {}
@@ -57,8 +58,11 @@ def _limits(run: Run, seed: int, n: int) -> Iterator[Record]:
 
 
 def limits(run: Run) -> Iterator[Table]:
-    """Theorems 1 and 4: the root-n rate, and SCAD beside the oracle, which is given the box's voxels alone."""
-    results = run.simulate(_limits, (6, 2), n=run.pick([50, 200, 800], [50, 400]))
+    """Lemma 1 and Theorem 1, the root-n rate under independence and a correlation; Theorem 4, the oracle property.
+
+    The signal is one box, and the oracle is given its voxels alone. The default also finds that the box is flat.
+    """
+    results = run.simulate(_limits, (50, 2), n=run.pick([50, 200, 800], [50, 400]))
     yield Table.of("sqrt(n) x error", results, ["n"], "scaled")
     yield Table.of("Exact support, %", results, ["n"], "exact")
 
@@ -98,9 +102,12 @@ def _coverage(run: Run, seed: int, family: str, working: str) -> Iterator[Record
 
 
 def coverage(run: Run) -> Iterator[Table]:
-    """Theorem 2: the default intervals of an unpenalised fit, also under a wrong working correlation."""
+    """Theorem 2: the default intervals of an unpenalised fit at the true rank, also under a wrong working correlation.
+
+    The true correlation is exchangeable. "voxels" are the non-zero ones.
+    """
     families, working = run.pick(list(FAMILIES), ["gaussian"]), run.pick(list(DESIGNS), ["ar1"])
-    results = run.simulate(_coverage, (60, 30), family=families, working=working)
+    results = run.simulate(_coverage, (100, 30), family=families, working=working)
     terms = ["voxels", "intercept", "within", "between"]
     yield Table.of_measures("Coverage of 95% intervals, %", results, ["family", "working"], terms)
 
@@ -113,7 +120,7 @@ def _basins(run: Run, seed: int, n: int) -> Iterator[Record]:
 
 def basins(run: Run) -> Iterator[Table]:
     """Two cubes in 32 x 32 x 32 voxels, at the size of the paper's real study: 2.3 rows for each parameter."""
-    results = run.simulate(_basins, (20, 1), n=[88])
+    results = run.simulate(_basins, (50, 1), n=[88])
     yield Table.of_measures("Unpenalised fits of rank 2", results, ["n"], ["true basin, %", "relative error"])
 
 

@@ -75,16 +75,16 @@ def errors_near_the_best_of_their_rank(errors, limits):
     assert ours["exchangeable"] < ours["independence"]
 
 
-def shapes_get_the_papers_ranks(ranks, errors):
-    assert ranks.eq(ranks["Paper"], axis=0).all(axis=None)
+def shapes_get_the_papers_ranks(table):
+    assert table["rank"].eq(table["Paper"]).all()
 
 
-def scad_beats_no_penalty(errors):
-    assert errors.loc["40", ["SCAD", "Default"]].max() < errors.loc["40", "No penalty"]
+def scad_beats_no_penalty(errors, shown):
+    assert errors.loc["40", ["SCAD", "SCAD, corrected"]].max() < errors.loc["40", "No penalty"]
 
 
 def true_ranks_are_chosen(table):
-    assert (table[["paper-bic", "bic", "Default"]] == 100).all(axis=None)
+    assert (table[["paper-bic", "Default"]] == 100).all(axis=None)
 
 
 def scad_nears_its_oracle(errors, exact):

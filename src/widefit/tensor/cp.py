@@ -43,9 +43,9 @@ class CP:
     @classmethod
     def of(cls, modes: Sequence[Array], weights: Array | float = 1.0) -> "CP":
         """From rows of any length and weights of any sign. Components that are zero are left out."""
-        lengths = [np.sqrt((mode * mode).sum(axis=1)) for mode in modes]
-        signed = weights * np.prod(lengths, axis=0)
-        kept = signed != 0
+        lengths = [np.sqrt(np.vecdot(mode, mode)) for mode in modes]
+        signed = weights * reduce(np.multiply, lengths)
+        kept: Array | slice = slice(None) if signed.all() else signed != 0
         lengths[0] = lengths[0] * np.sign(signed)
         units = (mode[kept] / length[kept, None] for mode, length in zip(modes, lengths, strict=True))
         return cls(np.abs(signed[kept]), tuple(units))
@@ -117,7 +117,7 @@ class CP:
 
     def moved(self, step: Array) -> "CP":
         """After a step (P,) that lengthens all profiles of a component alike."""
-        lengths = self.weights + (self.radial @ step).mean(axis=0)
+        lengths = self.weights + (self.radial @ step).sum(axis=0) / len(self.shape)
         lengths[lengths == 0] = 1
         return CP.of([mode / lengths[:, None] for mode in self.split(self.profiles + step)], lengths)
 

@@ -121,6 +121,7 @@ class Sparsity:
             return cp
         left, right = cp.directions[0] * cp.weights[:, None], cp.directions[1].copy()
         for _ in range(SHEAR_SWEEPS):
+            before = left.copy()
             for r, s in permutations(range(cp.rank), 2):
                 ratios = (_ratios(-left[r], left[s]), _ratios(right[s], right[r]))
                 shears = np.concatenate([[0], *ratios])[:, None]
@@ -128,14 +129,16 @@ class Sparsity:
                 costs += self._spread_out(left[s : s + 1], right[s] - shears * right[r])
                 shear = shears[np.argmin(costs)]
                 left[r], right[s] = left[r] + shear * left[s], right[s] - shear * right[r]
+            if np.array_equal(left, before):
+                break
         return CP.of([left, right])
 
     def _spread_out(self, left: Array, right: Array) -> Array:
         """A soft count of the large terms of the components with these rows of factors."""
         total = np.zeros(max(len(left), len(right)))
         for own, other, error, fused in zip((left, right), (right, left), self.errors, self.fused, strict=True):
-            entries = own * np.linalg.norm(other, axis=1, keepdims=True) / error
-            terms = np.hstack([entries, np.diff(entries)]) if fused else entries
+            entries = own * np.sqrt(np.vecdot(other, other))[:, None] / error
+            terms = np.concatenate([entries, entries[:, 1:] - entries[:, :-1]], axis=1) if fused else entries
             total += np.log1p(np.square(terms / 2)).sum(axis=1)
         return total
 
