@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from envelope_designs import ACTIVE, OLS_ERROR, clear_sample, correlated_design, violated_design
 from harness import Record, Run, Table, relative_error, selection_rates
-from scipy import optimize
 from sklearn.linear_model import LinearRegression
 from sklearn.utils import Bunch
 
@@ -60,7 +59,8 @@ TABLE_4 = {
 
 
 def paper_estimator(d: int | str, wide: bool = False) -> EnvelopePLSRegressor:
-    return EnvelopePLSRegressor(d, criterion="bic", covariance="spice" if wide else "sample")
+    """Appendix A tunes by BIC, and under SPICE by cross-validation."""
+    return EnvelopePLSRegressor(d, criterion="cv" if wide else "bic", covariance="spice" if wide else "sample")
 
 
 def measured(model: Any, data: Bunch) -> Record:
@@ -90,28 +90,17 @@ def _efficiency(run: Run, seed: int, n: int) -> Iterator[Record]:
 
 
 def efficiency(run: Run) -> Iterator[Table]:
-    """D.1: inactive predictors cost least squares precision, and lend it to the envelope."""
+    """D.1: inactive predictors cost least squares precision, and lend it to the envelope.
+
+    SM is least squares on all predictors, and SMA on the active ones. EMA is the envelope on those, and EMO the oracle
+    envelope. The paper shows one coefficient's deviation and we average over all, so only the ratios compare.
+    """
     results = run.simulate(_efficiency, (100, 15), n=run.pick([20, 40, 60, 80, 100, 150, 200], [200]))
     title = "Figure 1: sqrt(n) x root mean squared error of the active coefficients"
     yield Table.of(title, results, ["n"], "squared", plotted=True).root()
     ours, paper = pd.Series(correlated_design()[1]) ** 0.5, pd.Series(FIGURE_1)
     limits = {"Paper": paper, "Our draw": ours, "Paper / SMA": paper / paper.SMA, "Our draw / SMA": ours / ours.SMA}
     yield Table("Asymptotic standard deviations", pd.DataFrame(limits).rename_axis("method"))
-
-
-def _nearest_minimum(X: np.ndarray, Y: np.ndarray, start: np.ndarray) -> np.ndarray:
-    """The coefficients (r, p) at the minimum of the unpenalised objective that BFGS reaches from a basis (p, d)."""
-    X, Y = X - X.mean(axis=0), Y - Y.mean(axis=0)
-    residuals = X - Y @ np.linalg.lstsq(Y, X)[0]
-    terms = [(1, residuals.T @ residuals), (1, np.linalg.inv(X.T @ X)), (-2, np.eye(len(start)))]
-
-    def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        G = flat.reshape(start.shape)
-        value = sum(weight * np.linalg.slogdet(G.T @ S @ G)[1] for weight, S in terms)
-        return value, sum(2 * weight * np.linalg.solve(G.T @ S @ G, G.T @ S).T for weight, S in terms).ravel()
-
-    G = optimize.minimize(objective, start.ravel(), jac=True).x.reshape(start.shape)
-    return (G @ np.linalg.lstsq(X @ G, Y)[0]).T
 
 
 def _violation(run: Run, seed: int, d: int | str) -> Iterator[Record]:
@@ -124,14 +113,11 @@ def _violation(run: Run, seed: int, d: int | str) -> Iterator[Record]:
     for method, model in models.items():
         coef = run.fit(model, X, Y).coef_
         yield {"method": method, "error": np.linalg.norm(coef - design.coef), "TPR": 100 * coef.any(axis=0).mean()}
-    if d != "auto":
-        coef = _nearest_minimum(X, Y, models["SIMPLS"].components_.T)
-        yield {"method": "Nearest minimum", "error": np.linalg.norm(coef - design.coef)}
 
 
 def violation(run: Run) -> Iterator[Table]:
     """D.2: no envelope, no sparsity, and 20 rows for 10 predictors."""
-    dimensions, counts = list(range(1, 11)), (20, 4)
+    dimensions, counts = list(range(1, 11)), (100, 4)
     given = run.simulate(_violation, counts, d=run.pick(dimensions, [1, 2, 10]))
     errors = Table.of("Figure 2: error of the coefficients", given, ["d"], "error", plotted=True)
     yield errors
@@ -153,7 +139,11 @@ def _responses(run: Run, seed: int, p: int, r: int) -> Iterator[Record]:
 
 
 def responses(p: int, counts: tuple[int, int], run: Run) -> Iterator[Table]:
-    """D.3: ever more responses on 40 rows, with fresh parameters in each replicate."""
+    """D.3: ever more responses on 40 rows, with fresh parameters in each replicate.
+
+    TPR is the share of the active predictors kept, and TNR that of the others dropped. Least squares on the known
+    envelope's scores shows how much error is left once the envelope is found.
+    """
     results = run.simulate(_responses, counts, p=[p], r=run.pick(RESPONSES, [10]))
     yield Table.of("Error of the coefficients", results, ["r"], "error", plotted=True)
     published = {f"Paper: {name}": {100: value} for name, value in FIGURES_4_6[p].items()}
@@ -181,8 +171,11 @@ def _probit(run: Run, seed: int, n: int) -> Iterator[Record]:
 
 
 def probit(run: Run) -> Iterator[Table]:
-    """D.4, whose design is not published. Ours is D.3 with one component, for one fixed draw and for fresh ones."""
-    results = run.simulate(_probit, (20, 4), n=run.pick(SIZES, [400]))
+    """D.4, whose design is not published. Ours is D.3 with one component and a linear predictor of spread 2.
+
+    Its fixed draw has no small loading. Fresh draws often have one that is too near 0 to detect.
+    """
+    results = run.simulate(_probit, (50, 4), n=run.pick(SIZES, [400]))
     title = "Figure 7: root mean squared error of the active coefficients"
     yield Table.of(title, results, ["n"], "squared", plotted=True).root()
     sparse = results[~results["method"].isin(["Probit", "Oracle"])]
@@ -193,7 +186,7 @@ def probit(run: Run) -> Iterator[Table]:
 STUDIES = {
     "d1": efficiency,
     "d2": violation,
-    "d3": partial(responses, 10, (50, 4)),
-    "d3-wide": partial(responses, 60, (15, 2)),
+    "d3": partial(responses, 10, (200, 4)),
+    "d3-wide": partial(responses, 60, (50, 2)),
     "d4": probit,
 }

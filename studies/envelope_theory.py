@@ -11,11 +11,13 @@ from widefit import EnvelopePLSClassifier, EnvelopePLSRegressor
 from widefit.datasets import make_envelope
 
 DIMENSION = 2
+# The family, the rows and the responses.
 OUTCOMES = {
-    "gaussian, r = 1": ("gaussian", 1),
-    "gaussian, r = 3": ("gaussian", 3),
-    "binomial": ("binomial", 1),
-    "poisson": ("poisson", 1),
+    "gaussian, n = 100": ("gaussian", 100, 1),
+    "gaussian": ("gaussian", 400, 1),
+    "gaussian, r = 3": ("gaussian", 400, 3),
+    "binomial": ("binomial", 400, 1),
+    "poisson": ("poisson", 400, 1),
 }
 
 
@@ -43,10 +45,23 @@ def limits(run: Run) -> Iterator[Table]:
     yield Table.of("True dimension, %", results, ["n"], "dimension")
 
 
-def _coverage(run: Run, seed: int, outcome: str, d: int | str) -> Iterator[Record]:
-    family, r = OUTCOMES[outcome]
-    data = make_envelope(400, 10, r, DIMENSION, family=family, random_state=seed)
-    model = EnvelopePLSClassifier(d) if family == "binomial" else EnvelopePLSRegressor(d, family=family)
+def _growing(run: Run, seed: int, n: int) -> Iterator[Record]:
+    p = 3 * n // 2
+    data = make_envelope(n, p, 5, DIMENSION, noise=1.0, random_state=seed)
+    found = measured(run.fit(EnvelopePLSRegressor(DIMENSION, route="paper"), data.data, data.target), data)
+    yield found | {"over the rate": found["error"] / np.sqrt(p * np.log(p) / n)}
+
+
+def growing(run: Run) -> Iterator[Table]:
+    """Theorems 4 and 5: SPICE on design D.3 with p = 1.5 n. The error's bound is of the order sqrt(p log(p) / n)."""
+    results = run.simulate(_growing, (50, 4), n=run.pick([25, 50, 100, 200], [25, 100]))
+    yield Table.of_measures("As p grows with n", results, ["n"], ["relative", "over the rate", "TPR", "TNR", "exact"])
+
+
+def _coverage(run: Run, seed: int, outcome: str) -> Iterator[Record]:
+    family, n, r = OUTCOMES[outcome]
+    data = make_envelope(n, 10, r, DIMENSION, family=family, random_state=seed)
+    model = EnvelopePLSClassifier() if family == "binomial" else EnvelopePLSRegressor(family=family)
     found, active = run.fit(model, data.data, data.target).inference(data.data, data.target), data.coef != 0
     covered = (found.ci_low <= data.coef) & (data.coef <= found.ci_high)
     rates = {"formula holds": 100 * (found.method == "asymptotic"), "covered": 100 * covered[active].mean()}
@@ -54,11 +69,14 @@ def _coverage(run: Run, seed: int, outcome: str, d: int | str) -> Iterator[Recor
 
 
 def coverage(run: Run) -> Iterator[Table]:
-    """Proposition 1 and Theorem 6(c), on design D.3 with 400 rows and fresh parameters in each replicate."""
-    outcomes, dimensions = run.pick(list(OUTCOMES), ["gaussian, r = 3"]), run.pick([DIMENSION, "auto"], ["auto"])
-    results = run.simulate(_coverage, (200, 25), outcome=outcomes, d=dimensions)
+    """Proposition 1 and Theorem 6(c) after the default fit, on design D.3 with fresh parameters in each replicate.
+
+    A dropped predictor counts towards the coverage too. A draw's five intervals often fail together, so it takes 1,000
+    draws to give a rate to half a point.
+    """
+    results = run.simulate(_coverage, (1000, 25), outcome=run.pick(list(OUTCOMES), ["gaussian, r = 3"]))
     title = "95% intervals of the non-zero coefficients, %"
-    yield Table.of_measures(title, results, ["outcome", "d"], ["covered", "kept", "formula holds"])
+    yield Table.of_measures(title, results, ["outcome"], ["covered", "kept", "formula holds"])
 
 
-STUDIES = {"envelope-limits": limits, "envelope-coverage": coverage}
+STUDIES = {"envelope-limits": limits, "envelope-growing": growing, "envelope-coverage": coverage}

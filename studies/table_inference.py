@@ -6,7 +6,6 @@ import numpy as np
 from harness import Record, Run, Table
 
 from widefit import EnvelopePLSClassifier, EnvelopePLSRegressor
-from widefit.datasets import make_envelope
 
 # Rows, columns, the number of effects and their size. Neighbouring columns are correlated 0.5.
 DESIGNS = {"80 x 200": (80, 200, 8, 0.4), "120 x 300": (120, 300, 6, 0.5), "noise": (80, 200, 0, 0.0)}
@@ -46,20 +45,12 @@ def _wide(run: Run, seed: int, design: str, family: str) -> Iterator[Record]:
     yield {name: 100 * rate for name, rate in rates.items()}
 
 
-def _one_response(run: Run, seed: int, n: int) -> Iterator[Record]:
-    data = make_envelope(n, 10, random_state=seed)
-    found = run.fit(EnvelopePLSRegressor(2, route="paper"), data.data, data.target).inference(data.data, data.target)
-    yield {"effects covered": 100 * ((found.ci_low <= data.coef) & (data.coef <= found.ci_high))[:5].mean()}
-
-
 def inference(run: Run) -> Iterator[Table]:
     """95% intervals, and lists at q < 0.1. On noise, the false share is that of the draws with any discovery."""
     designs, families = run.pick(list(DESIGNS), ["120 x 300"]), run.pick(FAMILIES, ["gaussian"])
     results = run.simulate(_wide, (200, 5), design=designs, family=families)
     measures = ["effects covered", "zeros covered", "found", "false"]
     yield Table.of_measures("De-biased inference, %", results, ["family", "design"], measures)
-    results = run.simulate(_one_response, (200, 5), n=run.pick([100, 400], [400]))
-    yield Table.of_measures("Asymptotic intervals with one response, %", results, ["n"], measures[:1])
 
 
 STUDIES = {"table-inference": inference}

@@ -35,7 +35,10 @@ EXPONENT = 2.0
 EXPONENTS = (8.0, 4.0, 2.0, 1.0, 0.5)
 # The scan of dimensions ends after this many in a row have failed to improve the score.
 PATIENCE = 3
+# A fit's own f counts this much beside that of its support's unpenalised fit.
 TIE_BREAK = 1e-3
+# The sample covariance of the kept predictors is of some use while they number at most this share of the rows.
+KEPT_SHARE = 1 / 3
 # A minimum stands unless another fit is nearer to ridge regression by this share of that one's sum of squares.
 CLEARLY_NEARER = 0.1
 
@@ -125,7 +128,7 @@ def fit_sparse(
     if d is not None and alpha is None:
         start = pilot.without_noise(model, start)
     fit = _penalised(model, start, alpha, rule, exponent, tried)
-    if d is None and fit.alpha > 0:
+    if d is None and fit.alpha > 0 and fit.n_kept <= KEPT_SHARE * rule.n:
         support = np.asarray(fit.components[:, model.moments.varying].any(axis=0))
         again = len(_unpenalised(model, support, None, rule, tried).basis)
         if again not in (0, len(basis)):
@@ -139,6 +142,8 @@ def steadied(model: Moments, fit: Fit) -> Fit:
     With few rows for each kept predictor, a minimum often holds a direction in which X hardly varies, and so has a
     large, noisy coefficient. Every minimum may do so.
     """
+    if fit.n_kept <= KEPT_SHARE * model.n or len(fit.components) == largest_dimension(model):
+        return fit
     ridge, early = pilot.steady_ridge(model), pilot.first_steps(model, len(fit.components))
 
     def distance(equation: Equation) -> float:
@@ -232,7 +237,6 @@ def _penalised(
         return tried[-1], fit
 
     options = [scored(0.0, 0.0, dense)] if alpha is None else []
-    agreed = None
     for power in exponents(exponent):
         chart, first = around.raised(power), len(options)
         if alpha is not None:
@@ -245,13 +249,11 @@ def _penalised(
             best, own = first_best(options, _score_of)[0], tried[-1]
             if bound >= best.score or (own.n_kept > best.n_kept + 1 and _adds_little(own, best, usual)):
                 break
-        # Once a support lacks nothing, or two exponents agree on it, the smaller ones would only shrink it more.
-        fit = first_best(options[first:], _score_of)[1]
-        support = fit.basis.any(axis=0)
-        lacks_nothing = rule.lacks_nothing(refitted.get(support.tobytes(), fit.value) - dense.value, fit.basis)
-        if lacks_nothing or (agreed is not None and np.array_equal(support, agreed)):
+        # Smaller exponents shrink more. They are worth trying only while they gain, or while no path has.
+        best, found = first_best(options, _score_of)
+        excess = refitted.get(found.basis.any(axis=0).tobytes(), found.value) - dense.value
+        if rule.lacks_nothing(excess, found.basis) or not (best.exponent == power or (first == 1 and fit.converged)):
             break
-        agreed = support
     return finish_sparse(model, dense, *first_best(options, _score_of), tried)
 
 

@@ -19,7 +19,7 @@ from widefit.envelope import candidates, routes
 from widefit.envelope.arguments import EARLY, INFORMATION_CRITERIA, Arguments
 from widefit.envelope.average import Members, within
 from widefit.envelope.components import components_of
-from widefit.envelope.espls import Fit
+from widefit.envelope.espls import KEPT_SHARE, Fit
 from widefit.envelope.nonlinear import Features
 from widefit.envelope.objective.glm import GLM
 from widefit.envelope.objective.spice import MOST_SPICE_COLUMNS
@@ -78,7 +78,7 @@ class Policy:
             return self._regularised()
         if arguments.route == "paper" or arguments.exponent is not None or arguments.criterion in INFORMATION_CRITERIA:
             return self._alone(*self._sparse(), f"E-SPLS was asked for. {arguments.tuning}")
-        if arguments.criterion == "cv" or (arguments.d or 0) > routes.STEPWISE_SHARE * len(self._data):
+        if arguments.criterion == "cv" or (arguments.d or 0) > KEPT_SHARE * len(self._data):
             return self._regularised()
         return self._at_a_given_dimension()
 

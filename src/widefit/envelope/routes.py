@@ -18,11 +18,9 @@ from widefit.envelope.objective import spice
 from widefit.envelope.objective.glm import GLM, PRIOR_SPREAD
 from widefit.envelope.objective.moments import Moments
 from widefit.envelope.objective.responses import with_lasso_residuals
-from widefit.envelope.solvers.search import SCAN_EFFORT, Model, largest_dimension
+from widefit.envelope.solvers.search import SCAN_EFFORT, Model
 from widefit.envelope.tuning import CrossValidation
 
-# Stepwise selection keeps at most this share of n columns, so that their sample covariance is of some use.
-STEPWISE_SHARE = 1 / 3
 # The useless columns that stepwise tests are expected to keep: where the penalty will remove them, and where not.
 FALSE_BEFORE_PENALTY, FALSE_COLUMNS = 1.0, 0.1
 # An envelope of many more dimensions than responses saves little, and its sparse path takes long.
@@ -69,8 +67,7 @@ def paper(selection: Selection, arguments: Arguments, model: Model) -> Fit:
         fit = _at_the_dimension_of(dense, with_lasso_residuals(model.moments), arguments)
     else:
         fit = by_criterion(model, arguments)
-    has_few_rows = fit.n_kept > STEPWISE_SHARE * model.moments.n and len(fit.components) < largest_dimension(model)
-    return espls.steadied(model.moments, fit) if is_sample and has_few_rows and arguments.alpha is None else fit
+    return espls.steadied(model.moments, fit) if is_sample and arguments.alpha is None else fit
 
 
 def _at_the_dimension_of(dense: Fit, model: Model, arguments: Arguments) -> Fit:
@@ -140,7 +137,7 @@ def _on_directions(problem: LeastSquares, kept: Array, directions: Array) -> Equ
 def _stepwise(problem: LeastSquares, arguments: Arguments, false_columns: float) -> tuple[Array, int]:
     """The kept columns, and a dimension: the given one, the rank of an effect on several measurements, or all."""
     data = problem.data
-    most = min(int(STEPWISE_SHARE * data.n_groups), arguments.max_features or len(data))
+    most = min(int(espls.KEPT_SHARE * data.n_groups), arguments.max_features or len(data))
     kept, rank = screens.stepwise(problem, most, arguments.d or 0, false_columns)
     return kept, arguments.d or (rank if data.family.is_linear and rank < data.Y.shape[1] else len(kept))
 

@@ -51,6 +51,9 @@ class CrossValidation:
         options = [dense._replace(trial=dense.trial._replace(stage="path"))] if alpha is None else []
         for power in espls.exponents(exponent):
             options.extend(self._along_path(dense, alpha, power))
+            # Smaller exponents shrink more, so they are tried only until one has failed to improve on another.
+            if first_best(options, _log_loss, tie=TIED_LOSSES).trial.exponent > power:
+                break
         self.tried.extend(option.trial for option in options)
         options.sort(key=lambda option: (option.trial.n_kept, option.trial.score))
         best = first_best(options, _log_loss, tie=TIED_LOSSES)
