@@ -145,9 +145,9 @@ def responses(p: int, counts: tuple[int, int], run: Run) -> Iterator[Table]:
     envelope's scores shows how much error is left once the envelope is found.
     """
     results = run.simulate(_responses, counts, p=[p], r=run.pick(RESPONSES, [10]))
-    yield Table.of("Error of the coefficients", results, ["r"], "error", plotted=True)
+    yield Table.of("Error of the coefficients", results, ["r"], "error")
     published = {f"Paper: {name}": {100: value} for name, value in FIGURES_4_6[p].items()}
-    yield Table.of("Relative error", results, ["r"], "relative", plotted=True).beside(published)
+    yield Table.of("Relative error", results, ["r"], "relative", plotted=p == 10).beside(published)
     sparse = results[results["method"] != "SIMPLS"]
     for rate, columns in TABLES_2_3[p].items():
         yield Table.of(f"Support: {rate}, %", sparse, ["r"], rate).beside(_published(columns, RESPONSES))
@@ -177,7 +177,7 @@ def probit(run: Run) -> Iterator[Table]:
     """
     results = run.simulate(_probit, (50, 4), n=run.pick(SIZES, [400]))
     title = "Figure 7: root mean squared error of the active coefficients"
-    yield Table.of(title, results, ["n"], "squared", plotted=True).root()
+    yield Table.of(title, results, ["n"], "squared").root()
     sparse = results[~results["method"].isin(["Probit", "Oracle"])]
     for rate, values in TABLE_4.items():
         yield Table.of(f"Table 4: {rate}, %", sparse, ["n"], rate).beside(_published({"E-SGPLS": values}, SIZES))

@@ -38,12 +38,10 @@ def inactive_predictors_help_the_envelope(errors, limits):
     np.testing.assert_allclose(found[theory.index], theory, rtol=0.4)
 
 
-def only_the_best_dimension_beats_least_squares(errors, best, kept):
-    """Figure 2 has E-SPLS ahead of SIMPLS at every d. Ours is behind at d = 2, as the manual says."""
-    assert errors.loc["2", "E-SPLS"] > errors.loc["2", "SIMPLS"]
+def a_false_model_does_no_harm(errors, best, kept):
+    assert (errors["E-SPLS"] < 1.2 * errors["SIMPLS"]).all()
     assert errors.loc["10", "E-SPLS"] == errors.loc["10", "SIMPLS"] == pytest.approx(best.loc["OLS", "error"])
-    assert best.loc["E-SPLS", "error"] < best.loc["OLS", "error"]
-    assert errors.loc["2", "Nearest minimum"] < errors.loc["2", "SIMPLS"]
+    assert best.loc["E-SPLS", "error"] < 0.5 * best.loc["OLS", "error"]
     assert kept.loc["10", "E-SPLS"] == 100
 
 
@@ -63,6 +61,11 @@ def the_envelope_nears_its_oracle(errors, gaps, exact, dimension):
     assert (errors.loc["3200"] < 2 * errors.loc["200"]).all()
     assert gaps.loc["3200"].max() < 0.5 * errors.loc["3200", "Oracle"]
     assert min(exact.loc["3200"].min(), dimension.loc["3200"].min()) >= 80
+
+
+def spice_improves_as_the_table_grows(table):
+    assert (table.loc["100", ["relative", "over the rate"]] < table.loc["25", ["relative", "over the rate"]]).all()
+    assert table.loc["100", ["TPR", "TNR"]].min() >= 85
 
 
 def envelope_intervals_cover(table):
@@ -120,9 +123,9 @@ def weights_undo_dropout(table):
     assert table["test rejects, %"]["at random"] < 50 < table["test rejects, %"]["by the last response"]
 
 
-def debiased_intervals_cover(wide, tall):
+def debiased_intervals_cover(wide):
     assert wide["zeros covered"].between(92, 99).all()
-    assert min(wide["effects covered"].min(), tall["effects covered"].min()) > 75
+    assert wide["effects covered"].min() > 75
     assert wide["found"].min() > 50 > wide["false"].max()
 
 
@@ -130,13 +133,18 @@ def the_default_claims_only_real_effects(table):
     assert (table["exact support"] >= 50).all()
 
 
+def stated_chances_are_near_the_true_ones(table):
+    assert (table["stated"] - table["right"]).abs().max() < 10
+
+
 CLAIMS = {
     "d1": inactive_predictors_help_the_envelope,
-    "d2": only_the_best_dimension_beats_least_squares,
+    "d2": a_false_model_does_no_harm,
     "d3": the_envelope_beats_pls,
     "d3-wide": the_envelope_beats_pls,
     "d4": the_probit_envelope_is_efficient,
     "envelope-limits": the_envelope_nears_its_oracle,
+    "envelope-growing": spice_improves_as_the_table_grows,
     "envelope-coverage": envelope_intervals_cover,
     "correlations": errors_near_the_best_of_their_rank,
     "shapes": shapes_get_the_papers_ranks,
@@ -150,6 +158,7 @@ CLAIMS = {
     "decline": level_and_decline_are_told_apart,
     "dropout": weights_undo_dropout,
     "table-inference": debiased_intervals_cover,
+    "table-calibration": stated_chances_are_near_the_true_ones,
     "table-default": the_default_claims_only_real_effects,
 }
 

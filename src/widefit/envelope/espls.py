@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widefit.core.data import Data, Equation
+from widefit.core.data import Data, Equation, in_use
 from widefit.core.selection import first_best
 from widefit.core.types import Array
 from widefit.envelope import pilot
@@ -227,7 +227,7 @@ def _penalised(
     refitted = {np.ones(rule.p, bool).tobytes(): dense.value}
 
     def scored(penalty: float, power: float, fit: Envelope) -> tuple[Trial, Envelope]:
-        kept, value = fit.basis.any(axis=0), fit.value
+        kept, value = in_use(fit.basis), fit.value
         if rule.name == "auto":
             # A support is ruled without the penalty's bias, which only breaks ties among the fits that share it.
             if kept.tobytes() not in refitted:
