@@ -62,7 +62,7 @@ def paper(selection: Selection, arguments: Arguments, model: Model) -> Fit:
         fit = folds.fit(d, arguments.alpha, _exponent(arguments))
     elif arguments.covariance == "spice" and d is None:
         fit = _at_the_dimension_of(folds.fit(None, 0, None), model, arguments)
-    elif is_sample and data.Y.shape[1] > _room(data, arguments) and arguments.alpha != 0:
+    elif is_sample and criterion != "auto" and data.Y.shape[1] > _room(data, arguments) and arguments.alpha != 0:
         dense = espls.fit_dense(model, d, criterion)
         fit = _at_the_dimension_of(dense, with_lasso_residuals(model.moments), arguments)
     else:
