@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import statsmodels.api as sm
+import tensor_hard
 from rscript import r_peer
 from tensorly.regression import CPRegressor
 from timing import compare, python_peer, row
@@ -112,3 +113,4 @@ def rows():
     yield from workload_rows()
     yield from option_rows()
     yield from one_way_rows()
+    yield from tensor_hard.rows()

@@ -1,4 +1,7 @@
-"""Large tensor fits: from disk, on two cores, and at ten times the rows or voxels. Needs 3.7 GB of disk."""
+"""Large tensor fits: from disk, on two cores, and at ten times the rows or voxels. Needs 3.7 GB of disk.
+
+Run by itself, this file times only the two cores, which must both be idle.
+"""
 
 import tempfile
 from functools import partial
@@ -101,3 +104,8 @@ def rows():
     yield from on_two_cores()
     yield from tenfold()
     yield from from_disk()
+
+
+if __name__ == "__main__":
+    for found in on_two_cores():
+        print(f"{found['job']}: {found['peer_seconds'] / found['seconds']:.2f} times as fast; {found['accuracy']}")

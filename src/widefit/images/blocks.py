@@ -67,18 +67,22 @@ class Blocks:
     def loaded(self) -> "Blocks":
         """The same rows, for many passes: an array is masked once, into a copy, and not again in each pass.
 
-        The copy of a memory map is on disk too.
+        The copy of a memory map is on disk too. A small study is copied to double precision, which its coarse copies
+        have anyway: compiling the loops for a second type would take longer than its fit.
         """
-        if self.mask is None or not isinstance(self.source, np.ndarray):
+        if not isinstance(self.source, np.ndarray):
+            return self
+        if self.mask is None and (self._is_large or self.source.dtype == np.float64):
             return self
         distinct, rows = np.unique(self.rows, return_inverse=True)
         try:
-            shape, dtype = (len(distinct), *self.source.shape[1:]), np.result_type(self.source, np.float32)
+            shape = len(distinct), *self.source.shape[1:]
+            dtype = np.result_type(self.source, np.float32 if self._is_large else np.float64)
             masked = zeros(shape, dtype, on_disk=isinstance(self.source, np.memmap))
         except NoRoomError:
             return self
         for image, row in zip(masked, distinct, strict=True):
-            np.copyto(image, self.source[row], where=self.mask)
+            np.copyto(image, self.source[row], where=True if self.mask is None else self.mask)
         return Blocks(masked, rows, None, self.threads)
 
     def image(self, row: int) -> Array:

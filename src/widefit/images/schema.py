@@ -130,10 +130,8 @@ class Schema:
         if not (fitted and fitted.keys() <= offered.keys()):
             wanted = f"a dict of the modalities {listing(fitted)}" if fitted else "one image for each row"
             raise ValueError(f"X has the modalities {listing(offered) or 'of a single image'}. Give Scans {wanted}.")
-        order, (places, rows) = (
-            [list(offered).index(name) for name in fitted],
-            np.unique(scans.rows, return_inverse=True),
-        )
+        order = [list(offered).index(name) for name in fitted]
+        places, rows = np.unique(scans.rows, return_inverse=True)
         factors, gaps = np.array([offered[name] / scale for name, scale in fitted.items()]), scans.gaps
         own, scans = scans.image_shape, copy.copy(scans)
         scans.images, scans.rows, scans.modalities = rescaled(scans.images, places, order, factors), rows, fitted

@@ -25,6 +25,7 @@ SMALLEST_EIGENVALUE = 1e-4
 REPAIRED_EIGENVALUE = 0.01
 # AR(1) is estimated from pairs at most this many visits apart, so that long series cost linear time.
 FARTHEST_PAIR = 30
+# An unstructured matrix of more times has over a thousand parameters.
 MOST_WAVES = 50
 
 
@@ -226,10 +227,7 @@ class Unstructured(_Triangular):
 
     @cached_property
     def matrix(self) -> Array:
-        count = len(self.visits.waves[0])
-        upper = np.zeros((count, count))
-        upper[np.triu_indices(count, 1)] = self.params if self.params.size else 0
-        return upper + upper.T + np.eye(count)
+        return unpacked(self.params, len(self.visits.waves[0]))
 
     @cached_property
     def root(self) -> sparse.csr_array:
@@ -286,6 +284,13 @@ def working_correlation(name: str, visits: Visits) -> Independence:
             f"{count} distinct values. Give visit numbers as times, or use correlation='ar1'."
         )
     return Unstructured(visits, np.zeros(count * (count - 1) // 2))
+
+
+def unpacked(params: Array, count: int) -> Array:
+    """The matrix (count, count) of an unstructured correlation's parameters, or without any the identity."""
+    upper = np.zeros((count, count))
+    upper[np.triu_indices(count, 1)] = params if params.size else 0
+    return upper + upper.T + np.eye(count)
 
 
 def _squares(x: Array) -> Array:

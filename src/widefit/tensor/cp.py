@@ -14,6 +14,7 @@ import numpy as np
 
 from widefit.core.types import Array
 
+# A start need only point the right way.
 POWER_SWEEPS = 4
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 from widefit.core.checks import listing
 from widefit.core.types import Array
 from widefit.images.scans import Scans
-from widefit.tensor.correlation import REPAIRED_EIGENVALUE, WORKING_CORRELATIONS, Independence
+from widefit.tensor.correlation import REPAIRED_EIGENVALUE, WORKING_CORRELATIONS, Independence, unpacked
 from widefit.tensor.visits import Visits
 
 # The correlations that depend on when the visits took place.
@@ -33,10 +33,8 @@ class FittedCorrelation:
             # The cosine carries a negative rho to lags that are not whole, and keeps the matrix positive definite.
             return np.asarray(abs(rho) ** lags * np.cos(np.pi * lags * (rho < 0)))
         if self.times is not None:
-            upper = np.zeros((len(self.times),) * 2)
-            upper[np.triu_indices(len(upper), 1)] = self.params
             places = self._places(times, self.times)
-            return np.asarray((upper + upper.T + np.eye(len(upper)))[np.ix_(places, places)])
+            return unpacked(self.params, len(self.times))[np.ix_(places, places)]
         # More visits than any subject had in training narrow the range of a negative correlation.
         rho = max(self.params.sum(), (REPAIRED_EIGENVALUE - 1) / max(len(times) - 1, 1))
         return np.where(np.eye(len(times)), 1.0, rho)

@@ -231,12 +231,8 @@ class TensorModel(InferenceMixin, SavedModel):
     def _store_choice(self, choice: "MapChoice", problem: "Problem") -> None:
         family, (_, penalty, alpha), visits = choice.family, choice.settings, problem.visits
         self.family_, self.link_, self.dispersion_ = family.name, family.link_name, family.dispersion
-        self.route_, self.rank_, self.penalty_, self.alpha_ = (
-            choice.route,
-            choice.cp.rank,
-            penalty and penalty.name,
-            alpha,
-        )
+        self.route_, self.rank_ = choice.route, choice.cp.rank
+        self.penalty_, self.alpha_ = penalty and penalty.name, alpha
         self.scale_, self.df_ = choice.scale, choice.df
         (rows, eta), data = choice.held_out, replace(problem.data, family=family)
         has_sizes = not family.has_classes and problem.allows(eta) and data.n_groups > 1

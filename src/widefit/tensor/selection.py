@@ -39,6 +39,7 @@ CRITERION_WORDS = {
     "cv": "cross-validation by subject",
 }
 
+# The policy's tuning constants are these six, `LARGEST_RANK` of the search, and the two of the re-weighted ridge.
 # From this rank on, the true image is probably not of low rank, so AIC takes over and seeks the best approximation.
 HIGH_RANK = 4
 # A fit with this share of another's loss would take all the weight of their average, so folds are not needed.
@@ -166,7 +167,8 @@ class MapPolicy:
             return self._by_criterion(best._replace(finds_an_image=True))
         rule = (
             "The model averages its members, with weights that fall steeply with their loss on held-out subjects. "
-            f"The low-rank candidate was chosen by {CRITERION_WORDS[best.criterion]}."
+            f"The low-rank candidate was {'chosen' if best.finds_an_image else 'rejected'} by "
+            f"{CRITERION_WORDS[best.criterion]}."
         )
         selection.decide(shares, rule)
         return self._average(average, shares, best)

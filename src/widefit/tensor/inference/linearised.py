@@ -30,7 +30,7 @@ class Linearised:
 
     @cached_property
     def batches(self) -> list[sandwich.Leverage]:
-        return sandwich.leverages(self.bread, self.subjects)
+        return [sandwich.Leverage.of(self.bread.basis, rows) for rows in self.subjects]
 
     @cached_property
     def root(self) -> Array:

@@ -76,14 +76,10 @@ class Leverage:
         return np.where(self.self_fitted, 0, np.maximum(1 - self.values, FULL_LEVERAGE) ** -power)
 
 
-def leverages(bread: Bread, subjects: Sequence[Array]) -> list[Leverage]:
-    """One batch for each number of visits."""
-    return [Leverage.of(bread.basis, rows) for rows in subjects]
-
-
 def robust_root(bread: Bread, batches: Sequence[Leverage], residuals: Array, power: float, scale: float) -> Array:
     """L (K, any), such that L L' is the sandwich of Liang and Zeger (1986) with residuals corrected by `power`.
 
+    Its middle estimates M_n of the supplement's (S4), which gives the normal limit of Theorem 2.
     Power 1/2 is Kauermann and Carroll's (2001), and 1 is Mancl and DeRouen's (2001). What a subject fits alone has no
     residual to correct, so there a correction takes the model's variance, `scale`.
     """

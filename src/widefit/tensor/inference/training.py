@@ -160,23 +160,14 @@ class Training:
     def _cells(self) -> Array:
         """The flat position of each voxel's cell, or 0 for a voxel that is not in use."""
         positions = self.model._expand(np.arange(self.varies.size, dtype=float).reshape(self.varies.shape))
-        return (
-            np.divide(positions, self.weights, out=np.zeros(positions.shape), where=self.weights > 0)
-            .round()
-            .astype(int)
-        )
-
-    @cached_property
-    def _point(self) -> tuple[Array, Array]:
-        """The design (rows, k + P) and the linear predictor (rows,)."""
-        design = self.problem.point(np.zeros(self.problem.covariates.shape[1]), self.cp).design
-        return design, self.model._etas(self.scans).ravel()
+        cells = np.divide(positions, self.weights, out=np.zeros(positions.shape), where=self.weights > 0)
+        return cells.round().astype(int)
 
     @cached_property
     def _whitened(self) -> tuple[Array, Array]:
         """J (rows, k + P) and r (rows,) of `sandwich`."""
-        design, eta = self._point
-        residuals, slopes = self.problem.pearson(eta)
+        design = self.problem.point(np.zeros(self.problem.covariates.shape[1]), self.cp).design
+        residuals, slopes = self.problem.pearson(self.model._etas(self.scans).ravel())
         whiten = self.model._working_correlation(self.problem.visits).whiten
         return whiten(design * slopes[:, None]), whiten(residuals[:, None])[:, 0]
 

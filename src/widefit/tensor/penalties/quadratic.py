@@ -15,9 +15,11 @@ RIDGES = np.logspace(-7, 1.5, 18)
 ROUGHNESSES = np.logspace(-6, 3, 19)
 # An axis is smoothed only if that lowers -2 log likelihood by this much. One without order then nearly never is.
 EVIDENCE = 6.0
+# A shorter axis more likely lists channels than places.
 SHORTEST_SMOOTH_AXIS = 5
 # A frequency on which the data say less than this share of what the prior does reflects the prior alone.
 INFORMATIVE = 0.1
+# One update changes a weight by at most this factor, since it rests on the fit under the old weight.
 LARGEST_CHANGE = 10.0
 # Components of three or more axes can grow without bound while they cancel. This share of the ridge stops that.
 ON_WEIGHTS = 0.1
@@ -37,10 +39,8 @@ class Quadratic:
         """In the units of half a weighted sum of squares."""
         if not (self and cp.rank):
             return 0.0
-        return (
-            float(cp.weights @ (self._forms(self._grams(cp), ())[1] @ cp.weights + self._on_weights(cp) * cp.weights))
-            / 2
-        )
+        products = self._forms(self._grams(cp), ())[1] + self._on_weights(cp) * np.eye(cp.rank)
+        return float(cp.weights @ products @ cp.weights) / 2
 
     def pull(self, cp: CP) -> Array:
         """The gradient by B, as an image."""

@@ -11,6 +11,7 @@ from scipy import special
 from widefit.core.types import Array
 from widefit.tensor.cp import CP
 
+# Fan and Li's (2001) choice.
 SCAD_REACH = 3.7
 # The kink is rounded off within this many standard errors, so that Newton's method applies. Zeros are restored last.
 KINK = 1e-3
@@ -19,6 +20,7 @@ WITHIN_KINK = 3 * KINK
 VANISHED = 0.05
 # A step's Newton rounds end once fewer than this share of the terms enter or leave the kink, or after this many.
 UNSETTLED_SHARE, NEWTON_STEPS = 0.01, 25
+# Shears only prepare a start, and later sweeps rarely find any.
 SHEAR_SWEEPS = 3
 
 # Solves the smooth part's equations for a right side (P,), with this diagonal (P,) and the one above it (P - 1,) added.
@@ -56,7 +58,7 @@ class Sparsity:
     def held(self, cp: CP, descent: Array) -> Array:
         """(P,): the zeros that this penalty keeps in place against `descent` (P,) and their neighbours' pull.
 
-        This is the condition (S8) of the supplement. Entries that are large for their profile never count as zeros.
+        The supplement's (S8) asks the like of the oracle's zeros. An entry that is large for its profile is no zero.
         """
         terms, size = self._terms(cp, cp.profiles), len(cp.profiles)
         forces = self._slopes(terms) * terms / np.maximum(np.abs(terms), KINK)
@@ -143,7 +145,10 @@ class Sparsity:
         return total
 
     def _slopes(self, terms: Array) -> Array:
-        """For SCAD, q of the proof of Theorem 4, with alpha for its rho_n and `SCAD_REACH` for its lambda."""
+        """For SCAD, q of the supplement's (S7), with alpha for its rho_n and `SCAD_REACH` for its lambda.
+
+        Above rho_n the supplement has one factor rho_n too many, which would make q jump there.
+        """
         t = self.alpha
         if not self.concave:
             return np.full(len(terms), self.scale * t)

@@ -116,14 +116,17 @@ class FitCache:
         assert pilot.errors is not None
         measures = pilot.errors, problem.noise(pilot.scale), self._information, problem.family.has_classes
         penalty = kind.terms(alpha, Pilot(pilot.point.cp, pilot.penalty.quadratic, *measures))
-        grid, first = kind.grid(self.count, problem.family.has_classes)
-        near, first_alpha = self._neighbour(rank, kind, alpha), grid[first]
+        near = self._neighbour(rank, kind, alpha)
         if penalty.sparsity is None:
             start = replace(near or pilot, penalty=penalty)
             return solve(problem, start, self.corrected, SEARCH_TOLERANCE / 3, 2 * SEARCH_STEPS)
-        # A component that a weaker penalty removed would be removed again.
-        is_whole = near and (near.point.cp.rank == pilot.point.cp.rank or (near.point.cp.rank and alpha > first_alpha))
-        if near is None or not near.penalty.sparsity or not is_whole:
+        # A weaker penalty may want a component that its neighbour has lost. A stronger one would remove it again.
+        is_stronger = near and near.penalty.sparsity and alpha > near.penalty.sparsity.alpha
+        if (
+            near is None
+            or not near.penalty.sparsity
+            or near.point.cp.rank < (1 if is_stronger else pilot.point.cp.rank)
+        ):
             light = _with_sparsity(replace(pilot, penalty=penalty), min(alpha, LASSO_ALPHA), concave=False)
             near = self._sheared(solve(problem, self._sheared(light), self.corrected, SEARCH_TOLERANCE, LASSO_STEPS))
         return self._retuned(_with_sparsity(near, alpha, penalty.sparsity.concave), SEARCH_TOLERANCE)

@@ -24,12 +24,14 @@ from widefit.tensor.solver.system import Information, NewtonStep, System
 STEP_TOLERANCE, LARGE_TOLERANCE, LARGE_STUDY = 1e-5, 1e-2, 2e6
 # The rounded kinks of a sparse penalty blur its solution by about this much.
 SPARSE_TOLERANCE = 0.03
+# Fits that converge at all rarely need a tenth of this many steps.
 MOST_PASSES = 300
 # No step moves a non-linear link's predictor further, in units of the link's slope at the mean.
 LONGEST_STEP = 4.0
 # Distances from the solution, in standard errors. Beyond the second the linearised residuals are a poor guide to the
 # correlation, and beyond the first their curvature is a poor guide to the step.
 NEAR, FAR = 3.0, 30.0
+# As shares of the diagonal of H: less damping changes no step, and more leaves none.
 LEAST_DAMPING, MOST_DAMPING = 1e-3, 1e8
 # In units of phi: what a step may lose within the rounded kinks of a sparse penalty.
 SLACK = 0.01

@@ -213,7 +213,7 @@ class Problem:
     def score(self, eta: Array, correlation: Independence) -> Array:
         """s (rows,), such that the estimating equations are design' s = 0.
 
-        For a canonical link, design' s is s_n(beta) of the supplement, whose root Theorems 1 and 2 describe.
+        For a canonical link, design' s is s_n of the supplement's Section A, whose root Theorems 1 and 2 describe.
         """
         residuals, slopes = self.pearson(eta)
         return slopes * correlation.solve(residuals)

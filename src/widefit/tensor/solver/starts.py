@@ -21,6 +21,7 @@ from widefit.tensor.solver.system import IDLE_CURVATURE, cholesky
 
 # A coarse copy has at most this share of the voxels, and at most this many in all its rows.
 COARSE_SHARE, COARSE_NUMBERS = 1 / 24, 2**24
+# With fewer cells along an axis, a copy cannot place a region.
 SHORTEST_AXIS = 4
 # From this many rows for each parameter, the start that looks best at first nearly always ends best.
 PLENTY = 4

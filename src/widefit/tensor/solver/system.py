@@ -1,4 +1,4 @@
-"""The penalised estimating equations, linearised at a point."""
+"""The penalised estimating equations, (S7) of the supplement, linearised at a point."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
