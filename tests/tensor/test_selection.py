@@ -9,7 +9,7 @@ from widefit.core.folds import Folds
 from widefit.core.selection import Selection
 from widefit.datasets import make_scans, make_signal
 from widefit.images.blocks import Blocks
-from widefit.tensor.correlation import Independence
+from widefit.tensor.correlation import Exchangeable, Independence
 from widefit.tensor.smooth import RidgeSearch
 from widefit.tensor.solver.cache import FitCache
 from widefit.tensor.solver.problem import Problem
@@ -104,10 +104,11 @@ def test_the_test_of_any_effect_holds_its_level_without_wasting_it():
     """Its statistics are much alike. Flipped apart, their largest would raise the mean p-value of noise."""
     chances = []
     for seed in range(60):
-        study = make_scans(np.zeros((8, 2)), 30, 2, random_state=seed)
+        study = make_scans(np.zeros((8, 8)), 30, 2, smooth=1, likeness=0.8, random_state=seed)
         images, family = Blocks(study.images, np.arange(60)), family_named("gaussian")
         problem = Problem.of(Data.of(images, study.y, family, np.ones(60), None, study.covariates, study.subjects))
-        fits, correlations = FitCache(problem, "independence", True, 60), {"independence": Independence(problem.visits)}
+        fits, exchangeable = FitCache(problem, "exchangeable", True, 60), Exchangeable(problem.visits, np.array([0.8]))
+        correlations = {"exchangeable": exchangeable, "independence": Independence(problem.visits)}
         search = RidgeSearch(fits, Selection(Folds(problem.data, 5, 0)), correlations, 0.05)
         chances.append(search.chance_of_no_effect(0))
     assert np.mean(chances) == pytest.approx(0.5, abs=0.1)
