@@ -46,6 +46,18 @@ def test_with_rows_to_spare_the_fit_is_a_minimum():
         assert "stopped early" not in EnvelopePLSRegressor(4, criterion="bic").fit(X, Y).selection_rule_
 
 
+@pytest.mark.parametrize("r", [1, 3])
+def test_a_dense_envelope_of_small_variance_is_kept_though_ridge_and_simpls_miss_it(r):
+    errors = []
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        axes, spread = np.linalg.qr(rng.normal(size=(18, 18)))[0], np.r_[0.3, rng.uniform(2, 5, 17)]
+        X, coef = rng.normal(size=(45, 18)) * spread @ axes, np.outer(np.linspace(1, 2, r), axes[0])
+        Y = X @ coef.T + 0.05 * rng.normal(size=(45, r))
+        errors.append(np.linalg.norm(EnvelopePLSRegressor(1, criterion="bic").fit(X, Y).coef_ - coef))
+    assert max(errors) < 0.3
+
+
 @pytest.mark.parametrize("r", [20, 45])
 def test_bic_finds_the_support_as_the_responses_near_or_pass_the_rows(r):
     draws = (make_envelope(40, 10, r, random_state=seed) for seed in range(500, 520))

@@ -169,7 +169,7 @@ def test_an_absent_class_and_constant_data_stay_finite():
 def test_a_given_covariance_replaces_that_of_x():
     X, likelihood = draw("binomial")
     values, vectors = np.linalg.eigh(np.cov(X.T, bias=True) + np.diag(np.arange(7)))
-    fit = dense_at(model := model_of(likelihood, X, covariance=(values, vectors.T)), 2, dense_at(model, 1))
+    fit = dense_at(model_of(likelihood, X, covariance=(values, vectors.T)), 2)
     G = fit.components @ vectors
     volume = np.linalg.slogdet(G * values @ G.T)[1] + np.linalg.slogdet(G / values @ G.T)[1]
     assert fit.objective == pytest.approx(deviances(likelihood, X, fit).mean() + volume)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+from widefit.core.data import in_use
 from widefit.core.types import Array
 from widefit.envelope.objective.determinants import orthonormal_rows
 from widefit.envelope.solvers.search import Model
@@ -15,22 +16,36 @@ from widefit.envelope.solvers.search import Model
 LEVELS = {"lrt": 0.01, "auto": 1e-4}
 # A column's variance moves the cost of each of its parameters by at most this much.
 MOST_SHIFT = 5.0
-# The authors' penalties have a floor, which keeps out faint loadings. Ours are faint below FAINT / sqrt(n), and then
-# cost so much more that only a column in far larger units than the others can earn it.
+# The authors' penalties have a floor, which keeps out faint loadings. Ours are faint below FAINT / sqrt(n), and stay in
+# the best support only if they earn this many times their cost, as those of a column in large units do.
 FAINT, FAINT_COST = 0.35, 5.0
 
 
 @dataclass(frozen=True)
 class Costs:
-    """What keeping `each` predictor (q,) adds to a score, and which of them are `contenders` (q,) for the support."""
+    """What keeping `each` predictor (q,) adds to a score. Under the paper's criteria some may be `faint` (q,)."""
 
     each: Array
-    contenders: Array
+    faint: Array | None = None
 
     def of(self, kept: Array) -> float:
-        """Their sum, and twice the logarithm of the number of ways to pick as many contenders (Chen and Chen, 2008)."""
-        ways = math.comb(np.count_nonzero(self.contenders), np.count_nonzero(self.contenders & kept))
-        return float(self.each @ kept) + 2 * math.log(ways)
+        """Their sum. Leaving out any of the m that are not faint takes a search among them, which costs 2 log m."""
+        if self.faint is None or (kept | self.faint).all():
+            return float(self.each @ kept)
+        return float(self.each @ kept) + 2 * math.log(np.count_nonzero(~self.faint))
+
+    def surcharge(self, basis: Array, best: Array) -> float:
+        """What a fit's faint predictors cost in addition, if it is the `best` (d, q) without some of those.
+
+        Any other fit costs infinitely more, and so does one with such a support that lies at another minimum.
+        """
+        if self.faint is None:
+            return 0.0
+        kept = in_use(basis)
+        if not np.array_equal(kept, in_use(best) & (kept | ~self.faint)):
+            return np.inf
+        turned = len(best) - np.square(orthonormal_rows(basis) @ orthonormal_rows(best).T).sum()
+        return (FAINT_COST - 1) * float(self.each @ (kept & self.faint)) if turned < 1 / 2 else np.inf
 
 
 @dataclass(frozen=True)
@@ -75,9 +90,9 @@ class Criterion:
         if self.name == "auto":
             precision = 2 * np.log(variances / np.median(variances[~is_pivot]))
             shift = 2 * math.log(max(self.p, self.searched)) + d * np.clip(precision, -MOST_SHIFT, MOST_SHIFT)
-            return Costs(np.maximum(d, self.score(0, d) + shift) * ~is_pivot, np.zeros(self.p, bool))
+            return Costs(np.maximum(d, self.score(0, d) + shift) * ~is_pivot)
         is_faint = np.linalg.norm(orthonormal_rows(dense), axis=0) < FAINT / math.sqrt(self.n)
-        return Costs(self.score(0, d) * np.where(is_faint, FAINT_COST, 1) * ~is_pivot, ~is_faint)
+        return Costs(self.score(0, d) * ~is_pivot, is_faint)
 
     def lacks_nothing(self, excess: float, basis: Array) -> bool:
         """Whether chance explains the `excess` of f at a sparse basis (d, q) over that of the dense fit."""

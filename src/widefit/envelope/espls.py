@@ -1,24 +1,21 @@
 """Dense, oracle and sparse envelopes of a linear or generalised linear model, tuned by an information criterion.
 
-None for `d`, `alpha` or `exponent` leaves the choice to the criterion. Bases cover the q columns that vary; a `Fit`
-covers all p.
+None for `d`, `alpha` or `exponent` leaves the choice to the criterion.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
-from widefit.core.data import Data, Equation, in_use
+from widefit.core.data import in_use
 from widefit.core.selection import first_best
 from widefit.core.types import Array
 from widefit.envelope import pilot
-from widefit.envelope.arguments import EARLY
 from widefit.envelope.criteria import Criterion
 from widefit.envelope.objective.determinants import Objective
-from widefit.envelope.objective.moments import Moments
 from widefit.envelope.objective.profile import Profile
+from widefit.envelope.records import EXPONENT, Fit, Trial, finish, path_trial
 from widefit.envelope.solvers import path
 from widefit.envelope.solvers.multistart import Envelope
 from widefit.envelope.solvers.search import (
@@ -30,59 +27,12 @@ from widefit.envelope.solvers.search import (
     search,
 )
 
-# The adaptive weights are the lengths of the dense fit's columns to minus this power.
-EXPONENT = 2.0
+# The supplement's candidates for the exponent, the least biased first.
 EXPONENTS = (8.0, 4.0, 2.0, 1.0, 0.5)
 # The scan of dimensions ends after this many in a row have failed to improve the score.
 PATIENCE = 3
 # A fit's own f counts this much beside that of its support's unpenalised fit.
 TIE_BREAK = 1e-3
-# The sample covariance of the kept predictors is of some use while they number at most this share of the rows.
-KEPT_SHARE = 1 / 3
-# A minimum stands unless another fit is nearer to ridge regression by this share of that one's sum of squares.
-CLEARLY_NEARER = 0.1
-
-
-class Trial(NamedTuple):
-    """A fit that was tried. Scores compare only within a stage, "dense", "oracle" or "path", and one path."""
-
-    stage: str
-    n_components: int
-    alpha: float
-    n_kept: int
-    objective: float
-    score: float
-    exponent: float = 0.0
-
-
-@dataclass(frozen=True)
-class Fit:
-    """The `equation`, orthonormal `components` (d, p), and f there, without the penalty.
-
-    Predictor i is penalised by `alpha * weights[i]`. Weights are 0 at the pivots and in an unpenalised fit, and
-    infinite for the constant columns of a penalised one. `separated` says that the likelihood has no maximum, so that
-    the coefficients were shrunk to keep them finite.
-    """
-
-    equation: Equation
-    components: Array
-    objective: float
-    alpha: float
-    weights: Array
-    n_iter: int
-    converged: bool
-    trials: tuple[Trial, ...] = ()
-    exponent: float = EXPONENT
-    separated: bool = False
-
-    @property
-    def n_kept(self) -> int:
-        """The number of predictors in the model."""
-        return int(np.count_nonzero(self.components.any(axis=0)))
-
-    def on(self, data: Data) -> Array:
-        """The linear predictors (n, r)."""
-        return self.equation.on(data)
 
 
 def fit_dense(model: Model, d: int | None = None, criterion: str = "auto") -> Fit:
@@ -128,30 +78,12 @@ def fit_sparse(
     if d is not None and alpha is None:
         start = pilot.without_noise(model, start)
     fit = _penalised(model, start, alpha, rule, exponent, tried)
-    if d is None and fit.alpha > 0 and fit.n_kept <= KEPT_SHARE * rule.n:
+    if d is None and fit.alpha > 0 and fit.n_kept <= pilot.KEPT_SHARE * rule.n:
         support = np.asarray(fit.components[:, model.moments.varying].any(axis=0))
         again = len(_unpenalised(model, support, None, rule, tried).basis)
         if again not in (0, len(basis)):
             fit = _penalised(model, _unpenalised(model, None, again, rule, tried), alpha, rule, exponent, tried)
     return replace(fit, trials=tuple(tried))
-
-
-def steadied(model: Moments, fit: Fit) -> Fit:
-    """The fit, or else SIMPLS or one Newton step from it, if that is clearly nearer to ridge regression.
-
-    With few rows for each kept predictor, a minimum often holds a direction in which X hardly varies, and so has a
-    large, noisy coefficient. Every minimum may do so.
-    """
-    if fit.n_kept <= KEPT_SHARE * model.n or len(fit.components) == largest_dimension(model):
-        return fit
-    ridge, early = pilot.steady_ridge(model), pilot.first_steps(model, len(fit.components))
-
-    def distance(equation: Equation) -> float:
-        return float(np.square(equation.coef - ridge).sum())
-
-    found = min(early, key=lambda own: distance(model.equation(own.basis)))
-    other = finish(model, found, [*fit.trials, path_trial(0.0, 0.0, found, np.nan)._replace(stage=EARLY)])
-    return other if distance(fit.equation) - distance(other.equation) > CLEARLY_NEARER * np.square(ridge).sum() else fit
 
 
 def sparse_like(model: Model, like: Fit, criterion: str) -> Fit:
@@ -160,10 +92,9 @@ def sparse_like(model: Model, like: Fit, criterion: str) -> Fit:
     return _penalised(model, dense, alpha, Criterion.of(model, criterion), like.exponent, [])
 
 
-def dense_at(model: Model, d: int, smaller: Fit | None = None, effort: float = 1.0) -> Fit:
-    """One dense fit, with a start grown from a `smaller` one, and the share `effort` of the random starts."""
-    basis = None if smaller is None else smaller.components[:d, model.moments.varying]
-    return finish(model, dense_basis(model, d, basis, effort), [])
+def dense_at(model: Model, d: int, effort: float = 1.0) -> Fit:
+    """One dense fit, from the share `effort` of the random starts."""
+    return finish(model, dense_basis(model, d, effort=effort), [])
 
 
 def _unpenalised(
@@ -229,7 +160,7 @@ def _penalised(
     def scored(penalty: float, power: float, fit: Envelope) -> tuple[Trial, Envelope]:
         kept, value = in_use(fit.basis), fit.value
         if rule.name == "auto":
-            # A support is ruled without the penalty's bias, which only breaks ties among the fits that share it.
+            # A support is judged without the penalty's bias, which only breaks ties among the fits that share it.
             if kept.tobytes() not in refitted:
                 refitted[kept.tobytes()] = path.relaxed(objective, fit.basis, is_pivot)
             value = refitted[kept.tobytes()] + TIE_BREAK * (value - refitted[kept.tobytes()])
@@ -254,7 +185,9 @@ def _penalised(
         excess = refitted.get(found.basis.any(axis=0).tobytes(), found.value) - dense.value
         if rule.lacks_nothing(excess, found.basis) or not (best.exponent == power or (first == 1 and fit.converged)):
             break
-    return finish_sparse(model, dense, *first_best(options, _score_of), tried)
+    lowest = first_best(options, _score_of)[1].basis
+    pruned = first_best(options, lambda own: own[0].score + costs.surcharge(own[1].basis, lowest))
+    return finish_sparse(model, dense, *pruned, tried)
 
 
 def _score_of(option: tuple[Trial, Envelope]) -> float:
@@ -271,11 +204,6 @@ def exponents(exponent: float | None) -> tuple[float, ...]:
     return EXPONENTS if exponent is None else (exponent,)
 
 
-def path_trial(alpha: float, exponent: float, fit: Envelope, score: float) -> Trial:
-    """The record of a fit on a path."""
-    return Trial("path", len(fit.basis), alpha, int(fit.basis.any(axis=0).sum()), fit.value, score, exponent)
-
-
 def finish_sparse(model: Model, dense: Envelope, best: Trial, start: Envelope, tried: list[Trial]) -> Fit:
     """The chosen trial, solved closely from its fit on the path."""
     if best.alpha == 0:
@@ -285,13 +213,3 @@ def finish_sparse(model: Model, dense: Envelope, best: Trial, start: Envelope, t
     weights = np.full(len(varying), np.inf)
     weights[varying] = chart.weights
     return replace(finish(model, found, tried), alpha=best.alpha, weights=weights, exponent=best.exponent)
-
-
-def finish(model: Model, found: Envelope, tried: list[Trial]) -> Fit:
-    """The regression on a basis, as an unpenalised fit."""
-    moments = model.moments
-    components = np.zeros((len(found.basis), len(moments.varying)))
-    components[:, moments.varying] = basis = moments.components(found.basis)
-    equation = model.equation(basis)
-    fit = Fit(equation, components, found.value, 0.0, np.zeros(components.shape[1]), found.n_iter, found.converged)
-    return replace(fit, trials=(*tried,), separated=model.separated)

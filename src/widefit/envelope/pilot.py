@@ -4,11 +4,15 @@ The theorems are about the minimum near the truth. The deepest may owe its depth
 """
 
 import numpy as np
+from scipy import special
 
+from widefit.core.data import Equation
 from widefit.core.ridge import Principal, ridge_deviances
 from widefit.core.types import Array
+from widefit.envelope.arguments import EARLY
 from widefit.envelope.criteria import Criterion
 from widefit.envelope.objective.moments import Moments
+from widefit.envelope.records import Fit, finish, path_trial
 from widefit.envelope.solvers import multistart
 from widefit.envelope.solvers.multistart import Envelope
 from widefit.envelope.solvers.pls import simpls_path
@@ -16,16 +20,54 @@ from widefit.envelope.solvers.search import SCAN_EFFORT, Model, descend, largest
 
 # Of the ridges whose deviance is this near the least, as in a 95% interval, the largest gives the steadiest fit.
 AS_LIKELY = 4.0
+# The sample covariance of the kept predictors is of some use while they number at most this share of the rows.
+KEPT_SHARE = 1 / 3
+# A minimum stands unless another fit is nearer to ridge regression by this share of that one's sum of squares.
+CLEARLY_NEARER = 0.1
+# It also stands if the other misses this share of what it explains, or an amount that is significant at this level.
+MISSED_SHARE, MISSED_LEVEL = 0.25, 0.001
 
 
-def first_steps(moments: Moments, d: int) -> list[Envelope]:
+def steadied(model: Moments, fit: Fit) -> Fit:
+    """The fit, or else SIMPLS or one Newton step from it, if that is clearly nearer to ridge regression.
+
+    With few rows for each kept predictor, a minimum often holds a direction in which X hardly varies, and so has a
+    large, noisy coefficient. Every minimum may do so.
+    """
+    if fit.n_kept <= KEPT_SHARE * model.n or len(fit.components) == largest_dimension(model):
+        return fit
+    ridge, early = _steady_ridge(model), _first_steps(model, len(fit.components))
+
+    def distance(equation: Equation) -> float:
+        return float(np.square(equation.coef - ridge).sum())
+
+    found = min(early, key=lambda own: distance(model.equation(own.basis)))
+    other = finish(model, found, [*fit.trials, path_trial(0.0, 0.0, found, np.nan)._replace(stage=EARLY)])
+    is_nearer = distance(fit.equation) - distance(other.equation) > CLEARLY_NEARER * np.square(ridge).sum()
+    return other if is_nearer and not _misses_an_effect(model, other, fit) else fit
+
+
+def _misses_an_effect(moments: Moments, early: Fit, minimum: Fit) -> bool:
+    """Whether the minimum explains much more than the early fit and luck, or significantly more by an F test.
+
+    Ridge regression and SIMPLS both miss an envelope of small variance, which is what the method is for.
+    """
+    data, k = moments.data, len(moments.values)
+    total = np.square(data.adjusted_responses[0]).sum()
+    own, other = (total - data.shares @ data.deviance(fit.on(data)) for fit in (minimum, early))
+    spare, left = k - len(early.components), max(data.freedom - k, 1)
+    luck = spare * moments.unexplained / left
+    return bool(own - other > min(luck + MISSED_SHARE * own, luck * special.fdtri(spare, left, 1 - MISSED_LEVEL)))
+
+
+def _first_steps(moments: Moments, d: int) -> list[Envelope]:
     """SIMPLS, which is a consistent start, and one Newton step from it."""
     root = np.sqrt(moments.values)
     *_, pls = simpls_path(np.diag(root), (moments.cross / root).T, d)
     return [multistart.stopped(moments.objective, pls.weights @ moments.axes, d, steps) for steps in (0, 1)]
 
 
-def steady_ridge(moments: Moments) -> Array:
+def _steady_ridge(moments: Moments) -> Array:
     """Coefficients (r, p) by which to judge others: ridge regression, with a ridge for each response."""
     data = moments.data
     X, Y = data.adjusted[0], data.adjusted_responses[0]

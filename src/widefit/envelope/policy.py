@@ -19,10 +19,10 @@ from widefit.envelope import candidates, routes
 from widefit.envelope.arguments import EARLY, INFORMATION_CRITERIA, Arguments
 from widefit.envelope.average import Members, within
 from widefit.envelope.components import components_of
-from widefit.envelope.espls import KEPT_SHARE, Fit
 from widefit.envelope.nonlinear import Features
-from widefit.envelope.objective.glm import GLM
 from widefit.envelope.objective.spice import MOST_SPICE_COLUMNS
+from widefit.envelope.pilot import KEPT_SHARE
+from widefit.envelope.records import Fit, widened
 from widefit.envelope.solvers.search import Model, largest_dimension
 
 # A short list of predictors is worth this share of the held-out loss.
@@ -196,17 +196,13 @@ class Policy:
     def _is_near_the_limit(self, fit: Fit, model: Model) -> bool:
         """Whether the fit's expected loss is close to the noise that all columns leave, which nothing can beat."""
         data, n, kept, rank = self._data, model.moments.n, fit.n_kept, largest_dimension(model)
-        if isinstance(model, GLM):
-            least = model.objective.full.fit.loss / data.family.precision
-        else:
-            least = np.square(data.adjusted_responses[0]).sum() - (np.square(model.cross) / model.values).sum()
         chance = 2 * np.sqrt(2 * max(rank - kept, 0)) / (n - 1 - rank)  # Two standard errors of the losses' ratio.
         if model.separated or (self.arguments.d is None and data.n_groups < len(data)):
             return False
         # A given dimension asks for an envelope, which therefore has the benefit of the doubt.
         margin = CLEAR_GAIN - chance if self.arguments.d is None else 2 * CLEAR_GAIN + chance
         expected = data.shares @ data.deviance(fit.on(data)) * (n + kept) / (n - 1 - kept)
-        return bool(expected <= (1 + margin) * least * n / (n - 1 - rank))
+        return bool(expected <= (1 + margin) * model.unexplained * n / (n - 1 - rank))
 
     def _is_clearly_better(
         self, challenger: Candidate, holder: Candidate, gain: float = CLEAR_GAIN, luck: float = LUCK / 2
@@ -266,7 +262,7 @@ class Policy:
         narrow = replace(selection, folds=replace(selection.folds, data=self._data.with_columns(kept)))
         choice = Policy(narrow, replace(self.arguments, support=None, alpha=0.0))._regularised()
         selection.rule = narrow.rule
-        return replace(choice, fit=routes.widened(choice.fit, kept, len(support)))
+        return replace(choice, fit=widened(choice.fit, kept, len(support)))
 
     def _best_regularised(self) -> tuple[Candidate, Callable[[], Choice]]:
         """The best envelope of S_X + ridge I, on a screen or on all columns, and how to choose it.

@@ -11,13 +11,13 @@ from widefit.core.families import family_named
 from widefit.core.ridge_paths import LeastSquares
 from widefit.core.selection import Selection
 from widefit.core.types import Array
-from widefit.envelope import espls, screens
+from widefit.envelope import espls, pilot, screens
 from widefit.envelope.arguments import INFORMATION_CRITERIA, Arguments
-from widefit.envelope.espls import Fit
 from widefit.envelope.objective import spice
 from widefit.envelope.objective.glm import GLM, PRIOR_SPREAD
 from widefit.envelope.objective.moments import Moments
 from widefit.envelope.objective.responses import with_lasso_residuals
+from widefit.envelope.records import EXPONENT, Fit, widened
 from widefit.envelope.solvers.search import SCAN_EFFORT, Model
 from widefit.envelope.tuning import CrossValidation
 
@@ -67,7 +67,7 @@ def paper(selection: Selection, arguments: Arguments, model: Model) -> Fit:
         fit = _at_the_dimension_of(dense, with_lasso_residuals(model.moments), arguments)
     else:
         fit = by_criterion(model, arguments)
-    return espls.steadied(model.moments, fit) if is_sample and arguments.alpha is None else fit
+    return pilot.steadied(model.moments, fit) if is_sample and arguments.alpha is None else fit
 
 
 def _at_the_dimension_of(dense: Fit, model: Model, arguments: Arguments) -> Fit:
@@ -137,7 +137,7 @@ def _on_directions(problem: LeastSquares, kept: Array, directions: Array) -> Equ
 def _stepwise(problem: LeastSquares, arguments: Arguments, false_columns: float) -> tuple[Array, int]:
     """The kept columns, and a dimension: the given one, the rank of an effect on several measurements, or all."""
     data = problem.data
-    most = min(int(espls.KEPT_SHARE * data.n_groups), arguments.max_features or len(data))
+    most = min(int(pilot.KEPT_SHARE * data.n_groups), arguments.max_features or len(data))
     kept, rank = screens.stepwise(problem, most, arguments.d or 0, false_columns)
     return kept, arguments.d or (rank if data.family.is_linear and rank < data.Y.shape[1] else len(kept))
 
@@ -168,17 +168,4 @@ def by_criterion(model: Model, arguments: Arguments, searched: int = 0) -> Fit:
 
 def _exponent(arguments: Arguments) -> float | None:
     """A given penalty means little beside weights that change, so it fixes the exponent too."""
-    return espls.EXPONENT if arguments.exponent is None and arguments.alpha else arguments.exponent
-
-
-def widened(fit: Fit, kept: Array, p: int) -> Fit:
-    """A fit on the `kept` columns as one on all p. The others are as if infinitely penalised."""
-
-    def spread(values: Array, elsewhere: float) -> Array:
-        wide = np.full((*values.shape[:-1], p), elsewhere)
-        wide[..., kept] = values
-        return wide
-
-    equation = replace(fit.equation, coef=spread(fit.equation.coef, 0.0))
-    weights = spread(fit.weights, np.inf if fit.alpha else 0.0)
-    return replace(fit, equation=equation, components=spread(fit.components, 0.0), weights=weights)
+    return EXPONENT if arguments.exponent is None and arguments.alpha else arguments.exponent

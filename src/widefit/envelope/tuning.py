@@ -10,7 +10,7 @@ import numpy as np
 from widefit.core.data import Data
 from widefit.core.selection import Selection, first_best
 from widefit.envelope import espls, pilot
-from widefit.envelope.espls import Fit, Trial
+from widefit.envelope.records import Fit, Trial, finish, path_trial
 from widefit.envelope.solvers import path
 from widefit.envelope.solvers.multistart import Envelope
 from widefit.envelope.solvers.search import SCAN_EFFORT, Model, can_be_sparse, dense_basis, largest_dimension
@@ -47,7 +47,7 @@ class CrossValidation:
             whole, *in_folds = map(pilot.without_noise, [self.whole, *self._models], [dense.whole, *dense.in_folds])
             dense = Validated(whole, in_folds, dense.trial._replace(objective=whole.value, score=self._loss(in_folds)))
         if alpha == 0 or not can_be_sparse(self.whole, dense.whole):
-            return espls.finish(self.whole, dense.whole, self.tried)
+            return finish(self.whole, dense.whole, self.tried)
         options = [dense._replace(trial=dense.trial._replace(stage="path"))] if alpha is None else []
         for power in espls.exponents(exponent):
             options.extend(self._along_path(dense, alpha, power))
@@ -78,7 +78,7 @@ class CrossValidation:
         for size in range(largest + 1) if d is None else [min(d, largest)]:
             own, *fits = (dense_basis(model, size, start, effort) for model, start in zip(models, starts, strict=True))
             starts = [fit.basis for fit in (own, *fits)]  # type: ignore[misc]
-            self.tried.append(espls.path_trial(0.0, 0.0, own, self._loss(fits))._replace(stage="dense"))
+            self.tried.append(path_trial(0.0, 0.0, own, self._loss(fits))._replace(stage="dense"))
             yield Validated(own, fits, self.tried[-1])
 
     def _along_path(self, dense: Validated, alpha: float | None, exponent: float) -> Iterator[Validated]:
@@ -100,7 +100,7 @@ class CrossValidation:
                     fits[i] = path.solve(fold, own, penalty, fits[i].basis, path.PATH_TOLERANCE)
                 else:
                     fits[i] = path.solve_afresh(fold, own, alpha)
-            yield (option := Validated(fit, list(fits), espls.path_trial(penalty, exponent, fit, self._loss(fits))))
+            yield (option := Validated(fit, list(fits), path_trial(penalty, exponent, fit, self._loss(fits))))
             failed.add(option.trial.n_kept)
             if _log_loss(option) < least - TIED_LOSSES:
                 least, failed = _log_loss(option), set()

@@ -38,6 +38,11 @@ class GLM:
         """Whether the predictors separate the responses, so that every fit is shrunk to keep it finite."""
         return self.objective.shrinkage > 0
 
+    @property
+    def unexplained(self) -> float:
+        """The mean deviance of the regression on all the axes."""
+        return self.objective.full.fit.loss / self.moments.data.family.precision
+
     @cached_property
     def full_objective(self) -> Profile:
         """The objective on all q columns. Directions in which X is constant get the ridge, or its least variance."""

@@ -51,13 +51,18 @@ class Moments:
 
     @property
     def moments(self) -> "Moments":
-        """Itself. With `separated`, `equation` and the objectives, this is what it shares with a `GLM`."""
+        """Itself. So what takes either these or a `GLM` finds the moments in one place."""
         return self
 
     @property
     def separated(self) -> bool:
         """Least squares always has a finite solution."""
         return False
+
+    @property
+    def unexplained(self) -> float:
+        """The responses' total variance after least squares on all the axes."""
+        return float(np.square(self.data.adjusted_responses[0]).sum() - (np.square(self.cross) / self.values).sum())
 
     @cached_property
     def objective(self) -> Objective:
