@@ -24,8 +24,10 @@ AS_LIKELY = 4.0
 KEPT_SHARE = 1 / 3
 # A minimum stands unless another fit is nearer to ridge regression by this share of that one's sum of squares.
 CLEARLY_NEARER = 0.1
-# It also stands if the other misses this share of what it explains, or an amount that is significant at this level.
-MISSED_SHARE, MISSED_LEVEL = 0.25, 0.001
+# It also stands if the other misses this share of what it explains, by an F test at this level.
+MISSED_SHARE, EXPLAINED_LEVEL = 0.4, 0.1
+# Or if their coefficients differ at this level, which is strict because a false pass is the very error to be avoided.
+COEFFICIENT_LEVEL = 0.001
 
 
 def steadied(model: Moments, fit: Fit) -> Fit:
@@ -48,16 +50,18 @@ def steadied(model: Moments, fit: Fit) -> Fit:
 
 
 def _misses_an_effect(moments: Moments, early: Fit, minimum: Fit) -> bool:
-    """Whether the minimum explains much more than the early fit and luck, or significantly more by an F test.
+    """Whether the minimum explains far more than the early fit, or has significantly other coefficients.
 
     Ridge regression and SIMPLS both miss an envelope of small variance, which is what the method is for.
     """
     data, k = moments.data, len(moments.values)
-    total = np.square(data.adjusted_responses[0]).sum()
+    total, left = np.square(data.adjusted_responses[0]).sum(), max(data.freedom - k, 1)
     own, other = (total - data.shares @ data.deviance(fit.on(data)) for fit in (minimum, early))
-    spare, left = k - len(early.components), max(data.freedom - k, 1)
-    luck = spare * moments.unexplained / left
-    return bool(own - other > min(luck + MISSED_SHARE * own, luck * special.fdtri(spare, left, 1 - MISSED_LEVEL)))
+    spare, noise = k - len(early.components), moments.unexplained / left
+    luck = special.fdtri(spare, left, 1 - EXPLAINED_LEVEL) * spare * noise
+    error = special.fdtri(1, left, 1 - COEFFICIENT_LEVEL) * noise * (1 / moments.values).sum()
+    difference = np.square(minimum.equation.coef - early.equation.coef).sum()
+    return bool(own - other > max(MISSED_SHARE * own, luck) or difference > error)
 
 
 def _first_steps(moments: Moments, d: int) -> list[Envelope]:
