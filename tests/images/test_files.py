@@ -156,7 +156,7 @@ def test_integers_keep_their_digits(tmp_path):
 @given(st.permutations(range(3)), st.tuples(*[st.sampled_from([-1, 1])] * 3))
 def test_any_orientation_in_any_row_order_gives_one_array(order, signs):
     image = nib.Nifti1Image(IMAGE, OBLIQUE)
-    turned = image.as_reoriented(np.column_stack([order, signs]))
+    turned = nib.Nifti1Image(IMAGE, OBLIQUE).as_reoriented(np.column_stack([order, signs]))
     assert_array_equal(read([turned, image, image]).images, [IMAGE] * 2)
     assert_array_equal(read([turned, image]).images, read([image, turned]).images)
 
