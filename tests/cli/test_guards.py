@@ -166,7 +166,7 @@ def test_columns_may_come_from_the_reference(prepared, refused, rng):
     study = prepared(command)
     assert_allclose(study.X["ph"], lab["ph"])
     assert same_groups(study.groups, lab["cow"])
-    lab.astype(object).replace({lab["ph"][0]: "high"}).iloc[::-1].to_csv("lab.csv", index=False)
+    lab.assign(ph=["high", *lab["ph"][1:]]).iloc[::-1].to_csv("lab.csv", index=False)
     assert f"lab.csv, line {ROWS + 1}, column 'ph'" in refused(command)
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numba.core import event
 
 import widefit
 from widefit.cli import cluster, results
@@ -38,9 +39,7 @@ def fit_and_write(read: Callable[[], Study], output: Output, method: str | None)
         layout, model = study.layout, study.model
         results.check_inputs((output.out / name for name in results.RESULT_FILES), study.inputs())
         wording.model, wording.rows = model, study.rows
-        start = time.perf_counter()
-        study.fit()
-        seconds = time.perf_counter() - start
+        seconds = _timed_fit(study)
         model.table_layout_ = asdict(layout)
         findings = study.findings()
         if (classes := results.classes_of(model)) is not None and len(classes) == 2:
@@ -78,6 +77,15 @@ def write_pages(folder: Path, study: Study, validation: Validation | None, shown
     )
     if validation:
         results.write_validation(folder, validation, ids or [("line", rows.lines)], responses)
+
+
+def _timed_fit(study: Study) -> float:
+    """Fit, and give the seconds that a refit would take: without those spent on compiling or loading the solvers."""
+    compiling: list[float] = []
+    start = time.perf_counter()
+    with event.install_timer("numba:compiler_lock", compiling.append):
+        study.fit()
+    return time.perf_counter() - start - sum(compiling)
 
 
 def _say_signs(first: str, second: str, positive: Any) -> None:

@@ -79,7 +79,7 @@ def _validated(table: pd.DataFrame) -> pd.DataFrame:
 
 def _panels(table: pd.DataFrame) -> list[Panel]:
     """For each kind in the model, its searches: rows that share a stage or a criterion have scores that compare."""
-    table = table.replace([np.inf, -np.inf], np.nan)
+    table = table.assign(**{name: table[name].where(np.isfinite(table[name])) for name in ("score", "cv_loss")})
     stage = table["stage" if "stage" in table else "criterion" if "criterion" in table else "route"]
     found: list[Panel] = []
     for _, chosen in table[table["chosen"]].drop_duplicates("route").iterrows():
