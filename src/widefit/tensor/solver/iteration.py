@@ -160,7 +160,8 @@ def _advance(
         if problem.allows(trial.eta) and (problem.family.is_linear or _is_near(problem, point, trial)):
             scores = system.row_scores + problem.score(trial.eta, fit.correlation)
             gain = scores @ (trial.eta - point.eta) / 2 + before - penalty.value(trial.cp)
-            rounding = 1e-13 * (np.abs(scores) @ np.abs(point.eta) + before) + 2 * slack
+            # Images whose mean is far above their spread cost eta some digits.
+            rounding = 1e-11 * (np.abs(scores) @ np.abs(point.eta) + before) + 2 * slack
             ratio = (gain + rounding) / (share * (2 - share) * abs(step.fall) + 1e-300)
             if ratio > 0.01:
                 if ratio > 0.6:
