@@ -26,7 +26,7 @@ KEPT_SHARE = 1 / 3
 CLEARLY_NEARER = 0.1
 # It also stands if the other misses this share of what it explains, by an F test at this level.
 MISSED_SHARE, EXPLAINED_LEVEL = 0.4, 0.1
-# Or if their coefficients differ at this level, which is strict because a false pass is the very error to be avoided.
+# Or if least squares rejects the other at this level, which is strict since its chance extremes are the danger.
 COEFFICIENT_LEVEL = 0.001
 
 
@@ -50,7 +50,7 @@ def steadied(model: Moments, fit: Fit) -> Fit:
 
 
 def _misses_an_effect(moments: Moments, early: Fit, minimum: Fit) -> bool:
-    """Whether the minimum explains far more than the early fit, or has significantly other coefficients.
+    """Whether the minimum explains far more than the early fit, or least squares rejects that fit's coefficients.
 
     Ridge regression and SIMPLS both miss an envelope of small variance, which is what the method is for.
     """
@@ -60,7 +60,7 @@ def _misses_an_effect(moments: Moments, early: Fit, minimum: Fit) -> bool:
     spare, noise = k - len(early.components), moments.unexplained / left
     luck = special.fdtri(spare, left, 1 - EXPLAINED_LEVEL) * spare * noise
     error = special.fdtri(1, left, 1 - COEFFICIENT_LEVEL) * noise * (1 / moments.values).sum()
-    difference = np.square(minimum.equation.coef - early.equation.coef).sum()
+    difference = np.square(moments.equation(moments.axes).coef - early.equation.coef).sum()
     return bool(own - other > max(MISSED_SHARE * own, luck) or difference > error)
 
 
