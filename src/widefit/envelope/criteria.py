@@ -23,16 +23,18 @@ FAINT, FAINT_COST = 0.35, 5.0
 
 @dataclass(frozen=True)
 class Costs:
-    """What keeping `each` predictor (q,) adds to a score. Under the paper's criteria some may be `faint` (q,)."""
+    """What keeping `each` predictor (q,) adds to a score.
+
+    Under the paper's criteria some may be `faint` (q,), and leaving out any of the others costs a `search`.
+    """
 
     each: Array
     faint: Array | None = None
+    search: float = 0.0
 
     def of(self, kept: Array) -> float:
-        """Their sum. Leaving out any of the m that are not faint takes a search among them, which costs 2 log m."""
-        if self.faint is None or (kept | self.faint).all():
-            return float(self.each @ kept)
-        return float(self.each @ kept) + 2 * math.log(np.count_nonzero(~self.faint))
+        """The cost of a support (q,)."""
+        return float(self.each @ kept) + self.search * (self.faint is not None and not (kept | self.faint).all())
 
     def surcharge(self, basis: Array, best: Array) -> float:
         """What a fit's faint predictors cost in addition, if it is the `best` (d, q) without some of those.
@@ -92,7 +94,9 @@ class Criterion:
             shift = 2 * math.log(max(self.p, self.searched)) + d * np.clip(precision, -MOST_SHIFT, MOST_SHIFT)
             return Costs(np.maximum(d, self.score(0, d) + shift) * ~is_pivot)
         is_faint = np.linalg.norm(orthonormal_rows(dense), axis=0) < FAINT / math.sqrt(self.n)
-        return Costs(self.score(0, d) * ~is_pivot, is_faint)
+        # So many responses rarely give a useless predictor more than a faint loading, so the others are likely real.
+        search = 2 * math.log((~is_faint).sum() or 1) if self.r >= self.p else 0.0
+        return Costs(self.score(0, d) * ~is_pivot, is_faint, search)
 
     def lacks_nothing(self, excess: float, basis: Array) -> bool:
         """Whether chance explains the `excess` of f at a sparse basis (d, q) over that of the dense fit."""
