@@ -74,11 +74,12 @@ def _first_steps(moments: Moments, d: int) -> list[Envelope]:
 def _steady_ridge(moments: Moments) -> Array:
     """Coefficients (r, p) by which to judge others: ridge regression, with a ridge for each response."""
     data = moments.data
-    X, Y = data.adjusted[0], data.adjusted_responses[0]
-    principal = Principal.of(X)
+    X, Y = data.adjusted[0][:, moments.varying], data.adjusted_responses[0]
+    principal, coef = Principal(moments.values, moments.axes.T, False), np.zeros((Y.shape[1], len(moments.varying)))
     deviances = ridge_deviances(principal, X, Y, data.freedom)
     ridges = principal.ridges[(deviances <= deviances.min(axis=0) + AS_LIKELY).argmax(axis=0)]
-    return principal.on_columns(X, principal.cross(X, Y).T / (principal.values + ridges[:, None]))
+    coef[:, moments.varying] = moments.cross / (moments.values + ridges[:, None]) @ moments.axes
+    return coef
 
 
 def without_noise(model: Model, dense: Envelope) -> Envelope:
