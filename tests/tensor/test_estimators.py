@@ -31,7 +31,7 @@ def test_downsampling_is_a_fit_to_block_averages(downsample, starts, tmp_path):
     model = load(tmp_path / "model.npz")
     assert_allclose(np.tensordot(images, model.coef_, 2) + model.intercept_, expected, atol=1e-5)
     assert_allclose(model.mean_image_, images.mean(axis=0) * mask, rtol=1e-6)
-    assert_allclose(model._expand(model._cp().image()), model.coef_)
+    assert_allclose(model._reduction().expand(model._cp().image()), model.coef_)
 
 
 def test_factors_have_a_fixed_order_and_sign():

@@ -41,8 +41,13 @@ def test_storage_does_not_change_the_fit(kind, mask, tmp_path, monkeypatch):
 
 
 def test_threads_give_exactly_the_same_fit(monkeypatch):
+    untiled = fit(STUDY.images, n_jobs=1)[0].coef_
     monkeypatch.setattr(blocks, "WORTH_SHARING", 0)
-    assert_array_equal(fit(STUDY.images, n_jobs=1)[0].coef_, fit(STUDY.images, n_jobs=2)[0].coef_)
+    monkeypatch.setattr("widefit.core.blocks.WIDEST_TILE", 10)
+    alone = fit(STUDY.images, n_jobs=1)[0].coef_
+    assert_allclose(alone, untiled, atol=1e-6)
+    for n_jobs in (2, 3):
+        assert_array_equal(fit(STUDY.images, n_jobs=n_jobs)[0].coef_, alone)
 
 
 def test_components_grown_on_a_coarse_copy_end_in_the_same_region(monkeypatch):

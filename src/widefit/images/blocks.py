@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from widefit.core.blocks import map_blocks, split_rows
+from widefit.core.blocks import is_shared, map_blocks, shared, split_rows
 from widefit.core.checks import listing
 from widefit.core.types import Array
 from widefit.images.scratch import NoRoomError, zeros
@@ -56,7 +56,7 @@ class Blocks:
 
     def __matmul__(self, coef: Array) -> Array:
         """The flat images times `coef` (voxels,) or (voxels, r), as (rows,) or (rows, r). It compiles nothing."""
-        products = self.map(partial(_dot, coef))[0]
+        products = self.lines(partial(_dot, coef))
         if (bad := np.flatnonzero(~np.isfinite(products.reshape(len(self), -1)).all(axis=1))).size:
             raise ValueError(
                 f"X has missing (NaN) or infinite voxels in rows {listing(bad)}, counting from 0. "
@@ -83,25 +83,31 @@ class Blocks:
             return self
         for image, row in zip(masked, distinct, strict=True):
             np.copyto(image, self.source[row], where=True if self.mask is None else self.mask)
-        return Blocks(masked, rows, None, self.threads)
+        return Blocks(masked, rows, None)
 
     def image(self, row: int) -> Array:
         """One image, flat."""
         return _prepared(self.source[self.rows[row] : self.rows[row] + 1], self.mask)[0].astype(float)
 
     def map[Lines](self, work: Work[Lines], weights: Array | None = None) -> tuple[Lines, Array]:
-        """The lines that `work` gives for all rows, in order, and the sum of its other results."""
-        # Weighted sums are always taken in the same parts, so that any number of threads gives one result.
-        is_whole = weights is None and self.threads == 1 and self._is_ready
-        parts = [np.arange(len(self))] if is_whole else self._parts
-        weights = np.zeros(len(self)) if weights is None else weights
-        run = partial(_on_block, work, self.mask)
-        lines, total = map_blocks(run, self.source, self.rows, weights, parts=parts, threads=self.threads)
-        return lines[0] if len(lines) == 1 else _joined(lines, parts), total
+        """The lines that `work` gives for all rows, in order, and the sum of its other results.
+
+        The sum is always taken in the same parts, so that any number of threads gives one result.
+        """
+        return self._map(work, np.zeros(len(self)) if weights is None else weights, self._parts)
+
+    def lines(self, work: Callable[[Array, Array], Array]) -> Array:
+        """The same for work that takes no weights and sums nothing."""
+        parts = [np.arange(len(self))] if self._is_ready and not is_shared() else self._parts
+        return self._map(partial(_without_sum, work), np.zeros(len(self)), parts)[0]
 
     def dot(self, image: Array) -> Array:
         """Each row's inner product with an image, (rows,)."""
         return self @ image.ravel()
+
+    def _map[Lines](self, work: Work[Lines], weights: Array, parts: list[Array]) -> tuple[Lines, Array]:
+        lines, total = map_blocks(partial(_on_block, work, self.mask), self.source, self.rows, weights, parts=parts)
+        return lines[0] if len(lines) == 1 else _joined(lines, parts), total
 
     @cached_property
     def _is_ready(self) -> bool:
@@ -128,9 +134,16 @@ def _joined(lines: list[Any], parts: list[Array]) -> Any:
         lines.clear()
         return tuple(_joined(own, parts) for own in each)
     whole = np.empty((sum(map(len, parts)), *lines[0].shape[1:]))
-    for places in reversed(parts):
-        whole[places] = lines.pop()
+
+    def place(at: int) -> None:
+        whole[parts[at]], lines[at] = lines[at], None
+
+    list(shared(place, range(len(parts))))
     return whole
+
+
+def _without_sum(work: Callable[[Array, Array], Array], data: Array, rows: Array, _: Array) -> tuple[Array, Array]:
+    return work(data, rows), np.zeros(0)
 
 
 def _on_block(work: Work[Any], mask: Array | None, block: Any, rows: Array, weights: Array) -> tuple[Any, Array]:
@@ -154,8 +167,8 @@ def in_cache(data: Array, rows: Array) -> Iterator[Array]:
         yield data[part[0] : part[-1] + 1] if (np.diff(part) == 1).all() else data[part]
 
 
-def _dot(coef: Array, data: Array, rows: Array, _: Array) -> tuple[Array, Array]:
-    return np.concatenate([part @ coef for part in in_cache(data, rows)]), np.zeros(0)
+def _dot(coef: Array, data: Array, rows: Array) -> Array:
+    return np.concatenate([part @ coef for part in in_cache(data, rows)])
 
 
 def _is_float(data: Array) -> bool:

@@ -50,19 +50,23 @@ class Reduction:
         found = summarise(images, np.zeros(len(images)), counts)
         sums = found.coarse.reshape(len(images), -1)
         # The summary's sums are right up to an offset that all rows share, which the mean image settles.
-        sums = sums + (np.bincount(self._cells.ravel(), found.mean.ravel()) - sums.mean(axis=0))
+        sums = sums + (self.gather(found.mean) - sums.mean(axis=0))
         averages = (sums / self._counts).reshape(-1, *self.grid)
-        return Blocks(averages, np.arange(len(images)), threads=images.threads), found
+        return Blocks(averages, np.arange(len(images))), found
 
     def expand(self, image: Array) -> Array:
         """The coefficients of `shape` that give an image the inner product that `image` gives its averages."""
         if self.grid != self.shape:
-            image = (image.ravel() / self._counts)[self._cells]
+            image = (image.ravel() / self._counts)[self.cells]
         image = image.reshape(self.shape)
         return image if self.mask is None else np.where(self.mask, image, 0)
 
+    def gather(self, image: Array) -> Array:
+        """An image's sums over the cells, flat."""
+        return image.ravel() if self.grid == self.shape else np.bincount(self.cells.ravel(), image.ravel())
+
     @cached_property
-    def _cells(self) -> Array:
+    def cells(self) -> Array:
         """Each voxel's cell, as a flat index."""
         from widefit.images.passes import cells_of
 
@@ -71,4 +75,4 @@ class Reduction:
     @cached_property
     def _counts(self) -> Array:
         """The voxels of each cell that lie in the mask, at least 1."""
-        return np.maximum(np.bincount(self._cells.ravel(), None if self.mask is None else self.mask.ravel()), 1)
+        return np.maximum(np.bincount(self.cells.ravel(), None if self.mask is None else self.mask.ravel()), 1)

@@ -15,6 +15,7 @@ from typing import Self
 import numpy as np
 import scipy
 
+from widefit.core.blocks import gram
 from widefit.core.types import Array
 from widefit.tensor.visits import Visits
 
@@ -48,8 +49,7 @@ class Independence:
 
     def information(self, design: Array) -> Array:
         """design' R^-1 design, for design (rows, columns)."""
-        whitened = self.whiten(design)
-        return whitened.T @ whitened
+        return gram(self.whiten(design))
 
     def log_determinant(self) -> float:
         """log|R|, summed over the subjects."""
@@ -111,12 +111,13 @@ class Exchangeable(Independence):
 
     def information(self, design: Array) -> Array:
         """From the subjects' sums, which spares a whitened copy of the design."""
-        rho, weighed = self.params[0], self.visits.weigh(design)
-        if not rho:
-            return weighed.T @ weighed
-        sums = self.visits.summing @ design
-        sums *= np.sqrt(abs(rho) / self._between)[:, None]
-        return (weighed.T @ weighed - np.sign(rho) * (sums.T @ sums)) / (1 - rho)
+        rho, matrix = self.params[0], gram(self.visits.weigh(design))
+        if rho:
+            sums = self.visits.summing @ design
+            sums *= np.sqrt(abs(rho) / self._between)[:, None]
+            matrix -= np.sign(rho) * gram(sums)
+            matrix /= 1 - rho
+        return matrix
 
     def log_determinant(self) -> float:
         return float((np.log(self._between) + (self.visits.totals - 1) * np.log1p(-self.params[0])).sum())

@@ -88,7 +88,7 @@ def lattices_of(images: Blocks, summary: ImageSummary, finest_only: bool = False
         plans.append((width, bumps, overlap > LEAST_OVERLAP * overlap.mean()))
     fit = [own for own in plans if rows * own[2].sum() <= LARGEST_TABLE and min(rows, own[2].sum()) <= LARGEST_SIDE]
     plans, unit = fit[: 1 if finest_only else None] or plans[-1:], 1 / math.sqrt(summary.variance)
-    lines = images.map(partial(_tables, summary.mean, unit, [plan[1:] for plan in plans]))[0]
+    lines = images.lines(partial(_tables, summary.mean, unit, [plan[1:] for plan in plans]))
     tables = np.split(lines, np.cumsum([used.sum() for *_, used in plans])[:-1], axis=1)
     return [
         Lattice("smooth ridge" if plan[0] else "ridge", *plan, np.asarray(table, np.float32), np.array(unit))
@@ -136,8 +136,8 @@ def _transformed(images: Array, matrices: Sequence[Array | None]) -> Array:
 
 
 def _tables(
-    mean: Array, unit: float, plans: list[tuple[tuple[Array | None, ...], Array]], data: Array, rows: Array, _: Array
-) -> tuple[Array, Array]:
+    mean: Array, unit: float, plans: list[tuple[tuple[Array | None, ...], Array]], data: Array, rows: Array
+) -> Array:
     """Each row's columns on all the lattices, side by side."""
     lines, at = np.empty((len(rows), sum(int(used.sum()) for _, used in plans)), np.float32), 0
     places = [np.flatnonzero(used) for _, used in plans]
@@ -146,4 +146,4 @@ def _tables(
         tables = (_transformed(centred, bumps).reshape(len(part), -1) for bumps, _ in plans)
         lines[at : at + len(part)] = np.hstack([own.take(kept, 1) for own, kept in zip(tables, places, strict=True)])
         at += len(part)
-    return lines, np.zeros(0)
+    return lines

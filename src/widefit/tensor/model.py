@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from widefit.core.blocks import sharing_blocks
 from widefit.core.checks import check_choice, check_length, check_number, is_auto
 from widefit.core.data import Data, read_weights
 from widefit.core.estimator import SavedModel
@@ -26,14 +27,10 @@ from widefit.tensor.correlation import NEARLY_CONSTANT, WORKING_CORRELATIONS, In
 from widefit.tensor.cp import CP, largest_rank
 from widefit.tensor.dropout import Dropout, dropout_of
 from widefit.tensor.fitted import FittedTensor
-from widefit.tensor.forecast import (
-    TIMED,
-    check_distinct_times,
-)
+from widefit.tensor.forecast import TIMED, check_distinct_times
 from widefit.tensor.inference.methods import InferenceMixin
 from widefit.tensor.ordinal import binary_rows, rows_of_visits
 from widefit.tensor.penalties.kinds import PENALTY_KINDS
-from widefit.tensor.threads import pass_threads
 from widefit.tensor.visits import Visits
 
 if TYPE_CHECKING:
@@ -84,8 +81,8 @@ class TensorModel(InferenceMixin, FittedTensor, SavedModel):
         from widefit.tensor.slopes import Slopes
 
         self._check_design(scans)
-        with pass_threads(self.n_jobs) as threads:
-            problem, original, self.dropout_ = self._problem(scans, y, weights, self._family(), threads)
+        with sharing_blocks(self.n_jobs):
+            problem, original, self.dropout_ = self._problem(scans, y, weights, self._family())
             rows = self._by_threshold(problem, scans)
             # The policy summarises what it fits, which serves only if that is each visit's image, once.
             summary = original or (problem.summary if self.time_effect or rows is not problem else None)
@@ -124,7 +121,7 @@ class TensorModel(InferenceMixin, FittedTensor, SavedModel):
             check_distinct_times(scans, "X")
 
     def _problem(
-        self, scans: Scans, y: Array, weights: Array, family: Family, threads: int = 1
+        self, scans: Scans, y: Array, weights: Array, family: Family
     ) -> tuple[Problem, ImageSummary | None, Dropout | None]:
         """The problem, the summary of the original images if they were reduced, and that of any drop-out."""
         from widefit.tensor.slopes import with_time
@@ -135,7 +132,7 @@ class TensorModel(InferenceMixin, FittedTensor, SavedModel):
         if family.has_classes and not np.ptp(y):
             raise ValueError("y holds one class in the rows that have weight. Give two classes.")
         reduction = Reduction.of(self.downsample, scans.image_shape, scans.mask, bool(scans.modalities))
-        images, original = reduction.reduce(scans.blocks(threads))
+        images, original = reduction.reduce(scans.blocks())
         is_tuned = is_auto(self.rank) or (self.rank and self.penalty is not None and is_auto(self.alpha))
         if is_tuned and (weights.min() != 1 or (weights % 1).any()):
             # A criterion would take heavy rows for more evidence than they are, unless their weights are counts.
@@ -217,7 +214,8 @@ class TensorModel(InferenceMixin, FittedTensor, SavedModel):
         equation, slope = slopes.separated(choice.equation) if slopes else (choice.equation, None)
         cp = slopes.level_components(choice.cp) if slopes else choice.cp
         self.factors_ = _factors(cp, problem.images.source.shape[1:])
-        self.coef_, self.slope_coef_ = self._expand(equation.coef), None if slope is None else self._expand(slope)
+        expand = self._reduction().expand
+        self.coef_, self.slope_coef_ = expand(equation.coef), None if slope is None else expand(slope)
         ends = self.schema_.n_covariates + np.array([0, len(problem.y) // self.n_samples_ - 1])
         self.covariate_coef_, thresholds, of_time = np.split(equation.covariate_coef[0], ends)
         self.thresholds_ = np.append(0.0, thresholds)
@@ -261,16 +259,9 @@ class TensorModel(InferenceMixin, FittedTensor, SavedModel):
         """The fitted components, on the grid of `_problem`."""
         return CP.of([factor.T for factor in self.factors_ if len(factor) > 1] or [self.factors_[0].T])
 
-    def _expand(self, image: Array) -> Array:
-        """Coefficients on the grid of `_problem`, in the shape and units of `coef_`."""
-        return Reduction(self.schema_.shape, tuple(map(len, self.factors_)), self.mask_).expand(image)
-
-    def _gather(self, image: Array) -> Array:
-        """The reverse of `_expand`: the sums over the problem's cells."""
-        for axis, factor in enumerate(self.factors_):
-            size, count = image.shape[axis], len(factor)
-            image = np.add.reduceat(image, -(-np.arange(count) * size // count), axis) if count < size else image
-        return image.reshape(self._cp().shape)
+    def _reduction(self) -> Reduction:
+        """Between the grid of `coef_` and that of `_problem`."""
+        return Reduction(self.schema_.shape, tuple(map(len, self.factors_)), self.mask_)
 
     def _working_correlation(self, visits: Visits) -> Independence:
         """The residuals' correlation, unless the map was fitted under independence."""

@@ -63,7 +63,7 @@ class Slopes:
         out = zeros((len(images), *images.shape, factors.shape[1]), np.result_type(images.source.dtype, np.float32))
         for at in range(0, len(images), step := max(1, COPIED_AT_ONCE // images.voxels)):
             rows = np.arange(at, min(at + step, len(images)))
-            centred = images.take(rows).map(partial(_centred, self.mean.ravel()))[0]
+            centred = images.take(rows).lines(partial(_centred, self.mean.ravel()))
             for place, factor in enumerate(factors[rows].T):
                 out[at : at + step, ..., place] = (centred * factor[:, None]).reshape(-1, *images.shape)
         return out
@@ -81,5 +81,5 @@ def with_time(problem: Problem) -> Problem:
     )
 
 
-def _centred(mean: Array, data: Array, rows: Array, _: Array) -> tuple[Array, Array]:
-    return data[rows] - mean, np.zeros(0)
+def _centred(mean: Array, data: Array, rows: Array) -> Array:
+    return data[rows] - mean

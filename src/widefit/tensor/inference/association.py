@@ -78,7 +78,7 @@ def _subject_scores(data: Training, correlation: Independence) -> tuple[Array, A
     centred = partial(_centred, places, data.summary.mean.ravel()[places], 1 / np.sqrt(data.summary.variance or 1))
     for at in range(0, len(visits.order), step := max(1, SCORES_AT_ONCE // problem.images.voxels)):
         rows = visits.order[at : at + step]
-        voxels, (first, last) = problem.images.take(rows).map(centred)[0], visits.subjects[rows[[0, -1]]]
+        voxels, (first, last) = problem.images.take(rows).lines(centred), visits.subjects[rows[[0, -1]]]
         owns = visits.subjects[rows] == np.arange(first, last + 1)[:, None]
         scores[first : last + 1] += (owns * row_scores[rows]).astype(np.float32) @ voxels
         on_covariates += projection[:, rows].astype(np.float32) @ voxels
@@ -90,8 +90,8 @@ def _subject_scores(data: Training, correlation: Independence) -> tuple[Array, A
     return scores, factors
 
 
-def _centred(places: Array, mean: Array, unit: float, data: Array, rows: Array, _: Array) -> tuple[Array, Array]:
-    return np.array([(data[row].take(places) - mean) * unit for row in rows], np.float32), np.zeros(0)
+def _centred(places: Array, mean: Array, unit: float, data: Array, rows: Array) -> Array:
+    return np.array([(data[row].take(places) - mean) * unit for row in rows], np.float32)
 
 
 def _flipped(scores: Array, factors: Array, random_state: Any) -> tuple[Array, Array]:

@@ -138,7 +138,9 @@ def _terms(model: Any) -> Array:
 
 def _coefficients(model: Any) -> tuple[Array, CP | Array]:
     """The terms, and the map on the problem's grid: as its components, where they are all of it."""
-    return _terms(model), model._cp() if model._is_one_fit else model._gather(model.coef_).astype(np.float32)
+    cp = model._cp()
+    image = cp if model._is_one_fit else model._reduction().gather(model.coef_).reshape(cp.shape).astype(np.float32)
+    return _terms(model), image
 
 
 def _mean_over(inside: Array, model: Any) -> float:

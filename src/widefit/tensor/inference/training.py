@@ -18,6 +18,7 @@ from widefit.core.parallel import Workers
 from widefit.core.types import Array
 from widefit.images.blocks import in_cache
 from widefit.images.passes import ImageSummary
+from widefit.images.reduction import Reduction
 from widefit.images.scans import Scans
 from widefit.tensor.correlation import Independence
 from widefit.tensor.cp import CP, free_parameters
@@ -107,22 +108,22 @@ class Training:
     def sums(self, labels: Array, count: int) -> Array:
         """The images' sums (rows, count) over the regions that `labels`, shaped like `coef_`, numbers from 1."""
         inside = (labels > 0) & (self.weights > 0)
-        places = self._cells[inside], labels[inside] - 1
+        places = self._reduction.cells[inside], labels[inside] - 1
         regions = sparse.csc_array((np.ones(inside.sum()), places), shape=(self.varies.size, count))
-        return self.problem.images.map(partial(_region_sums, regions))[0]
+        return self.problem.images.lines(partial(_region_sums, regions))
 
     @cached_property
     def weights(self) -> Array:
         """What each voxel of `coef_` takes of its cell's coefficient: 0 if it is constant or masked."""
-        return self.model._expand(self.varies.astype(float))
+        return self._reduction.expand(self.varies.astype(float))
 
     def spread(self, image: Array, otherwise: float) -> Array:
         """Each cell's value at its voxels that are in use, shaped like `coef_`."""
-        return np.where(self.weights > 0, image.ravel()[self._cells], otherwise)
+        return np.where(self.weights > 0, image.ravel()[self._reduction.cells], otherwise)
 
     def gather(self, image: Array) -> Array:
         """The image on the problem's grid that has the same inner product with B as `image` has with `coef_`."""
-        return np.asarray(self.model._gather(image * self.weights))
+        return self._reduction.gather(image * self.weights).reshape(self.varies.shape)
 
     def term_contrasts(self) -> Array:
         """The derivatives (1 + k, m + P) of the intercept and the covariates' effects, in the units of the raw data."""
@@ -157,11 +158,8 @@ class Training:
         return refits(refit, subjects, classes, n_boot, model.random_state, workers)
 
     @cached_property
-    def _cells(self) -> Array:
-        """The flat position of each voxel's cell, or 0 for a voxel that is not in use."""
-        positions = self.model._expand(np.arange(self.varies.size, dtype=float).reshape(self.varies.shape))
-        cells = np.divide(positions, self.weights, out=np.zeros(positions.shape), where=self.weights > 0)
-        return cells.round().astype(int)
+    def _reduction(self) -> Reduction:
+        return self.model._reduction()
 
     @cached_property
     def _whitened(self) -> tuple[Array, Array]:
@@ -187,8 +185,8 @@ def _check_count(what: str, found: int, fitted: int) -> None:
         raise ValueError(f"X has {found} {what}, but the model was fitted on {fitted}. {REMEDY}{advice}")
 
 
-def _region_sums(regions: sparse.csc_array, data: Array, rows: Array, _: Array) -> tuple[Array, Array]:
-    return np.vstack([part.astype(float) @ regions for part in in_cache(data, rows)]), np.zeros(0)
+def _region_sums(regions: sparse.csc_array, data: Array, rows: Array) -> Array:
+    return np.vstack([part.astype(float) @ regions for part in in_cache(data, rows)])
 
 
 def _refit[Estimate](

@@ -20,10 +20,10 @@ def jacobian(images: Blocks, directions: Sequence[Array], lead: int = 0) -> Arra
 
     The result is (rows, lead + R (p1 + ... + pD)), with the first `lead` columns 0.
     """
-    return images.map(partial(_jacobian, directions, lead))[0]
+    return images.lines(partial(_jacobian, directions, lead))
 
 
-def _jacobian(directions: Sequence[Array], lead: int, data: Array, rows: Array, _: Array) -> tuple[Array, Array]:
+def _jacobian(directions: Sequence[Array], lead: int, data: Array, rows: Array) -> Array:
     """Each mode but the last is split off in turn: what is left of a component is a smaller image of its own."""
     rank, sizes = len(directions[0]), [mode.shape[1] for mode in directions]
     starts = list(accumulate((rank * size for size in sizes), initial=lead))
@@ -31,7 +31,7 @@ def _jacobian(directions: Sequence[Array], lead: int, data: Array, rows: Array, 
     out[:, :lead] = 0
     if len(sizes) == 1:
         out[:, lead:] = data.take(rows, axis=0) if rank == 1 else np.tile(data[rows], rank)
-        return out, np.zeros(0)
+        return out
     others = [khatri_rao(directions[d + 1 :]) for d in range(len(sizes) - 1)]
     X, U, V = data.reshape(len(data), sizes[0], -1), np.array(directions[0], order="C"), np.array(others[0], order="C")
     step = max(1, CONTRACTION_BUFFER // V.size)
@@ -45,7 +45,7 @@ def _jacobian(directions: Sequence[Array], lead: int, data: Array, rows: Array, 
             part[:, starts[d] : starts[d + 1]] = (left @ others[d][:, :, None]).reshape(len(part), -1)
             left = directions[d][:, None] @ left
         part[:, starts[-2] :] = left.reshape(len(part), -1)
-    return out, np.zeros(0)
+    return out
 
 
 @kernel

@@ -97,7 +97,7 @@ class Problem:
 
     def on(self, images: Array) -> Problem:
         """The same problem on other images, such as a coarse copy."""
-        return self.changed(X=Blocks(images, np.arange(len(images)), threads=self.images.threads))
+        return self.changed(X=Blocks(images, np.arange(len(images))))
 
     @property
     def identified(self) -> Array:
