@@ -269,3 +269,16 @@ def test_rows_of_no_weight_may_stay_in_the_table(write):
     assert "30 samples" in Page(write(model, X, y, sample_weight=weights)).sections["Methods"]
     with pytest.raises(ValueError, match="with sample_weight"):
         write(model, X, y)
+
+
+def test_an_array_without_its_subjects_gets_no_weighted_refit(write):
+    rng, (subjects, times) = np.random.default_rng(0), np.divmod(np.arange(600), 4)
+    images = rng.standard_normal((600, 3))
+    y = images[:, 0] - times + 2 * rng.standard_normal(150)[subjects] + rng.standard_normal(600)
+    leaves = (rng.uniform(size=600) < special.expit(-2 - 0.6 * y)).reshape(150, 4)
+    seen = (leaves.cumsum(axis=1) - leaves == 0).ravel()
+    model = TensorGEERegressor(1, penalty=None).fit(images[seen], y[seen], groups=subjects[seen])
+    section = Page(write(model, images[seen], y[seen])).sections["Drop-out"]
+    assert "their earlier responses predict who" in section
+    assert "weighted map" not in section
+    assert "weighted map" in Page(write(model, Scans(images, subjects)[seen], y[seen])).sections["Drop-out"]

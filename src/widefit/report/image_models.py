@@ -9,11 +9,13 @@ from sklearn.base import is_classifier
 from widefit import plot
 from widefit.core.parallel import quiet
 from widefit.core.wording import count, joined
+from widefit.images.scans import Scans
 from widefit.plot import maps
 from widefit.plot.style import outcomes
 from widefit.report import clusters, estimates, selection
 from widefit.report.blocks import Block, Table, number, picture, share
 from widefit.report.study import MOST_NAMES, Study, family_phrase
+from widefit.tensor.correlation import unpacked
 from widefit.tensor.penalties.kinds import PENALTY_KINDS
 from widefit.validation.dropout import finding, is_informative
 from widefit.validation.models import unfitted
@@ -103,7 +105,8 @@ class ImageStudy(Study):
         yield f"The inverse-probability weights run from {least} to {greatest}, with a median of {median}."
         has_rows = not (self.validation and self.validation.is_external)
         lacks_weights = model.weighted_ and self.sample_weight is None
-        if lacks_weights or not (is_informative(model.dropout_) and has_rows):
+        # A plain array does not say whose visit a row is, so in a refit to it nobody would leave.
+        if lacks_weights or not (is_informative(model.dropout_) and has_rows and isinstance(self.X, Scans)):
             return
         (other,) = unfitted(model)
         other.set_params(
@@ -197,9 +200,8 @@ class ImageStudy(Study):
             gap = f"{model.time_step_:g} apart in time" if model.has_times_ else "of successive visits"
             yield f"AR(1): residuals {gap} have a correlation of {share(params[0])}, which decays as the gap grows."
         else:
-            times, matrix = [f"{time:g}" for time in model.times_], np.eye(len(model.times_)) / 2
-            matrix[np.triu_indices(len(times), 1)] = params
-            rows = [[time, *map(share, row)] for time, row in zip(times, matrix + matrix.T, strict=True)]
+            times = [f"{time:g}" for time in model.times_]
+            rows = [[time, *map(share, row)] for time, row in zip(times, unpacked(params, len(times)), strict=True)]
             caption = "The unstructured correlation of a subject's residuals."
             caption += " It was altered to be positive definite." * bool(model.correlation_repaired_)
             yield Table(caption, ["Time" if model.has_times_ else "Visit", *times], rows)
@@ -209,7 +211,5 @@ class ImageStudy(Study):
 
 def _effects(model: Any) -> dict[str, float]:
     """The coefficients of the covariates by name, and that of time if it has its own."""
-    names = model.covariate_names_ or [f"covariate{j}" for j in range(len(model.covariate_coef_))]
-    return dict(zip(names, model.covariate_coef_, strict=True)) | (
-        {"(time)": model.time_coef_} if model.time_coef_ else {}
-    )
+    effects = dict(zip(model._covariate_terms(), model.covariate_coef_, strict=True))
+    return effects | ({"(time)": model.time_coef_} if model.time_coef_ else {})

@@ -56,6 +56,10 @@ class TensorModel(InferenceMixin, FittedTensor, SavedModel):
         """The same for the training responses, from which a classifier takes its classes."""
         return self._read_target(y)
 
+    def _covariate_terms(self) -> list[str]:
+        """A name for each of `covariate_coef_`: its own, or else a numbered one."""
+        return self.covariate_names_ or [f"covariate{j}" for j in range(len(self.covariate_coef_))]
+
     def named_thresholds(self) -> dict[str, float]:
         """The thresholds that were estimated, which are those of ordered classes after the first."""
         return {}

@@ -70,9 +70,8 @@ def inference_of(data: Training, method: str, conditional: bool, level: float, n
         terms = wald(estimates, np.where(data.problem.identified, errors, np.inf), level, freedom)
         errors, freedom = linear.voxels(data.varies)
         maps = wald(model.coef_, data.spread(errors, 0.0) * data.weights, level, data.spread(freedom, 1.0))
-    names = model.covariate_names_ or [f"covariate{j}" for j in range(len(model.covariate_coef_))]
-    names = [*names, *model.named_thresholds()]
-    table = pd.DataFrame({"estimate": estimates, **terms._asdict()}, pd.Index(["intercept", *names], name="term"))
+    names = ["intercept", *model._covariate_terms(), *model.named_thresholds()]
+    table = pd.DataFrame({"estimate": estimates, **terms._asdict()}, pd.Index(names, name="term"))
     tested = (data.weights > 0) & ~(unknown := np.isnan(maps.p_value))
     found = Inference(*maps, table, method, level, frequency, conditional, in_use=tested, estimate=unshrunk)
     found.q_value[unknown] = np.nan
