@@ -2,8 +2,10 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator
+from itertools import islice
 
-from widefit.tables.records import BREAK
+from widefit.tables.records import BREAK, Records
 
 SPACED_CELL = re.compile(r'"[^"]*"|\S+')
 NUMBER = re.compile(r"[-+]?(\d+(\.\d*|,\d+)?|\.\d+)([eE][-+]?\d+)?")
@@ -20,28 +22,26 @@ ORANGE_ROLE = re.compile(r"((c|class|m|meta|i|ignore|w|weight|\S+=\S+) ?)*")
 GEO_START, GEO_END, GEO_SAMPLE = "!series_matrix_table_begin", "!series_matrix_table_end", "!Sample_"
 
 
-def spaces_as_tabs(lines: list[str]) -> list[str]:
-    """The lines with tabs between their cells, if the last ones hold numbers that only spaces set apart."""
-    last = [line for line in lines[-20 * LAST_LINES :] if line.strip() and not line.startswith("#")][-LAST_LINES:]
+def spaces_as_tabs(text: str) -> str:
+    """The text with tabs between its cells, if the last lines hold numbers that only spaces set apart."""
+    filled = (line for line in _backwards(text) if line.strip() and not line.startswith("#"))
+    last = list(islice(filled, LAST_LINES))
     rows = [SPACED_CELL.findall(line) for line in last]
     if len({len(row) for row in rows}) != 1 or any(mark in line for line in last for mark in "\t;|"):
-        return lines
+        return text
     bare = [cell for row in rows for cell in row if not cell.startswith('"')]
     numbers = [cell for cell in bare if NUMBER.fullmatch(cell)]
     # A comma may only be a decimal mark. Even then "Plot 4,5" is two cells of CSV, so it takes two such numbers.
     commas = sum("," in cell for cell in bare)
     if not numbers or commas > sum("," in cell for cell in numbers) or len(numbers) < 2 * len(rows) * bool(commas):
-        return lines
+        return text
     if (width := len(rows[0])) < 2:
-        return lines
-    cells = (SPACED_CELL.findall(line.removeprefix("#")) for line in lines)
-    return [
-        line if line.startswith("#") and len(own) != width else "\t".join(own)
-        for line, own in zip(lines, cells, strict=True)
-    ]
+        return text
+    cells = ((line, SPACED_CELL.findall(line.removeprefix("#"))) for line in text.split("\n"))
+    return "\n".join(line if line.startswith("#") and len(own) != width else "\t".join(own) for line, own in cells)
 
 
-def type_rows(records: list[str]) -> tuple[int, list[int], list[int]]:
+def type_rows(records: Records) -> tuple[int, list[int], list[int]]:
     """How many records below the header give types or roles, the places of label columns, and those with a role."""
     if len(records) < 3:
         return 0, [], []
@@ -57,13 +57,14 @@ def type_rows(records: list[str]) -> tuple[int, list[int], list[int]]:
     return 2, labels, [at for at, cell in enumerate(roles) if cell and "=" not in cell]
 
 
-def series_matrix(lines: list[str]) -> tuple[list[str], list[str]] | None:
-    """A GEO series matrix as plain lines, with a column for each sample, and the names of its rows of annotations.
+def series_matrix(text: str) -> tuple[str, list[str]] | None:
+    """A GEO series matrix as a plain table, with a column for each sample, and the names of its rows of annotations.
 
     Each characteristic, such as "age: 61", becomes a row. None for any other file.
     """
-    if not lines[0].startswith(("!Series_", GEO_SAMPLE, GEO_START)):
+    if not text.startswith(("!Series_", GEO_SAMPLE, GEO_START)):
         return None
+    lines = text.split("\n")
     marks = [line.rstrip() if line.startswith("!") else "" for line in lines]
     if GEO_START not in marks:
         return None
@@ -80,4 +81,12 @@ def series_matrix(lines: list[str]) -> tuple[list[str], list[str]] | None:
     count = lines[start + 1].rstrip().count("\t") if start + 1 < end else 0
     rows = ([name, *(cells.get(at, "") for at in range(count))] for name, cells in fields.items())
     annotations = ["\t".join(cell.replace('"', "'") for cell in row) for row in rows]
-    return [*lines[start + 1 : end], *annotations], list(fields)
+    return "\n".join([*lines[start + 1 : end], *annotations]), list(fields)
+
+
+def _backwards(text: str) -> Iterator[str]:
+    end = len(text)
+    while end > 0:
+        start = text.rfind("\n", 0, end)
+        yield text[start + 1 : end]
+        end = start

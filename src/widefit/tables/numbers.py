@@ -11,24 +11,24 @@ import numpy as np
 import pandas as pd
 
 from widefit.core.types import Array
-from widefit.tables.records import BREAK, cells_of
+from widefit.tables.records import BREAK, Records
 
 MISSING = frozenset({"", "-", "--", "\u2013", "\u2014", ".", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null"})
 # The decimal mark is judged from this many cells, in these many rows: the fewer for a wide table, to split less of it.
 SAMPLE, MOST_ROWS, FEWEST_ROWS = 3600, 60, 8
-# Cells that are held as separate strings at one time.
-BLOCK = 5_000_000
+# By its first byte, whether a cell is a word: neither a number nor missing.
+IS_WORD = np.array([bytes([byte]).isalpha() and byte not in b"nN" for byte in range(256)])
 # Cells that are parsed at one time. The copies of their text then stay in the cache.
-PARSED = 100_000
+PARSED = 50_000
 # Minus signs, and the spaces and apostrophes that group digits.
 TYPOGRAPHY = str.maketrans("\u2212\u2013\u00a0\u202f\u2009\u2019", "--   '")
 FORMATTED = re.compile(r"[, ']|[eE][-+]")
 MIXED = ".,"
 # A mark seen in fewer than this share of the numbers is a stray, and does not make a table's marks mixed.
 STRAY = 0.1
-ONE_COLUMN: dict[str, Any] = {
-    "lineterminator": BREAK,
-    "sep": ";",
+FIRST_COLUMN: dict[str, Any] = {
+    "sep": BREAK,
+    "usecols": [0],
     "header": None,
     "dtype": float,
     "quoting": csv.QUOTE_NONE,
@@ -43,12 +43,12 @@ FORMS = {
 }
 
 
-def decimal_mark(records: Array, may_group_by_points: bool) -> str | None:
+def decimal_mark(records: Records, may_group_by_points: bool) -> str | None:
     """The decimal mark that a sample of the cells proves, or MIXED, or None. 0,5 proves the comma, but 1,234 nothing.
 
     Where the file `may_group_by_points`, a column with 987 beside 1.234 also leaves each column to prove its own mark.
     """
-    width = records[0].count(BREAK) + 1
+    width = records.widths[0]
     count = FEWEST_ROWS if width > SAMPLE else MOST_ROWS
     rows = [record.split(BREAK) for record in records[:: len(records) // count + 1]]
     places = range(0, width, width * count // SAMPLE + 1)
@@ -64,22 +64,25 @@ def is_ambiguous(cell: str) -> bool:
     return len(set(_readings(cell).values())) > 1
 
 
-def parse_records(records: Array, decimal: str | None, is_stated: bool) -> Array:
+def parse_records(records: Records, decimal: str | None, is_stated: bool) -> Array:
     """Every cell's value (rows, columns): NaN if it is missing, and infinity if it is text or an ambiguous number.
 
-    pandas' parser reads the plain columns. The others, and all under MIXED marks, get a closer look.
+    pandas' parser reads the columns that start with a plain number. The others get a closer look, as do those in which
+    it leaves a formatted number, and all under MIXED marks.
     """
-    first = [_plain_or_infinite(cell) for cell in _with_points(records[0], decimal).split(BREAK)]
-    values = np.full((len(records), len(first)), np.inf)
-    if decimal != MIXED and len(plain := np.flatnonzero(~np.isinf(first))):
-        step = max(1, PARSED // len(first))
+    (top,) = records[:1]
+    is_plain = ~np.isinf([_plain_or_infinite(cell, decimal) for cell in top.split(BREAK)])
+    is_plain &= decimal != MIXED
+    values = np.full((len(records), len(is_plain)), np.inf)
+    if len(plain := np.flatnonzero(is_plain)):
+        step = max(1, PARSED // len(is_plain))
         for rows in (slice(start, start + step) for start in range(0, len(records), step)):
             values[rows, plain] = _parse_plain(records[rows], plain, decimal)
-    others, step = np.flatnonzero(np.isinf(values).any(axis=0)).tolist(), max(1, BLOCK // len(records))
-    for places in (others[start : start + step] for start in range(0, len(others), step)):
-        for at, cells in zip(places, cells_of(records, places).T, strict=True):
-            codes, distinct = pd.factorize(cells)
-            values[:, at] = _parse_column(distinct.tolist(), decimal, is_stated)[codes]
+    for at in np.flatnonzero(np.isinf(values).any(axis=0)).tolist():
+        if not is_plain[at] or any(map(_readings, set(records[np.isinf(values[:, at])].cells([at]).flat))):
+            others = np.flatnonzero(~IS_WORD[records.initials(at)])
+            codes, distinct = pd.factorize(records[others].cells([at])[:, 0])
+            values[others, at] = _parse_column(distinct.tolist(), decimal, is_stated)[codes]
     return values
 
 
@@ -116,45 +119,33 @@ def _mixes_whole_and_ambiguous(column: list[dict[str, float]]) -> bool:
     return kinds == {1, 2}
 
 
-def _with_points(text: str, decimal: str | None) -> str:
+def _plain_or_infinite(cell: str, decimal: str | None) -> float:
     # Beside decimal commas a point may separate thousands, so it is made to fail.
-    return text.replace(".", "!").replace(",", ".") if decimal == "," else text
-
-
-def _plain_or_infinite(cell: str) -> float:
+    number = cell.replace(".", "!").replace(",", ".") if decimal == "," else cell
     try:
-        return math.inf if "_" in cell else float(cell)
+        return math.inf if "_" in cell else float(number)
     except ValueError:
         return math.nan if cell.strip().lower() in MISSING else math.inf
 
 
-def _parse_plain(records: Array, places: Array, decimal: str | None) -> Array:
+def _parse_plain(records: Records, places: Array, decimal: str | None) -> Array:
     """These columns, with infinity for each cell that needs a closer look.
 
     pandas gets them as one long column, since its cost for each column would outweigh the parsing of a wide table.
+    Each cell that is wanted starts a line, and the others trail behind it as fields that pandas does not use.
     """
-    text = _with_points(_only(records, places), decimal)
+    starts = records.starts[records.first[0] : records.first[-1] + records.widths[-1] + 1].astype(int)
     # pandas would take True and False for numbers without the leading 0, and would end a cell at a NUL.
-    lines = io.BytesIO(f"0{BREAK}{text}{BREAK}".encode().replace(b"\0", b"!"))
+    lines = np.frombuffer(bytearray(b"0 " + records.text[starts[0] : starts[-1]].replace(b"\0", b"!")), np.uint8)
+    before = starts - (starts[0] - 1)
+    lines[before] = ord(BREAK)
+    lines[before[(records.first - records.first[0])[:, None] + places]] = ord("\n")
     try:
-        values = pd.read_csv(lines, **ONE_COLUMN).to_numpy()[1:]
+        values = pd.read_csv(io.BytesIO(lines), decimal=decimal or ".", **FIRST_COLUMN).to_numpy()[1:]
     except ValueError:
-        values = np.fromiter(map(_plain_or_infinite, text.split(BREAK)), float)
+        cells = lines.tobytes().decode(errors="replace").split("\n")[1:]
+        values = np.array([_plain_or_infinite(cell.partition(BREAK)[0], decimal) for cell in cells])
     return values.reshape(len(records), len(places))
-
-
-def _only(records: Array, places: Array) -> str:
-    """The cells at these places, row after row, as one record. Their longest run is never split."""
-    run = max(np.split(places, np.flatnonzero(np.diff(places) > 1) + 1), key=len)
-    first, last = int(run[0]), int(run[-1])
-    after = records[0].count(BREAK) - last
-    wanted = [*places[places <= first].tolist(), *(places[places > last] - last + first).tolist()]
-    cells = []
-    for record in records:
-        parts = record.split(BREAK, first)
-        parts[-1:] = parts[-1].rsplit(BREAK, after)
-        cells += [parts[at] for at in wanted]
-    return BREAK.join(cells)
 
 
 def _parse_column(cells: list[str], decimal: str | None, is_stated: bool) -> Array:

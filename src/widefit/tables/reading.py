@@ -16,10 +16,10 @@ from widefit.tables import exports
 from widefit.tables.dialect import Dialect
 from widefit.tables.formats import Frame, reader_for
 from widefit.tables.numbers import MIXED, decimal_mark, parse_records, plain_names
-from widefit.tables.records import BREAK, Start, cells_of, find_start, read_records, squared, transposed
-from widefit.tables.sources import read_lines
+from widefit.tables.records import BREAK, Records, Start, find_start, read_records, squared, transposed
+from widefit.tables.sources import read_text
 from widefit.tables.table import Table
-from widefit.tables.workbooks import is_workbook, line_of, read_sheets, split_off_numbers
+from widefit.tables.workbooks import is_workbook, read_sheets, split_off_numbers, text_of
 
 # A column with no name, or with the name that pandas gives to one: row labels as a rule.
 UNNAMED = re.compile(r"(Unnamed: \d+)?")
@@ -71,7 +71,7 @@ def _counts(table: Table) -> bool:
 
 
 def _from_text(path: Path, named: Sequence[str], dialect: Dialect) -> tuple[Table, dict[int, str]]:
-    text, notes = read_lines(path, dialect.encoding)
+    text, notes = read_text(path, dialect.encoding)
     facts: dict[str, Any] = {"notes": notes}
     if matrix := exports.series_matrix(text):
         text, facts["annotations"], dialect = matrix[0], frozenset(matrix[1]), replace(dialect, in_columns=True)
@@ -84,10 +84,10 @@ def _from_workbook(path: Path, named: Sequence[str], dialect: Dialect) -> tuple[
     sheets = read_sheets(path, dialect.sheet) or {"": []}
     first, *others = sheets.values()
     if not others and not dialect.in_columns and (split := split_off_numbers(first, named)):
-        table, names, _ = _from_lines(path, split.lines, Start(split.header, "\t", len(named)), dialect, False)
+        table, names, _ = _from_lines(path, split.text, Start(split.header, "\t", len(named)), dialect, False)
         table, names = replace(table, values=np.hstack([table.values, split.numbers])), names + split.names
     else:
-        texts = {name: list(map(line_of, rows)) for name, rows in sheets.items()}
+        texts = {name: text_of(rows) for name, rows in sheets.items()}
         sheet, start = _sheet(path, texts, named, dialect.in_columns)
         table, names, _ = _from_lines(path, texts[sheet], start, dialect, False)
         table = replace(table, skipped=[f"sheets other than {sheet!r}"] * bool(others) + table.skipped)
@@ -95,7 +95,7 @@ def _from_workbook(path: Path, named: Sequence[str], dialect: Dialect) -> tuple[
 
 
 def _from_lines(
-    path: Path, text: list[str], start: Start, dialect: Dialect, is_text: bool
+    path: Path, text: str, start: Start, dialect: Dialect, is_text: bool
 ) -> tuple[Table, list[str], str | None]:
     """The table, the cells of its header, and its decimal mark."""
     facts: dict[str, Any] = {"unit": "column" if dialect.in_columns else "line"}
@@ -104,7 +104,8 @@ def _from_lines(
     if len(records) > 1:
         skipped += [f"what stands above the header on line {lines[0]}"] if lines[0] > 1 else []
         skipped += [f"the columns' types on line {listing(lines[1 : 1 + count])}"] if count else []
-        del lines[1 : 1 + count], records[1 : 1 + count]
+        kept = np.r_[0, 1 + count : len(records)]
+        lines, records = lines[kept], records[kept]
     if len(records) > 1:
         records, ragged = squared(lines, records)
         facts["faults"] = {line: f"the row {fault}" for line, fault in ragged.items()}
@@ -118,25 +119,24 @@ def _from_lines(
             lines, records = _without_index(*transposed(records))
     if len(records) < 2:
         raise ValueError(f"{path} has no rows of data. It needs a line of column names, then a line for each row.")
-    if records[0] in records[1:]:
-        place = f"{facts['unit']} {lines[records.index(records[0], 1)]}"
-        raise ValueError(f"{path}, {place} is a second header row. Remove it.")
-    body = np.array(records[1:], dtype=object)
+    if repeats := records.repeats():
+        raise ValueError(f"{path}, {facts['unit']} {lines[repeats[0]]} is a second header row. Remove it.")
+    (header,), body = records[:1], records[1:]
     # A workbook's numbers were written out with points, whatever its text cells hold.
     decimal = decimal_mark(body, start.separator != ",") if is_text else "."
     # The stated mark settles a doubt. It may be meant for the command's other table, if this one shows its own.
     is_stated = bool(is_text and dialect.decimal and decimal in (None, MIXED, dialect.decimal))
     values = parse_records(body, decimal := dialect.decimal if is_stated else decimal, is_stated)
-    names = records[0].removeprefix("# ").split(BREAK)
+    names = header.removeprefix("# ").split(BREAK)
     if count:
         plain = dict(enumerate(plain_names(names, decimal)))
         facts["categorical"] = frozenset(plain[at] for at in labels if at in plain)
         facts["annotations"] = frozenset(plain[at] for at in roles if at in plain)
-    return Table(path, {}, values, body, len(names), np.array(lines[1:]), skipped=skipped, **facts), names, decimal
+    return Table(path, {}, values, body, len(names), lines[1:], skipped=skipped, **facts), names, decimal
 
 
-def _sheet(path: Path, sheets: dict[str, list[str]], named: Sequence[str], in_columns: bool) -> tuple[str, Start]:
-    starts = {name: find_start(lines, named, in_columns) for name, lines in sheets.items()}
+def _sheet(path: Path, sheets: dict[str, str], named: Sequence[str], in_columns: bool) -> tuple[str, Start]:
+    starts = {name: find_start(text, named, in_columns) for name, text in sheets.items()}
     most = max(start.found for start in starts.values())
     sheet, *others = (name for name, start in starts.items() if start.found == most)
     if others:
@@ -147,14 +147,14 @@ def _sheet(path: Path, sheets: dict[str, list[str]], named: Sequence[str], in_co
     return sheet, starts[sheet]
 
 
-def _without_index(numbers: list[int], records: list[str]) -> tuple[list[int], list[str]]:
+def _without_index(numbers: Array, records: Records) -> tuple[Array, Records]:
     """A turned table without a first column that only counts its lines, before the one that names the variables."""
     if len(records) < 3:
         return numbers, records
     counts, names = (record.split(BREAK)[1:] for record in records[:2])
     if not any(counts == [str(first + at) for at in range(len(counts))] for first in (0, 1)):
         return numbers, records
-    own, sample = _numbers(records[1:3])[:, 1:]
+    own, sample = parse_records(records[1:3], None, False)[:, 1:]
     steps = np.sign(np.diff(own[np.isfinite(own)]))
     # Masses or gene ids need not be in order, but no sample is all whole numbers beside one that is not.
     is_ids = (own == own.round()).all() and (sample != sample.round()).mean() > 0.5 and own.any()
@@ -174,7 +174,7 @@ def _from_frame(path: Path, frame: Frame, dialect: Dialect) -> tuple[Table, dict
     numbers = data.loc[:, is_number].to_numpy(float, na_value=np.nan)
     texts = [data.index.to_series(), *(data.iloc[:, at] for at in np.flatnonzero(~is_number))]
     cells = (["" if gap else " ".join(str(cell).split()) for cell, gap in zip(t, t.isna(), strict=True)] for t in texts)
-    records = np.array([BREAK.join(row) for row in zip(*cells, strict=True)], dtype=object)
+    records = Records.of(map(BREAK.join, zip(*cells, strict=True)))
     values = np.hstack([parse_records(records, ".", False), numbers])
     places = np.where(is_number, len(texts) - 1 + is_number.cumsum(), (~is_number).cumsum())
     names = {0: str(data.index.name or "")} | dict(zip(places.tolist(), map(str, data.columns), strict=True))
@@ -198,15 +198,12 @@ def _with_codes(table: Table, codes: tuple[str, ...]) -> Table:
     if not codes:
         return table
     words = tuple(code.strip().lower() for code in codes)
-    is_code = np.isin(table.values, [number for number in _numbers([BREAK.join(codes)])[0] if np.isfinite(number)])
+    numbers = parse_records(Records.of([BREAK.join(" ".join(code.split()) for code in codes)]), None, False)
+    is_code = np.isin(table.values, numbers[np.isfinite(numbers)])
     places = np.flatnonzero(np.isinf(table.values[:, : table.width]).any(axis=0))
-    for at, cells in zip(places, cells_of(table.records, places.tolist()).T, strict=True):
+    for at, cells in zip(places, table.records.cells(places).T, strict=True):
         is_code[:, at] |= [cell.lower() in words for cell in cells]
     return replace(table, values=np.where(is_code, np.nan, table.values), codes=words)
-
-
-def _numbers(records: list[str]) -> Array:
-    return parse_records(np.array(records, dtype=object), None, False)
 
 
 def _with_columns(table: Table, names: dict[int, str], merge: str | None) -> Table:

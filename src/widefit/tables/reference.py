@@ -7,7 +7,7 @@ import pandas as pd
 
 from widefit.core.checks import listing
 from widefit.core.types import Array
-from widefit.tables.records import BREAK
+from widefit.tables.records import BREAK, Records
 from widefit.tables.table import Table
 
 
@@ -33,12 +33,12 @@ def joined(table: Table, reference: Table, responses: list[str]) -> Table:
     taken = [name for name in reference.columns if name in responses or table.spelled(name) not in table.columns]
     replaced, count = set(map(table.spelled, responses)), len(taken)
     columns = {name: at + count for name, at in table.columns.items() if name not in replaced}
-    cells = np.column_stack([reference.text(taken), table.records])
+    cells = np.column_stack([reference.text(taken), np.fromiter(table.records, object)])
     return replace(
         table,
         columns=columns | {name: at for at, name in enumerate(taken)},
         values=np.hstack([reference.cells(taken), table.values]),
-        records=np.array([BREAK.join(row) for row in cells], dtype=object),
+        records=Records.of(map(BREAK.join, cells)),
         width=table.width + count,
         annotations=table.annotations.union(taken),
         categorical=table.categorical | reference.categorical,

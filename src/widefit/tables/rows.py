@@ -11,7 +11,6 @@ import numpy as np
 from widefit.core.checks import listing
 from widefit.core.gross import gross_values
 from widefit.core.types import Array
-from widefit.tables.records import cells_of
 from widefit.tables.table import Table
 
 LINE, EVERY_ROW = "line:", "all"
@@ -92,7 +91,7 @@ def summary_labels(table: Table, identifiers: Sequence[str]) -> Array:
     In a column that is mostly repeats, such as one of grades, it counts only in the last row and if it is unique.
     """
     found = np.full(len(table), "", object)
-    for cells in (cells_of(table.records, [0])[:, 0], *table.text(identifiers).T):
+    for cells in (table.records.cells([0])[:, 0], *table.text(identifiers).T):
         counts = Counter(cells.tolist())
         for word in filter(SUMMARY.fullmatch, counts):
             if 2 * len(counts) > len(cells) or (counts[word] == 1 and cells[-1] == word):

@@ -1,6 +1,7 @@
-"""From a text file to its lines, within limits that are checked before the memory is taken."""
+"""From a text file to its text, within limits that are checked before the memory is taken."""
 
 import gzip
+import io
 import math
 import re
 import zlib
@@ -13,23 +14,22 @@ import numpy as np
 # A million rows of 100 numbers, written to 17 digits, take half of each of the first two.
 MAX_BYTES = 4 * 10**9
 MAX_CELLS = 2 * 10**8
-# Each row is held as a string, which takes as much memory as ten numbers do.
+# A row's id or label is held as a string, which takes as much memory as ten numbers do.
 MAX_ROWS = 2 * 10**7
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 # Western words have few accented letters. Cyrillic, Greek and Chinese ones, read as Windows-1252, have nothing else.
 GARBLED = re.compile(r"[^\x00-\x7f\s]{4,}|(?<![A-Za-z])[^\x00-\x7f\s]{2,}(?![A-Za-z])")
-# Bytes that are counted at one time, which then stay in the cache.
+# Bytes that are searched at one time, which then stay in the cache.
 CHUNK = 2**18
 GZIP = b"\x1f\x8b"
 
 
-def read_lines(path: Path, encoding: str | None) -> tuple[list[str], list[str]]:
-    """The lines of a text file, gzipped or not, and a note if its encoding had to be assumed."""
+def read_text(path: Path, encoding: str | None) -> tuple[str, list[str]]:
+    """The text of a file, gzipped or not, with plain newlines, and a note if its encoding had to be assumed."""
     with path.open("rb") as file:
         content = _unzipped(path, file) if file.peek(len(GZIP)).startswith(GZIP) else _within_limits(path, file)
     text, notes = (_decoded_as(path, content, encoding), []) if encoding else _decoded(path, content)
-    # str.splitlines would also break at characters that a cell may hold.
-    return (text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text).split("\n"), notes
+    return io.IncrementalNewlineDecoder(None, translate=True).decode(text, final=True), notes
 
 
 def fits(rows: int, columns: int) -> bool:

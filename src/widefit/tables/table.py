@@ -13,7 +13,7 @@ import numpy as np
 from widefit.core.checks import listing
 from widefit.core.types import Array
 from widefit.tables.numbers import MISSING, is_ambiguous
-from widefit.tables.records import cells_of, spelling
+from widefit.tables.records import Records, spelling
 from widefit.tables.times import coded_times, date_readings
 from widefit.tables.workbooks import UNCALCULATED
 
@@ -38,8 +38,8 @@ class Table:
     columns: dict[str, int]
     values: Array
     "Each cell as a number (rows, positions): NaN if it is missing, and infinity if it is anything else."
-    records: Array
-    "The text (rows,) of the first `width` positions. The others are numbers only."
+    records: Records
+    "The text of the first `width` positions. The others are numbers only."
     width: int
     lines: Array
     "Where the file holds each row (rows,), counted in `unit`."
@@ -112,7 +112,7 @@ class Table:
         self.require(names)
         places = np.array([self.columns[name] for name in names], int)
         cells, written = np.empty((len(self), len(names)), object), places < self.width
-        cells[:, written] = cells_of(self.records, places[written].tolist())
+        cells[:, written] = self.records.cells(places[written])
         for at in np.flatnonzero(~written):
             numbers = self.values[:, places[at]].tolist()
             cells[:, at] = [repr(number).removesuffix(".0").replace("nan", "") for number in numbers]
@@ -168,7 +168,7 @@ class Table:
             if is_ambiguous(cell):
                 problem = "may have a decimal mark or a thousands separator. Say which with --decimal , or --decimal ."
         elif self.files and self.columns[name] >= self.width:
-            id = cells_of(self.records[rows], [self.width - 1])[0, 0]
+            id = self.records[rows].cells([self.width - 1])[0, 0]
             problem = f"is missing, since its axis does not cover the others'. Leave it out with --exclude {id}."
         reasons = {}
         for row in np.flatnonzero(bad.any(axis=1)).tolist():

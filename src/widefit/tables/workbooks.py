@@ -1,4 +1,4 @@
-"""From an .xlsx workbook to rows of cells, and from those to lines of text."""
+"""From an .xlsx workbook to rows of cells, and from those to text."""
 
 import csv
 import io
@@ -53,10 +53,11 @@ def read_sheets(path: Path, sheet: str | None) -> dict[str, list[list]]:
 
 
 class Split(NamedTuple):
-    """A sheet whose last columns hold only numbers below the `header`, a row's place. Those are kept out of `lines`."""
+    """A sheet whose last columns hold only numbers below the header. Those are kept out of its `text`."""
 
-    lines: list[str]
+    text: str
     header: int
+    "Where the header starts in `text`."
     names: list[str]
     numbers: Array
 
@@ -74,14 +75,15 @@ def split_off_numbers(rows: list[list], named: Sequence[str]) -> Split | None:
     if not body or cut >= len(header) or any(row[:cut] == header[:cut] for row in body):
         return None
     numbers = np.array([row[cut:] for row in body])
-    return Split([line_of(row[:cut]) for row in rows], at, list(map(_cell, header[cut:])), numbers)
+    left = [row[:cut] for row in rows]
+    return Split(text_of(left), len(text_of(left[:at])), list(map(_cell, header[cut:])), numbers)
 
 
-def line_of(row: list) -> str:
-    """The cells as text, between tabs."""
-    line = io.StringIO()
-    csv.writer(line, delimiter="\t", lineterminator="").writerow(map(_cell, row))
-    return line.getvalue()
+def text_of(rows: list[list]) -> str:
+    """A line for each row, with tabs between its cells."""
+    text = io.StringIO()
+    csv.writer(text, delimiter="\t", lineterminator="\n").writerows(map(_cell, row) for row in rows)
+    return text.getvalue()
 
 
 def _checked(path: Path) -> io.BytesIO:
