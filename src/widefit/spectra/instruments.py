@@ -1,14 +1,16 @@
 """The files that spectrometers write. To add a format, write a function that returns its spectra, and list it."""
 
+import csv
 import io
 import re
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
-from contextlib import redirect_stdout
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import redirect_stdout, suppress
+from functools import cache, lru_cache
+from itertools import batched, groupby, islice, pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,6 +28,8 @@ UNIT_NAMES = {
 }
 # An OPUS file also holds the steps that led to its spectrum. The first of these blocks that it has is the result.
 OPUS_BLOCKS = ("a", "t", "r", "km", "atr", "logr", "ra", "e", "pas", "sm")
+# How an OPUS file starts, and the bytes of each entry in its directory of blocks.
+OPUS_START, OPUS_ENTRY = b"\n\n\xfe\xfe", 12
 _SPACE = r"[^\S\n]"
 _NUMBER = r"[-+]?(?:\d+{0}?\d*|{0}\d+)(?:[eE][-+]?\d+)?"
 _COMMA_PAIR = r"{0}{1}*,{1}*{0}(?:{1}|,)*".format(_NUMBER.format(r"\."), _SPACE)
@@ -34,6 +38,19 @@ _OTHER_PAIR = r"{0}(?:{1}|;)+{0}(?:{1}|;)*".format(_NUMBER.format("[.,]"), _SPAC
 PAIR = re.compile(rf"(?m:^{_SPACE}*(?:(?P<commas>{_COMMA_PAIR})|{_OTHER_PAIR})$)")
 TO_LAST_PAIR = re.compile(rf"(?s:.*){PAIR.pattern}")
 POSITION = re.compile(r"\s*" + _NUMBER.format(r"\."))
+# The lines at each end of a text spectrum in which its step is sought.
+EDGE = 8
+TWO_COLUMNS: dict[str, Any] = {
+    "sep": r"\s+",
+    "header": None,
+    "dtype": float,
+    "quoting": csv.QUOTE_NONE,
+    "low_memory": False,
+    "keep_default_na": False,
+    "na_values": [sign + word for sign in ("", "-", "+") for word in ("nan", "NaN", "Nan", "NAN")],
+}
+# Text spectra that are parsed at one time.
+BATCH = 32
 MOST_LISTED = 3
 
 
@@ -76,42 +93,77 @@ def read_spc(path: Path) -> list[Spectrum]:
 
 
 def read_opus(path: Path) -> list[Spectrum]:
-    """Bruker OPUS."""
+    """Bruker OPUS. The library's `read_opus` would also parse each parameter, report and log, which takes longer."""
     with reading(path, "OPUS"):
-        import brukeropus
+        from brukeropus import file as opus
 
-        file = brukeropus.read_opus(str(path))
-        if not (keys := [key for key in OPUS_BLOCKS if key in file.data_keys]):
+        blocks = []
+        if (content := path.read_bytes()).startswith(OPUS_START):
+            _, start, room, _ = opus.parse_header(content)
+            entries = opus.parse_directory(content[start : start + OPUS_ENTRY * room])
+            blocks = [opus.FileBlock(content, *entry) for entry in entries if entry[2] != start]
+        for block in (blocks := [block for block in blocks if block.is_data() or block.is_data_status()]):
+            # Without its result, a file that was cut short would give one of the steps that led to it.
+            if block.start + block.size > len(content):
+                raise ValueError("it is cut short")
+            block.parse()
+        pairs = opus.pair_data_and_status_blocks([block for block in blocks if not block.parse_error])
+        by_key = {data.get_data_key(): (data, status.data) for data, status in reversed(pairs)}
+        if not (keys := [key for key in OPUS_BLOCKS if key in by_key]):
             raise ValueError("it has no block with one spectrum")
-        block = getattr(file, keys[0])
-        return [Spectrum(block.x, block.y, _unit(block.dxu), block.label)]
+        block, facts = by_key[keys[0]]
+        axis, values = _even_axis(facts["fxv"], facts["lxv"], facts["npt"]), facts["csf"] * block.data[: facts["npt"]]
+        return [Spectrum(axis, values, _unit(facts["dxu"]), block.get_label())]
 
 
 def read_text(path: Path) -> list[Spectrum]:
     """Lines with a position and a value, between any others that describe the measurement."""
     with reading(path, "two-column text"):
-        # Only the digits matter, and they are the same in every 8-bit encoding.
-        text = path.read_text("utf-8-sig", "replace")
-        if not ((first := PAIR.search(text)) and (pairs := TO_LAST_PAIR.match(text, first.start()))):
-            raise ValueError("no line holds just a position and a value")
-        plain = text.replace(",", " " if first["commas"] else ".").replace(";", " ")
-        lines = plain[first.start() : pairs.end()].split("\n")
-        axis, values = np.loadtxt(lines, ndmin=2, unpack=True)
-        before = _continuing(plain[: first.start()].split("\n")[-2::-1], axis[1::-1])
-        if (after := _continuing(plain[pairs.end() :].split("\n")[1:], axis[-2:])) or before:
-            axis, values = np.loadtxt([*before[::-1], *lines, *after], ndmin=2, unpack=True)
-    return [Spectrum(axis, values)]
+        body = _body(path)
+        try:
+            return _parse_bodies([body])
+        except ValueError as error:
+            lines = (line for line in body.split("\n") if line.strip() and not PAIR.match(re.sub("(?i)nan", "0", line)))
+            raise ValueError(f"the line {next(lines, '')[:60]!r} is not just a position and a value") from error
 
 
-def _continuing(lines: list[str], last: Array) -> list[str]:
-    """The first lines that carry on the axis from its `last` two positions. A value is damaged or missing in each."""
-    step = last[-1] - last[0]
-    for count, line in enumerate(lines):
-        if not (
-            (start := POSITION.match(line)) and abs(float(start[0]) - last[-1] - (count + 1) * step) < abs(step) / 2
-        ):
-            return lines[:count]
-    return lines
+def _body(path: Path) -> str:
+    """The lines of a text spectrum's positions and values, with decimal points and with spaces between the two."""
+    # Only the digits matter, and they are the same in every 8-bit encoding.
+    text = path.read_text("utf-8-sig", "replace")
+    if not ((first := PAIR.search(text)) and (pairs := TO_LAST_PAIR.match(text, first.start()))):
+        raise ValueError("no line holds just a position and a value")
+    text = text.replace(",", " " if first["commas"] else ".").replace(";", " ")
+    head, body, tail = text[: first.start()], text[first.start() : pairs.end()], text[pairs.end() :]
+    before = _continuing(head.split("\n")[-2::-1], body.split("\n", EDGE)[:EDGE])
+    after = _continuing(tail.split("\n")[1:], body.rsplit("\n", EDGE)[: -EDGE - 1 : -1])
+    body = "\n".join([*before[::-1], body, *after])
+    if "#" in body or not body.isascii():
+        return "\n".join(" ".join(line.partition("#")[0].split()) for line in body.split("\n"))
+    return body
+
+
+def _continuing(outer: list[str], inner: list[str]) -> list[str]:
+    """The first `outer` lines that carry on the axis of the `inner` ones. A value is damaged or missing in each.
+
+    Both lists lead away from the edge between them.
+    """
+    known = [float(start[0]) for start in islice(filter(None, map(POSITION.match, inner)), 2)]
+    step = known[0] - known[-1]
+    for count, line in enumerate(outer):
+        start = POSITION.match(line)
+        if not start or abs(float(start[0]) - known[0] - (count + 1) * step) >= abs(step) / 2:
+            return outer[:count]
+    return outer
+
+
+def _parse_bodies(bodies: list[str]) -> list[Spectrum]:
+    """A spectrum for each body. One call parses them all, since a call costs more than a file's numbers do."""
+    # An infinite position starts each one.
+    lines = "".join(f"inf 0\n{body}\n" for body in bodies).encode().replace(b"\0", b"!")
+    axis, values = pd.read_csv(io.BytesIO(lines), **TWO_COLUMNS).to_numpy().T
+    spans = zip(bodies, pairwise([*np.flatnonzero(np.isinf(axis)).tolist(), len(axis)]), strict=True)
+    return [Spectrum(axis[start + 1 : end], values[start + 1 : end]) for _, (start, end) in spans]
 
 
 FORMATS: dict[str, Callable[[Path], list[Spectrum]]] = {
@@ -137,12 +189,16 @@ def read_files(paths: Sequence[Path], allows_damage: bool) -> tuple[pd.DataFrame
     names: list[str] = []
     spectra: dict[int, Spectrum] = {}
     faults = {}
-    for path in paths:
-        try:
-            found = reader(path) if (reader := reader_of(path.name)) else []
-        except ValueError as error:
-            faults[len(names)], found = str(error), []
-        spectra.update(enumerate(found, len(names)))
+    rows_by_axis, key, last = defaultdict(list), b"", np.empty(0)
+    for path, found in _read_each(paths):
+        if isinstance(found, ValueError):
+            faults[len(names)], found = str(found), []
+        for row, own in enumerate(found, len(names)):
+            # Comparing with the last axis is far quicker than hashing each one, and spares their memory.
+            if (content := own.axis.tobytes()) != key:
+                key, last = content, own.axis
+            rows_by_axis[key].append(row)
+            spectra[row] = Spectrum(last, *own[1:])
         names += [path.stem] if len(found) < 2 else [f"{path.stem}-{at + 1}" for at in range(len(found))]
     if (failures := list(faults.values())) and not (allows_damage and spectra):
         more = f" So it is with {len(failures) - MOST_LISTED} more files." if len(failures) > MOST_LISTED else ""
@@ -150,26 +206,39 @@ def read_files(paths: Sequence[Path], allows_damage: bool) -> tuple[pd.DataFrame
     sound = [names[row] for row in spectra]
     unit = _shared(sound, [own.unit for own in spectra.values()], "an axis in")
     quantity = _shared(sound, [own.quantity.casefold().partition(" (")[0] for own in spectra.values()], "values of")
-    rows_by_axis, last = defaultdict(list), b""
-    for row, spectrum in spectra.items():
-        # Comparing with the last axis is far quicker than hashing each one.
-        last = last if (key := spectrum.axis.tobytes()) == last else key
-        rows_by_axis[last].append(row)
     commonest = max(rows_by_axis.values(), key=len)
     axis = spectra[commonest[0]].axis
     X = np.empty((len(names), len(axis)))
     X[list(faults)] = np.nan
     for rows in sorted(rows_by_axis.values(), key=len, reverse=True):
         _check_axis(names[rows[0]], offered := spectra[rows[0]].axis)
-        values = [spectra[row].values for row in rows]
-        for row, own in zip(
-            rows, values if rows is commonest else interpolate(np.array(values), offered, axis), strict=True
-        ):
+        values: Any = [spectra[row].values for row in rows]
+        values = values if rows is commonest else interpolate(np.array(values), offered, axis)
+        for row, own in zip(rows, values, strict=True):
             X[row] = own
     notes = [f"the spectra hold {quantity}"] if quantity else []
     if others := len(spectra) - len(commonest):
         notes.append(f"{others} of {len(spectra)} spectra are interpolated to the axis of {names[commonest[0]]}")
     return pd.DataFrame(X, names, [f"{position:.10g} {unit}".strip() for position in axis], copy=False), notes, faults
+
+
+def _read_each(paths: Sequence[Path]) -> Iterator[tuple[Path, list[Spectrum] | ValueError]]:
+    """Each file with its spectra or its fault. Text files are read together, and singly where one is damaged."""
+    for reader, files in groupby(paths, lambda path: reader_of(path.name)):
+        for batch in batched(files, BATCH, strict=False):
+            parsed = []
+            with suppress(ValueError):
+                parsed = _parse_bodies(list(map(_body, batch))) if reader is read_text else []
+            for at, path in enumerate(batch):
+                try:
+                    yield path, parsed[at : at + 1] or (reader(path) if reader else [])
+                except ValueError as error:
+                    yield path, error
+
+
+@lru_cache(maxsize=1)
+def _even_axis(first: float, last: float, count: int) -> Array:
+    return np.linspace(first, last, count)
 
 
 @cache

@@ -1,6 +1,5 @@
 """Formats that hold numbers as numbers. To add one, write a function that returns a Frame, and list it in FORMATS."""
 
-import os
 import stat
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -91,13 +90,17 @@ def _vectors(columns: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
 
 def read_spectra(path: Path, apart: Sequence[Path], allows_damage: bool) -> Frame:
     """An instrument's file, or a folder of them without those `apart`. A spectrum's id is its file's name."""
-    folder = path if stat.S_ISDIR(path.stat().st_mode) else path.parent
+    # A file that is not there is reported as missing by `stat`, before any library is asked for.
+    is_folder = stat.S_ISDIR(path.stat().st_mode)
+    folder = path if is_folder else path.parent
     inputs = {other.name for other in apart if other.parent.resolve() == folder.resolve()}
-    with os.scandir(folder) as entries:
-        found = {entry.name: entry.is_file() for entry in entries} if folder == path else {path.name: True}
-    names = sorted(name for name in found if name not in inputs and not name.startswith("."))
-    others = [name for name in names if not (found[name] and instruments.reader_of(name))]
-    files = [folder / name for name in sorted(set(names) - set(others))]
+    found = {own.name: own for own in (path.iterdir() if is_folder else [path])}
+    files, others = [], []
+    for name in sorted(name for name in found if name not in inputs and not name.startswith(".")):
+        if instruments.reader_of(name) and found[name].info.is_file():
+            files.append(found[name])
+        else:
+            others.append(name)
     if not files:
         raise ValueError(f"{path} holds no spectra in JCAMP-DX, SPC, OPUS or two-column text. Give a folder that does.")
     data, notes, faults = instruments.read_files(files, allows_damage)

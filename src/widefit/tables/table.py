@@ -150,8 +150,8 @@ class Table:
 
     def numbers(self, names: Sequence[str], remedy: str = "Correct it.", gaps: str = "Fill it in.") -> Array:
         """These columns as finite numbers, (rows, len(names)). `remedy` is for text, and `gaps` for a missing value."""
-        values = self.floats(names)
-        self.refuse_numbers(names, np.isnan(values), remedy, gaps)
+        values = self.cells(names)
+        self.refuse_numbers(names, ~np.isfinite(values), remedy, gaps)
         return values
 
     def refuse_numbers(self, names: Sequence[str], bad: Array, remedy: str, gaps: str) -> None:
