@@ -102,8 +102,8 @@ SPECTRA = {
 
 
 @row
-def scans_row(folder, ending):
-    images = np.random.default_rng(RUN.seed).normal(1000, 1, (fresh(sized(100, 20)), 40, 48, 40)).astype(np.float32)
+def scans_row(folder, ending, count, sides):
+    images = 1000 + np.random.default_rng(RUN.seed).standard_normal((count, *sides), np.float32)
     paths = [folder / f"{i}.{ending}" for i in range(len(images))]
     for path, image in zip(paths, images, strict=True):
         nib.Nifti1Image(image, np.eye(4)).to_filename(path)
@@ -123,9 +123,12 @@ def rows():
             yield table_row(f"Read CSV with {form}", folder / "table.csv", wide, write, read)
         tall = random_frame(fresh(sized(10_000, 1000)), capped(100, 30))
         yield table_row("Read a tall CSV", folder / "table.csv", tall, tall.to_csv, pd.read_csv)
+        narrow = random_frame(fresh(sized(200_000, 5000)), 5)
+        yield table_row("Read a narrow CSV", folder / "table.csv", narrow, narrow.to_csv, pd.read_csv)
         read = partial(pd.read_excel, engine="calamine")
         yield table_row("Read a workbook", folder / "table.xlsx", sheet, sheet.to_excel, read)
         for kind, parts in SPECTRA.items():
             yield spectra_row(f"Read a folder of {kind}", folder, *parts)
         for ending in ("nii", "nii.gz"):
-            yield scans_row(f"Read .{ending} scans", folder, ending)
+            yield scans_row(f"Read .{ending} scans", folder, ending, fresh(sized(100, 20)), (40, 48, 40))
+        yield scans_row("Read .nii scans at 2 mm", folder, "nii", fresh(sized(40, 4)), (91, 109, 91))

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from widefit.spectra.instruments import read_text
+from widefit.spectra.instruments import BATCH, read_text
 from widefit.tables.dialect import Dialect
 from widefit.tables.reading import read_table
 
@@ -114,6 +114,28 @@ def test_no_line_of_a_text_spectrum_passes_for_a_header(tmp_path, at):
     for value in ("0.5x", ""):
         with pytest.raises(ValueError, match=r"a\.txt cannot be read as two-column text"):
             read(value)
+
+
+def test_a_damaged_text_spectrum_leaves_its_neighbours_their_own_values(tmp_path):
+    values = np.random.default_rng(0).normal(size=(BATCH + 3, 4))
+    for row, own in enumerate(values.tolist()):
+        remark = " # lamp changed\n" * (row % 2)
+        (tmp_path / f"{row:02}.txt").write_text(remark.join(map("{} {}\n".format, AXIS, own, strict=True)))
+    (tmp_path / "05.txt").write_text("1000 1\n1002 NaN\ninf 2\n1006 3\n")
+    values[5] = np.nan
+    table = read_table(tmp_path, dialect=Dialect(allows_faults=True))
+    assert_array_equal(table.floats(list(table.columns)), values)
+    assert list(table.faults) == [6]
+    assert "the line 'inf 2'" in table.faults[6]
+
+
+def test_an_opus_file_that_is_cut_short_is_refused(shared, tmp_path):
+    pytest.importorskip("brukeropus")
+    content = (shared / "instrument-files" / "BF_lo_01_soil_cal.1").read_bytes()
+    for share in (0.3, 0.6, 0.8):
+        (tmp_path / "a.0").write_bytes(content[: int(share * len(content))])
+        with pytest.raises(ValueError, match="cut short"):
+            read_table(tmp_path)
 
 
 def test_faults_in_a_folder_name_their_file(tmp_path):

@@ -190,6 +190,21 @@ def test_only_numbers_are_read_as_numbers(read, cell):
     assert_array_equal(table.cells(["fat", "x"]), [[np.nan, 1], [np.inf, 2]])
 
 
+def test_a_lone_mark_beside_decimal_commas(read):
+    assert_array_equal(read("fat;x\n1,5;2,5\n.;,\n").values, [[1.5, 2.5], [np.nan, np.inf]])
+
+
+@pytest.mark.parametrize("quote", ["", '"'])
+def test_cells_keep_their_places_across_blocks_and_skipped_lines(read, monkeypatch, quote):
+    monkeypatch.setattr("widefit.tables.records.CHUNK", 7)
+    monkeypatch.setattr("widefit.tables.numbers.PARSED", 12)
+    rows = [f"{quote}é{k}{quote},{k}.5,{'ab'[: k % 3]},{k if k % 2 else ''}" for k in range(10)]
+    table = read("Title\nsample,fat,note,x\n" + "\n# 1\n,,,\n".join(rows))
+    assert table.lines.tolist() == list(range(3, 33, 3))
+    assert table.text(["sample", "note"]).tolist() == [[f"é{k}", "ab"[: k % 3]] for k in range(10)]
+    assert_array_equal(table.cells(["fat", "x"]), [[k + 0.5, k if k % 2 else np.nan] for k in range(10)])
+
+
 def test_a_failed_formula_is_not_a_missing_value(read, workbook):
     table = read(workbook(data=[["sample", "fat"], ["a", "#N/A"], ["b", "#DIV/0!"], ["c", 1]]))
     assert list(table.missing(["fat"])[:, 0]) == [True, False, False]

@@ -4,7 +4,7 @@ import gzip
 import os
 import warnings
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import nibabel as nib
@@ -68,9 +68,15 @@ def _open_nifti(opener: Callable[[str, str], Any], path: str, name: str) -> Sour
         block = file.read(nib.Nifti1Header.sizeof_hdr)
     if not block.endswith(nib.Nifti1Header.single_magic + b"\0"):
         return _open_nibabel(path, name)
-    header = nib.Nifti1Header(block)
+    header = _nifti_header(block)
     voxels = ArrayProxy(path, header, mmap=False)
     return Source(name, lambda: voxels, voxels.dtype, _grid(voxels.shape, header.get_best_affine(), header, name))
+
+
+@lru_cache(maxsize=16)
+def _nifti_header(block: bytes) -> nib.Nifti1Header:
+    """Registered scans often have one header, to the byte, and checking it takes longer than reading it."""
+    return nib.Nifti1Header(block)
 
 
 def _open_minc(path: str, name: str) -> Source:
