@@ -53,6 +53,10 @@ class TableOptions:
     merge_repeated: Literal["mean", "sum", "max"] | None = None
     "Merge the predictors that have one name, such as a gene's probes."
 
+    def files(self) -> list[Path]:
+        """The files that are read besides the table."""
+        return [self.reference] if self.reference else []
+
 
 @Parameter(name="*", group="Spectra")
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
 
 from widefit.cli import results
 from widefit.cli.envelope import TableOptions
@@ -55,7 +54,7 @@ def evaluate_table(
             study = _study(path, model, layout, given, form, with_codes(checking, layout))
         results.check_inputs((out / name for name in FILES), [model_path, *study.inputs()])
         wording.model, wording.rows = model, study.rows
-        label = positive_class(positive, model.classes_ if is_classifier(model) else [])
+        label = positive_class(positive, results.classes_of(model))
         found = evaluate(model, study.X, study.y, study.groups, sample_weight=study.weights, positive=label)
         found = replace(found, verdict=wording.of(found.verdict))
         say("Test", found.verdict)
@@ -63,9 +62,8 @@ def evaluate_table(
         for name, (_, row) in zip(study.layout.responses, measures.iterrows(), strict=True):
             say(name, ", ".join(f"{label} {row[key]:.3g}" for key, label in MEASURES.items() if key in row))
         if found.classes is not None and len(found.classes) == 2:
-            say(
-                "Positive", f"the sensitivity is about {str(found.classes[found.positive])!r}; --positive names another"
-            )
+            about = str(found.classes[found.positive])
+            say("Positive", f"the sensitivity is about {about!r}; --positive names another")
         write_pages(draft, study, found, {"account": account, "warnings": list(wording.warnings)})
         results.write_summary(draft, summary(study, found) | {"warnings": wording.warnings})
     say("Wrote", f"{', '.join(sorted(FILES))} in {out}")
@@ -76,7 +74,6 @@ def _study(path: Path, model: Any, layout: Layout, given: Layout, form: TableOpt
         from widefit.cli.new_visits import known_visits  # Only scans need nibabel.
 
         return known_visits(path, model, layout, checking)
-    sources = [form.reference] if form.reference else []
     table, layout = read_new_table(path, model, layout, checking, form, is_batch=False)
     # What only served the fit need not be in the test set.
     lacking: dict[str, Any] = {
@@ -85,10 +82,10 @@ def _study(path: Path, model: Any, layout: Layout, given: Layout, form: TableOpt
         if name not in table.columns and not vars(given)[part]
     }
     parts = replace(layout, predictors=[], covariates=[], offset=None, ignored=given.ignored, **lacking)
-    classes = len(model.classes_) if is_classifier(model) else 0
+    classes = 0 if (labels := results.classes_of(model)) is None else len(labels)
     rows, parts, left_out = known_rows(table, parts, form.reference, checking, classes)
     y = response_of(rows, parts, checking, classes)
-    check_known_classes(rows, parts, y, results.classes_of(model))
+    check_known_classes(rows, parts, y, labels)
     layout = replace(
         layout, responses=parts.responses, id=parts.id, group=parts.group, weight=parts.weight, ignored=parts.ignored
     )
@@ -96,5 +93,5 @@ def _study(path: Path, model: Any, layout: Layout, given: Layout, form: TableOpt
     groups = markers.codes_of(rows, marker) if marker else np.arange(len(rows))
     X = predictors_of(rows, model, layout)
     return SampleStudy(
-        rows, layout, model, X, y, groups if groups.any() else None, left_out, sources, weights_of(rows, layout)
+        rows, layout, model, X, y, groups if groups.any() else None, left_out, form.files(), weights_of(rows, layout)
     )

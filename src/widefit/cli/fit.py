@@ -57,7 +57,7 @@ def fit_and_write(read: Callable[[], Study], output: Output, method: str | None)
         model.save(draft / results.MODEL)
         study.write(draft, inference)
         if inference:
-            results.write_inference(draft, model, inference, layout.responses)
+            results.write_inference(draft, inference, layout.responses)
         shown = {"inference": inference, "account": account, "warnings": list(wording.warnings)}
         write_pages(draft, study, validation, shown)
         found = {"fitted": findings, "inference": inference and inference.method, "warnings": wording.warnings}

@@ -54,15 +54,10 @@ def read_new_table(
     used = [name for name, terms in columns.items() if needed[terms].any()]
     # A count could be a cell of any row, so it does not show which row is the header.
     named = [] if is_numbering(columns) else [*used[:2], *used[-2:]]
-    dialect, apart = reading.dialect(form.samples_in_columns, form.merge_repeated or layout.merge), form.reference
-    named += [] if is_batch or apart else layout.responses
-    table = read_table(
-        path,
-        [*layout.identifiers(), *named],
-        replace(dialect, allows_faults=is_batch),
-        layout.id,
-        [apart] if apart else [],
-    )
+    named += [] if is_batch or form.reference else layout.responses
+    dialect = reading.dialect(form.samples_in_columns, form.merge_repeated or layout.merge)
+    dialect = replace(dialect, allows_faults=is_batch)
+    table = read_table(path, [*layout.identifiers(), *named], dialect, layout.id, form.files())
     say_table(table)
     # The predictors are many, and are matched all at once by `predictors_of`.
     own = replace(layout, predictors=[]).resolved(table)
@@ -80,12 +75,8 @@ def predictors_of(table: Table, model: Any, layout: Layout) -> Array:
         X = _interpolated(table, model, absent, [columns[name][0] for name in absent])
     if not layout.predictors:
         # A model from Python took a column of dates in days too, but does not say which.
-        layout = replace(
-            layout,
-            dates=date_columns(
-                table, text_columns(table, [found[name] for name in found if name not in layout.levels])
-            ),
-        )
+        texts = text_columns(table, [found[name] for name in found if name not in layout.levels])
+        layout = replace(layout, dates=date_columns(table, texts))
     is_coded = {*layout.levels, *layout.dates}
     names = [name for name in found if name not in is_coded or needed[columns[name]].any()]
     optional = np.array([not needed[columns[name]].any() for name in names], bool)

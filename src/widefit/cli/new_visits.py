@@ -76,12 +76,16 @@ def _remembered(model: Any, layout: Layout) -> tuple[Layout, ImageLayout]:
         raise ValueError("This model has a map of change over time. Name the column of times with --time.")
     if schema.has_offset and not layout.offset:
         raise ValueError("This model was fitted with an offset. Name its column with --offset.")
-    columns = [name for name in schema.covariate_columns or [] if name != schema.site]
+    columns = _covariate_columns(schema)
     covariates = [name for name in layout.covariates if name != schema.site] or columns
     # The columns stand in the model's order, whatever this table calls them.
     levels = {own: schema.levels[name] for own, name in zip(covariates, columns, strict=False) if name in schema.levels}
     parts: dict[str, Any] = {"covariates": covariates, "levels": layout.levels | levels, "site": schema.site}
     return replace(layout, image=None, weight=None, ignored=[], **parts), replace(source, images=images)
+
+
+def _covariate_columns(schema: Schema) -> list[str]:
+    return [name for name in schema.covariate_columns or [] if name != schema.site]
 
 
 @dataclass(frozen=True)
@@ -144,7 +148,7 @@ class _Visits:
     def _covariates(self, rows: Table) -> Any:
         layout, schema = self.layout, self.model.schema_
         frame = covariate_frame(rows, layout.covariates, layout, "Fill it in.")
-        names = [name for name in schema.covariate_columns or [] if name != schema.site]
+        names = _covariate_columns(schema)
         if not schema.levels or len(names) != frame.shape[1]:
             # Format 1 knows its text covariates only as indicators.
             return coded(frame, layout.levels).to_numpy()

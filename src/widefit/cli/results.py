@@ -54,7 +54,7 @@ def write_coefficients(folder: Path, model: Any, terms: Sequence[str], slopes: A
     write_table(folder / COEFFICIENTS, [("term", ["(intercept)", *terms]), *zip(headers, values, strict=True)])
 
 
-def write_inference(folder: Path, model: Any, inference: Inference, responses: Sequence[str]) -> None:
+def write_inference(folder: Path, inference: Inference, responses: Sequence[str]) -> None:
     """Write the table of `model.inference`, with the responses' names in place of their numbers."""
     flat = inference.table.reset_index()
     if "response" in flat:

@@ -19,6 +19,7 @@ from widefit.cli.study import (
     most_classes,
     positive_class,
     read_reference,
+    read_second,
     say_layout,
     say_levels,
     say_table,
@@ -59,12 +60,12 @@ def read_study(
 ) -> SampleStudy:
     """The predictors in `layout` are taken in addition to those that the table suggests."""
     classes = most_classes(family)
-    sources = [form.reference] if form.reference else []
+    sources, dialect = form.files(), checking.dialect(form.samples_in_columns, form.merge_repeated)
     layout = replace(
         layout, id=layout.id or (FILE if path.is_dir() else None), missing=checking.missing, merge=form.merge_repeated
     )
     named = (replace(layout, responses=[]) if form.reference else layout).columns()
-    table = read_table(path, named, checking.dialect(form.samples_in_columns, form.merge_repeated), layout.id, sources)
+    table = read_table(path, named, dialect, layout.id, sources)
     say_table(table)
     rows, layout, left_out = known_rows(table, layout, form.reference, checking, classes)
     y = response_of(rows, layout, checking, classes)
@@ -84,14 +85,11 @@ def read_study(
         raise ValueError(f"--support names {listing(map(repr, unknown))}, not among the predictors. Name predictors.")
     covariates = [term for name in layout.covariates for term in terms_of(name, layout.levels)]
     model.set_params(covariates=covariates or None, offset=layout.offset)
-    label = positive_class(positive, np.unique(y) if classes else [])
+    label = positive_class(positive, np.unique(y) if classes else None)
     pairs = None
     if standards:
-        if layout.id is None:
-            raise ValueError("--standards needs --id, the column that names the samples in both tables.")
-        dialect = replace(checking.dialect(form.samples_in_columns, form.merge_repeated), sheet=None)
-        second = read_table(standards, [layout.id], dialect, layout.id)
-        pairs, sources = paired(second, rows, layout.id, X, measured), [*sources, standards, *second.files]
+        second = read_second("--standards", standards, layout, dialect)
+        pairs, sources = paired(second, rows, str(layout.id), X, measured), [*sources, standards, *second.files]
         say("Standards", f"{len(pairs[0])} samples on both instruments, from {standards}")
     parts = groups, left_out, sources, weights_of(rows, layout), label
     return SampleStudy(rows, layout, model, X, y, *parts, needs_inference, pairs)
@@ -127,7 +125,7 @@ def response_of(rows: Table, layout: Layout, checking: Checking, classes: float)
     names = layout.responses
     if not classes:
         Y = rows.numbers(names, "Correct it. For classes, add --family binomial or --family multinomial.")
-        refuse_gross(rows, names, Y, layout.row_ids(), checking.keep)
+        refuse_gross(rows, names, layout.row_ids(), checking.keep)
         return Y[:, 0] if len(names) == 1 else Y
     if len(names) > 1:
         raise ValueError(f"A model of classes takes one --response, not {len(names)}. Fit a model to each.")
@@ -172,7 +170,7 @@ def _terms(rows: Table, layout: Layout, model: Any, checking: Checking) -> pd.Da
     X = term_frame(rows, names, layout, remedy, gaps, Gaps.of(is_cut, is_predictor, model.preprocess))
     is_coded = {*layout.levels, *layout.dates}
     amounts = [name for name, cut in zip(names, is_cut, strict=True) if not cut and name not in is_coded]
-    refuse_gross(rows, amounts, rows.floats(amounts), layout.row_ids(), checking.keep)
+    refuse_gross(rows, amounts, layout.row_ids(), checking.keep)
     return X.fillna(0.0) if is_cut.any() else X
 
 

@@ -17,9 +17,10 @@ from widefit.core.checks import listing
 from widefit.core.frames import match_columns
 from widefit.core.types import Array
 from widefit.tables import rows as checks
+from widefit.tables.dialect import Dialect
 from widefit.tables.layout import Layout
 from widefit.tables.reading import ROW_NAMES, read_table
-from widefit.tables.table import Table
+from widefit.tables.table import Table, likewise
 
 if TYPE_CHECKING:  # `predict` reads its tables here too, and loads no scikit-learn.
     from widefit.core.inference import Inference
@@ -96,11 +97,17 @@ def fitted_values(model: Any, names: Sequence[str]) -> dict[str, Any]:
 
 
 def read_reference(path: Path, layout: Layout, reading: Reading, required: Sequence[str]) -> Table:
-    """The table of --reference. It has a row for each sample, and --sheet is not about it."""
-    if layout.id is None:
-        raise ValueError("--reference needs --id, the column that names the samples in both tables.")
+    """The table of --reference. It has a row for each sample."""
+    table = read_second("--reference", path, layout, reading.dialect(), required)
     say("Reference", path)
-    return read_table(path, [layout.id, *required], replace(reading.dialect(), sheet=None), layout.id)
+    return table
+
+
+def read_second(option: str, path: Path, layout: Layout, dialect: Dialect, required: Sequence[str] = ()) -> Table:
+    """The table of an `option`, whose samples are matched to the first table's by id. --sheet is not about it."""
+    if layout.id is None:
+        raise ValueError(f"{option} needs --id, the column that names the samples in both tables.")
+    return read_table(path, [layout.id, *required], replace(dialect, sheet=None), layout.id)
 
 
 def say_table(table: Table) -> None:
@@ -180,8 +187,7 @@ def with_responses(table: Table, layout: Layout, checking: Checking, classes: fl
         ids, word = checks.row_ids(table, layout.row_ids(), rows), words[~proven][rows[0]]
         raise ValueError(
             f"{table.path}, {table.place(rows[0])} looks like a summary{f', {word!r}' if word else ''}. Leave it out "
-            f"with --exclude {ids[0]}, or if it is a sample add --keep {ids[0]}."
-            + (f" The same holds for {listing(ids[1:])}." if ids[1:] else "")
+            f"with --exclude {ids[0]}, or if it is a sample add --keep {ids[0]}.{likewise(ids[1:])}"
         )
     return table.take(~missing), left_out + leave_out(table.take(missing), layout.identifiers(), "a missing response")
 
@@ -216,11 +222,11 @@ def most_classes(family: str | None) -> float:
     return {"binomial": 2, "multinomial": math.inf, "ordinal": math.inf}.get(family or "", 0)
 
 
-def positive_class(name: str | None, classes: Sequence[Any] | Array) -> Any:
-    """The class that --positive names, if it is given."""
+def positive_class(name: str | None, classes: Array | None) -> Any:
+    """The one of the `classes` that --positive names, if it is given."""
     if name is None:
         return None
-    labels = list(map(str, classes))
+    labels = [] if classes is None else list(map(str, classes))
     if len(labels) != 2 or (at := match_columns([name], labels)[0]) < 0:
         known = f", but the response holds {listing(labels)}" if labels else " of --family binomial"
         raise ValueError(f"--positive {name} must be one of two classes{known}. Correct it or leave it out.")

@@ -43,7 +43,7 @@ from widefit.tables.covariates import with_coding
 from widefit.tables.layout import Layout
 from widefit.tables.reading import read_table
 from widefit.tables.rows import kept, refuse_gross, row_ids
-from widefit.tables.table import Table
+from widefit.tables.table import Table, likewise
 from widefit.tensor.forecast import TIMED
 from widefit.tensor.ordinal import ordered_classes
 
@@ -63,7 +63,7 @@ def read_study(
     model, cells = _estimator(options, layout), _cells(images.resize, options)
     source = ImageLayout(images.image, images.volume, images.reference is not None)
     table, layout, formula = _read_columns(path, layout, design, source, checking)
-    rows, left_out = usable_rows(table, layout, checking, most_classes(options.family))
+    rows, left_out = usable_rows(table, layout, checking, classes := most_classes(options.family))
     if design.skip_incomplete:
         rows, incomplete = _complete_rows(rows, layout, source)
         left_out += incomplete
@@ -76,13 +76,13 @@ def read_study(
     if model.ordinal:
         y = in_order(rows, layout.responses[0], y, options.order)
         say("Order", " < ".join(map(str, ordered_classes(y))))
-    positive = positive_class(design.positive, np.unique(y) if most_classes(options.family) else [])
+    positive = positive_class(design.positive, np.unique(y) if classes else None)
     names = list(dict.fromkeys([*layout.covariates, *filter(None, [layout.site])]))
     layout = _with_levels(rows.with_labels(filter(None, [layout.site])), layout, names, design, checking)
     amounts = [name for name in [*names, *filter(None, [layout.offset])] if name not in [*layout.levels, *layout.dates]]
     covariates, offset = covariate_frame(rows, names, layout), numbers_in(rows, layout.offset)
-    for own in (amounts, [] if most_classes(options.family) else layout.responses):
-        refuse_gross(rows, own, rows.floats(own), layout.row_ids(), checking.keep)
+    for own in (amounts, [] if classes else layout.responses):
+        refuse_gross(rows, own, layout.row_ids(), checking.keep)
     say_levels(rows, layout)
     subjects, is_timed = rows.labels(str(layout.subject)), model.correlation in TIMED
     times = rows.times(layout.time, is_timed or options.needs_times()) if layout.time else None
@@ -204,8 +204,7 @@ def _refuse_gross_scans(rows: Table, stack: Stack, layout: Layout, keep: list[st
         raise ValueError(
             f"{rows.path}, {rows.place(found[0])}: the scan {name} is so unlike the others that it could decide the "
             f"whole fit: {gross[found[0]]}. Correct it, leave out its row with "
-            f"--exclude {first}, or vouch for it with --keep {first}."
-            + (f" The same holds for {listing(others)}." if others else "")
+            f"--exclude {first}, or vouch for it with --keep {first}.{likewise(others)}"
         )
 
 

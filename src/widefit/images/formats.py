@@ -79,23 +79,16 @@ def _nifti_header(block: bytes) -> nib.Nifti1Header:
     return nib.Nifti1Header(block)
 
 
-def _open_minc(path: str, name: str) -> Source:
-    """MINC scales each slice by its own range, so its voxels are floats whatever their storage."""
-    image: Any = nib.load(path)
-    return Source(name, lambda: image.dataobj, np.dtype(float), _grid(image.shape, image.affine, image.header, name))
-
-
 def _refuse_surface(*_: Any) -> Source:
     raise UnreadableError("GIFTI or CIFTI data on a surface, with no grid of voxels: save its values as a .npy vector")
 
 
 FORMATS: dict[str, Callable[[str, str], Source]] = {
     ".npy": _open_npy,
-    **dict.fromkeys((".mnc", ".mnc.gz"), _open_minc),
     **dict.fromkeys((".gii", ".gii.gz"), _refuse_surface),
     ".nii": partial(_open_nifti, open),
     ".nii.gz": partial(_open_nifti, gzip.open),
-    **dict.fromkeys((".hdr", ".img", ".mgh", ".mgz", ".gz", ".bz2", ".zst"), _open_nibabel),
+    **dict.fromkeys((".hdr", ".img", ".mgh", ".mgz", ".mnc", ".gz", ".bz2", ".zst"), _open_nibabel),
 }
 
 
@@ -103,12 +96,9 @@ def _from_nibabel(image: Any, name: str) -> Source:
     if not isinstance(image, SpatialImage):
         return _refuse_surface()
     voxels: Any = image.dataobj
-    return Source(
-        name,
-        lambda: voxels,
-        np.dtype(getattr(voxels, "dtype", float)),
-        _grid(image.shape, image.affine, image.header, name),
-    )
+    # MINC's proxy has no type. It scales each slice by its own range, so its voxels are floats whatever their storage.
+    dtype = np.dtype(getattr(voxels, "dtype", float))
+    return Source(name, lambda: voxels, dtype, _grid(image.shape, image.affine, image.header, name))
 
 
 def _grid(sides: Any, matrix: Any, header: Any, name: str) -> Grid:

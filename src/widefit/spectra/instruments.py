@@ -101,13 +101,15 @@ def read_opus(path: Path) -> list[Spectrum]:
         if (content := path.read_bytes()).startswith(OPUS_START):
             _, start, room, _ = opus.parse_header(content)
             entries = opus.parse_directory(content[start : start + OPUS_ENTRY * room])
-            blocks = [opus.FileBlock(content, *entry) for entry in entries if entry[2] != start]
-        for block in (blocks := [block for block in blocks if block.is_data() or block.is_data_status()]):
+            listed = (opus.FileBlock(content, kind, size, at) for kind, size, at in entries if at != start)
+            blocks = [block for block in listed if block.is_data() or block.is_data_status()]
+        for block in blocks:
             # Without its result, a file that was cut short would give one of the steps that led to it.
             if block.start + block.size > len(content):
                 raise ValueError("it is cut short")
             block.parse()
         pairs = opus.pair_data_and_status_blocks([block for block in blocks if not block.parse_error])
+        # Of several blocks of one kind, the library lists the latest first.
         by_key = {data.get_data_key(): (data, status.data) for data, status in reversed(pairs)}
         if not (keys := [key for key in OPUS_BLOCKS if key in by_key]):
             raise ValueError("it has no block with one spectrum")
@@ -138,6 +140,7 @@ def _body(path: Path) -> str:
     before = _continuing(head.split("\n")[-2::-1], body.split("\n", EDGE)[:EDGE])
     after = _continuing(tail.split("\n")[1:], body.rsplit("\n", EDGE)[: -EDGE - 1 : -1])
     body = "\n".join([*before[::-1], body, *after])
+    # pandas knows neither indented remarks nor the spaces of Unicode.
     if "#" in body or not body.isascii():
         return "\n".join(" ".join(line.partition("#")[0].split()) for line in body.split("\n"))
     return body

@@ -64,11 +64,9 @@ def row_ids(table: Table, identifiers: Sequence[str], rows: Sequence[int] | Arra
     return [cells[row] if plain else f"{LINE}{table.lines[row]}" for row, plain in zip(rows, is_plain, strict=True)]
 
 
-def refuse_gross(
-    table: Table, names: Sequence[str], values: Array, identifiers: Sequence[str], keep: Sequence[str]
-) -> None:
-    """Refuse the gross `values` (rows, len(names)), but for those in rows that the user keeps."""
-    if not (cells := gross_values(values)):
+def refuse_gross(table: Table, names: Sequence[str], identifiers: Sequence[str], keep: Sequence[str]) -> None:
+    """Refuse the gross values in these columns, but for those in rows that the user keeps."""
+    if not (cells := gross_values(values := table.floats(names))):
         return
     is_kept = kept(table, identifiers, keep)
     if not (cells := [cell for cell in cells if not is_kept[cell[0]]]):

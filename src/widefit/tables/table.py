@@ -30,6 +30,11 @@ class CellError(ValueError):
         self.reasons = reasons
 
 
+def likewise(others: Sequence[str]) -> str:
+    """The end of a message about one row, for the `others` that have the same fault."""
+    return f" The same holds for {listing(others)}." if others else ""
+
+
 @dataclass(frozen=True)
 class Table:
     """The position of each named column, and the cells of each row."""
@@ -232,7 +237,7 @@ class Table:
         if self.reference is not None and name in self.reference.columns:
             return self.reference._message(name, bad, problem)
         first, *rest = np.flatnonzero(bad).tolist()
-        others = f" The same holds for {listing(map(self.place, rest))}." if rest else ""
+        others = likewise(list(map(self.place, rest)))
         place = f"{self.path}, {self.place(first)}, {'row' if self.unit == 'column' else 'column'} {name!r}"
         return f"{place}: the value {self.text([name])[first, 0][:60]!r} {problem}{others}"
 
