@@ -184,7 +184,7 @@ def test_a_workbook_of_plain_numbers_reads_as_its_text_does(read, workbook):
         read(workbook(a=[*rows, rows[2]]))
 
 
-@pytest.mark.parametrize("cell", ["True", "1e", "0x10", "1_0", "1;", "1 2", "1\x002", "inf"])
+@pytest.mark.parametrize("cell", ["True", "1e", "0x10", "1_0", "1;", "1 2", "1\x002", "inf", "é"])
 def test_only_numbers_are_read_as_numbers(read, cell):
     table = read(f"sample,fat,kind,x\na,,u,1\nb,{cell},v,2\n", encoding="utf-8")
     assert_array_equal(table.cells(["fat", "x"]), [[np.nan, 1], [np.inf, 2]])

@@ -5,21 +5,22 @@ import io
 import math
 import re
 from collections import Counter
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from widefit.core.types import Array
-from widefit.tables.records import BREAK, Records
+from widefit.tables.records import BREAK, Records, as_ascii
 
 MISSING = frozenset({"", "-", "--", "\u2013", "\u2014", ".", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null"})
 # The decimal mark is judged from this many cells, in these many rows: the fewer for a wide table, to split less of it.
 SAMPLE, MOST_ROWS, FEWEST_ROWS = 3600, 60, 8
-# By its first byte, whether a cell is a word: neither a number nor missing.
+# By its first character, whether a cell is a word: neither a number nor missing.
 IS_WORD = np.array([bytes([byte]).isalpha() and byte not in b"nN" for byte in range(256)])
 # Cells that are parsed at one time. The copies of their text then stay in the cache.
-PARSED = 50_000
+PARSED = 100_000
 # Minus signs, and the spaces and apostrophes that group digits.
 TYPOGRAPHY = str.maketrans("\u2212\u2013\u00a0\u202f\u2009\u2019", "--   '")
 FORMATTED = re.compile(r"[, ']|[eE][-+]")
@@ -35,7 +36,8 @@ FIRST_COLUMN: dict[str, Any] = {
     "low_memory": False,
     "skip_blank_lines": False,
     "keep_default_na": False,
-    "na_values": [*MISSING, *map(str.upper, MISSING), "NaN"],
+    # A question mark may stand for any character that is not ASCII.
+    "na_values": [*MISSING - {"?"}, *map(str.upper, MISSING - {"?"}), "NaN"],
 }
 FORMS = {
     mark: re.compile(rf"[-+]?((\d+|[1-9]\d{{0,2}}([{other} ']\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?")
@@ -134,17 +136,20 @@ def _parse_plain(records: Records, places: Array, decimal: str | None) -> Array:
     pandas gets them as one long column, since its cost for each column would outweigh the parsing of a wide table.
     Each cell that is wanted starts a line, and the others trail behind it as fields that pandas does not use.
     """
-    starts = records.starts[records.first[0] : records.first[-1] + records.widths[-1] + 1].astype(int)
+    first, after = records.first[0], records.first[-1] + records.widths[-1]
+    starts, marks = records.starts[first : after + 1], np.full(after + 1 - first, ord(BREAK), np.uint8)
+    marks[(records.first - first)[:, None] + places] = ord("\n")
+    text = records.text[starts[0] : starts[-1]]
     # pandas would take True and False for numbers without the leading 0, and would end a cell at a NUL.
-    lines = np.frombuffer(bytearray(b"0 " + records.text[starts[0] : starts[-1]].replace(b"\0", b"!")), np.uint8)
-    before = starts - (starts[0] - 1)
-    lines[before] = ord(BREAK)
-    lines[before[(records.first - records.first[0])[:, None] + places]] = ord("\n")
+    lines = io.BytesIO()
+    lines.writelines([b"0 ", as_ascii(text).replace(b"\0", b"!")])
+    np.frombuffer(lines.getbuffer(), np.uint8)[1:][np.subtract(starts, starts[0], dtype=int)] = marks
+    lines.seek(0)
     try:
-        values = pd.read_csv(io.BytesIO(lines), decimal=decimal or ".", **FIRST_COLUMN).to_numpy()[1:]
+        values = pd.read_csv(lines, decimal=decimal or ".", **FIRST_COLUMN).to_numpy()[1:]
     except ValueError:
-        cells = lines.tobytes().decode(errors="replace").split("\n")[1:]
-        values = np.array([_plain_or_infinite(cell.partition(BREAK)[0], decimal) for cell in cells])
+        cells = compress(text.replace("\n", records.separator).split(records.separator), (marks == ord("\n")).tolist())
+        values = np.array([_plain_or_infinite(cell, decimal) for cell in cells])
     return values.reshape(len(records), len(places))
 
 

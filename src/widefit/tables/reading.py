@@ -1,7 +1,6 @@
 """From a file of any format to a Table."""
 
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -208,11 +207,12 @@ def _with_codes(table: Table, codes: tuple[str, ...]) -> Table:
 
 def _with_columns(table: Table, names: dict[int, str], merge: str | None) -> Table:
     """The table with these names for its positions. Columns with one name are merged, or refused."""
-    places = defaultdict(list)
+    unnamed, columns, repeated = [], dict[str, int](), dict[str, list[int]]()
     for at, name in names.items():
-        places["" if UNNAMED.fullmatch(name) else name].append(at)
-    unnamed, columns = places.pop("", []), {name: own[0] for name, own in places.items()}
-    repeated = {name: own for name, own in places.items() if len(own) > 1}
+        if UNNAMED.fullmatch(name):
+            unnamed.append(at)
+        elif (first := columns.setdefault(name, at)) != at:
+            repeated.setdefault(name, [first]).append(at)
     if not repeated:
         return replace(table, columns=columns, unnamed=unnamed)
     if not merge:

@@ -4,7 +4,7 @@ import csv
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 from statistics import median_low
@@ -28,16 +28,17 @@ COMMENT = re.compile(rf"\s*#[^{BREAK}]*{BREAK}*")
 
 @dataclass(frozen=True)
 class Records:
-    """Rows of cells in one `text` of UTF-8. A string for each row would cost more than parsing a narrow table does.
+    """Rows of cells in one `text`. A string for each row would cost more than parsing a narrow table does.
 
     `starts` holds where each cell starts, and then the text's end. A row has `widths` cells from its `first` on.
     """
 
-    text: bytes
+    text: str
     separator: str
     starts: Array
     first: Array
     widths: Array
+    _initials: Array
 
     @classmethod
     def of(cls, rows: Iterable[str]) -> Records:
@@ -45,24 +46,25 @@ class Records:
         return cls.from_text("\n".join([*rows, ""]), BREAK)
 
     @classmethod
-    def from_text(cls, lines: str, separator: str) -> Records:
-        """From lines that each end in a newline. The `separator` is in ASCII, and no cell holds it."""
-        text = lines.encode(errors="surrogatepass")
-        starts, last, count = [np.zeros(1, kind := np.min_scalar_type(len(text)))], [np.zeros(1, int)], 1
-        for at in range(0, len(text), CHUNK):
-            chunk = np.frombuffer(text, np.uint8, offset=at)[:CHUNK]
-            ends = np.flatnonzero((chunk == ord(separator)) | (chunk == ord("\n")))
-            starts.append((ends + (at + 1)).astype(kind))
-            last.append(np.flatnonzero(chunk[ends] == ord("\n")) + count)
-            count += len(ends)
-        first = np.concatenate(last)
-        return cls(text, separator, np.concatenate(starts), first[:-1], np.diff(first))
+    def from_text(cls, text: str, separator: str) -> Records:
+        """From lines that each end in a newline, and in which no cell holds the `separator`."""
+        starts, initials, firsts, count = [], [], [], 0
+        for at in range(0, len(text) + 1, CHUNK):
+            # A cell starts after a separator or a newline, so each chunk has the character before it too.
+            chunk = np.frombuffer(as_ascii(text[at - 1 : at + CHUNK] if at else "\n" + text[:CHUNK]), np.uint8)
+            own = np.flatnonzero((chunk[:CHUNK] == ord(separator)) | (chunk[:CHUNK] == ord("\n")))
+            starts.append((own + at).astype(np.min_scalar_type(len(text))))
+            initials.append(chunk.take(own + 1, mode="clip"))
+            firsts.append(np.flatnonzero(chunk[own] == ord("\n")) + count)
+            count += len(own)
+        first = np.concatenate(firsts)
+        return cls(text, separator, np.concatenate(starts), first[:-1], np.diff(first), np.concatenate(initials))
 
     def __len__(self) -> int:
         return len(self.first)
 
     def __getitem__(self, rows: slice | Array) -> Records:
-        return Records(self.text, self.separator, self.starts, self.first[rows], self.widths[rows])
+        return replace(self, first=self.first[rows], widths=self.widths[rows])
 
     def __iter__(self) -> Iterator[str]:
         """Each row, with `BREAK` between its cells."""
@@ -74,8 +76,8 @@ class Records:
         return np.fromiter(map(str.strip, self._between(cells, cells + 1)), object).reshape(len(self), len(places))
 
     def initials(self, place: int = 0) -> Array:
-        """The first byte (rows,) of the cells at this place, which spares most of them a closer look."""
-        return np.frombuffer(self.text, np.uint8)[self.starts[self.first + place]]
+        """The first character (rows,) of the cells at this place, `as_ascii`. It spares most a closer look."""
+        return self._initials[self.first + place]
 
     def repeats(self) -> list[int]:
         """The later rows that equal the first."""
@@ -86,7 +88,7 @@ class Records:
 
     def _between(self, first: Array, after: Array) -> Iterator[str]:
         spans = zip(self.starts[first].tolist(), self.starts[after].tolist(), strict=True)
-        return (self.text[start : end - 1].decode("utf-8", "surrogatepass") for start, end in spans)
+        return (self.text[start : end - 1] for start, end in spans)
 
 
 class Start(NamedTuple):
@@ -95,6 +97,11 @@ class Start(NamedTuple):
     at: int
     separator: str
     found: int
+
+
+def as_ascii(text: str) -> bytes:
+    """A byte for each character, so that positions hold for both. What is not ASCII becomes a question mark."""
+    return text.encode("ascii", "replace")
 
 
 def spelling(name: str) -> str:
@@ -134,13 +141,13 @@ def read_records(path: Path, text: str, start: Start) -> tuple[Array, Records]:
     if (at := text.find(BREAK, start.at)) >= 0:
         raise ValueError(f"{path}, line {_number(text, at)} holds the control character U+001F. Remove it.")
     text += "" if text.endswith("\n") else "\n"
-    if text.find('"', start.at) < 0 and start.separator.isascii():
+    if text.find('"', start.at) < 0 and start.separator in SEPARATORS:
         records = Records.from_text(text[start.at :], start.separator)
     else:
         records = Records.of(_without_quotes(path, text, start))
     check_cells(path, len(records) - 1, records.widths[0])
     initials, is_kept = records.initials(), np.ones(len(records), bool)
-    doubtful = np.flatnonzero((initials <= ord("#")) | (initials > ord("~")) | (initials == ord(records.separator)))
+    doubtful = np.flatnonzero((initials <= ord("#")) | (initials == ord("?")) | (initials == ord(records.separator)))
     is_kept[doubtful] = [
         bool(record.strip()) and not (row and records.widths[0] > 1 and COMMENT.fullmatch(record))
         for row, record in zip(doubtful.tolist(), records[doubtful], strict=True)
