@@ -66,10 +66,11 @@ def test_newton_system_matches_finite_differences():
         return truth.objective(X, Y, G) + penalty @ np.linalg.norm(G, axis=0)
 
     step = 1e-6 * rng.standard_normal(G.shape)
-    gradient, lower = system(G)[:2]
+    (gradient, pieces), lower = system(G), np.zeros((G.size, G.size))
+    sparse._hessian(pieces, 0.0, lower)
     hessian = np.tril(lower) + np.tril(lower, -1).T
-    assert gradient @ step.T.ravel() == pytest.approx((value(G + step) - value(G - step)) / 2, rel=1e-6)
-    assert_allclose(hessian @ step.T.ravel(), (system(G + step)[0] - system(G - step)[0]) / 2, atol=1e-12)
+    assert np.vdot(gradient, step) == pytest.approx((value(G + step) - value(G - step)) / 2, rel=1e-6)
+    assert_allclose(hessian @ step.ravel(), (system(G + step)[0] - system(G - step)[0]).ravel() / 2, atol=1e-12)
 
 
 @given(st.permutations(range(20)), st.integers(-8, 8), st.integers(-8, 8))

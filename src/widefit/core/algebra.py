@@ -1,9 +1,17 @@
-"""Compiled linear algebra on vectors and small matrices, for use within other compiled loops."""
+"""Compiled linear algebra on vectors and small matrices, for use within other compiled loops.
+
+Matrices are indexed entry by entry, since a view of a short row costs more than the arithmetic on it.
+"""
 
 import math
 
-from widefit.core.compiled import kernel
+import numpy as np
+
+from widefit.core.compiled import kernel, lapack
 from widefit.core.types import Array
+
+_dpotrf = lapack("dpotrf", 5)
+UPPER = ord("U")
 
 
 @kernel
@@ -23,39 +31,51 @@ def add(target: Array, weight: float, source: Array) -> None:
 
 
 @kernel
-def cholesky(a: Array) -> float:
-    """Overwrite the lower triangle with its Cholesky factor, and return log|a|: NaN if not positive definite."""
-    log_determinant = 0.0
-    for i in range(len(a)):
-        for j in range(i):
-            a[i, j] = (a[i, j] - dot(a[i, :j], a[j, :j])) / a[j, j]
-        pivot = a[i, i] - dot(a[i, :i], a[i, :i])
-        if not pivot > 0:
-            return math.nan
-        a[i, i] = math.sqrt(pivot)
-        log_determinant += math.log(pivot)
-    return log_determinant
+def cholesky(a: Array) -> bool:
+    """Overwrite the lower triangle of a C-ordered matrix with its Cholesky factor. False if not positive definite."""
+    # LAPACK sees the transpose, and takes each number by its address.
+    numbers = np.zeros(3, np.int64)
+    numbers[0], numbers[1] = UPPER, max(len(a), 1)
+    size = numbers[1:].ctypes
+    if len(a):
+        _dpotrf(numbers.ctypes, size, a.ctypes, size, numbers[2:].ctypes)
+    return bool(numbers[2] == 0)
 
 
 @kernel
 def solve(factor: Array, b: Array) -> None:
     """Overwrite the vector b with a^-1 b, given the Cholesky factor of a."""
     for i in range(len(b)):
-        b[i] = (b[i] - dot(factor[i, :i], b[:i])) / factor[i, i]
+        rest = b[i]
+        for j in range(i):
+            rest -= factor[i, j] * b[j]
+        b[i] = rest / factor[i, i]
     for i in range(len(b) - 1, -1, -1):
-        b[i] /= factor[i, i]
-        add(b[:i], -b[i], factor[i, :i])
+        b[i] = found = b[i] / factor[i, i]
+        for j in range(i):
+            b[j] -= found * factor[i, j]
 
 
 @kernel
 def invert(a: Array, inverse: Array) -> float:
-    """Write the inverse of a small positive definite matrix to `inverse`, and return log|a|."""
-    factor = a.copy()
-    log_determinant = cholesky(factor)
-    for i in range(len(a)):
-        for j in range(len(a)):
-            inverse[i, j] = i == j
-        solve(factor, inverse[i])
+    """Write the inverse of a small symmetric matrix to `inverse`, and return log|a|: NaN if not positive definite.
+
+    This is Gauss and Jordan's elimination, which needs no pivoting here.
+    """
+    size, log_determinant = len(a), 0.0
+    for i in range(size):
+        for j in range(i + 1):
+            inverse[i, j] = inverse[j, i] = a[i, j]
+    for k in range(size):
+        pivot, inverse[k, k] = inverse[k, k], 1.0
+        log_determinant += math.log(pivot) if pivot > 0 else math.nan
+        for j in range(size):
+            inverse[k, j] /= pivot
+        for i in range(size):
+            if i != k:
+                weight, inverse[i, k] = inverse[i, k], 0.0
+                for j in range(size):
+                    inverse[i, j] -= weight * inverse[k, j]
     return log_determinant
 
 
@@ -72,4 +92,6 @@ def mix(target: Array, weight: float, small: Array, source: Array) -> None:
     """target += weight * small @ source, for matrices with few rows."""
     for i in range(len(target)):
         for j in range(len(source)):
-            add(target[i], weight * small[i, j], source[j])
+            factor = weight * small[i, j]
+            for k in range(target.shape[1]):
+                target[i, k] += factor * source[j, k]

@@ -73,6 +73,8 @@ def fit_sparse(
     """
     rule = Criterion.of(model, criterion, searched)
     dense = dense or fit_dense(model, d, criterion)
+    if alpha == 0:
+        return dense
     tried, basis = list(dense.trials), dense.components[:, model.moments.varying]
     start = Envelope(basis, dense.objective, dense.n_iter, dense.converged)
     if d is not None and alpha is None:

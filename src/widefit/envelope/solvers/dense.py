@@ -90,12 +90,13 @@ def _precondition(residual: Array, G: Array, diagonal: Array, inverses: Array) -
 def _curvature(step_products: Array, G: Array, inverses: Array, duals: Array) -> Array:
     """The Hessian of f times a step, given the step's own products with (M, N, I)."""
     d, p = G.shape
-    out, along, across, small = np.zeros((d, p)), np.zeros((d, d)), np.zeros((d, d)), np.zeros((d, d))
+    out, along, small = np.zeros((d, p)), np.zeros((d, d)), np.zeros((d, d))
     for term in range(3):
         gram(G, step_products[term], along)
-        gram(inverses[term], along, across)
-        gram(duals[term], step_products[2], small)
-        add(small.ravel(), 1.0, across.ravel())
+        for j in range(d):
+            for k in range(j + 1):
+                along[j, k] = along[k, j] = along[j, k] + along[k, j]
+        gram(inverses[term], along, small)
         mix(out, 2 * TERM_WEIGHTS[term], inverses[term], step_products[term])
         mix(out, -2 * TERM_WEIGHTS[term], small, duals[term])
     return out
@@ -104,11 +105,11 @@ def _curvature(step_products: Array, G: Array, inverses: Array, duals: Array) ->
 @part
 def _step(
     m: Array, n: Array, left: Array, right: Array, products: Array, radius: float
-) -> tuple[Array, float, float, bool]:
-    """Steihaug's step within `radius`, the fall in f that it predicts, f's rounding error, and if it hit the edge."""
+) -> tuple[Array, float, float, float, bool]:
+    """Steihaug's step within `radius`; f, its predicted fall and its rounding error; and if the step hit the edge."""
     G = products[2]
     d, p = G.shape
-    _, forms, inverses = evaluate(products)
+    value, forms, inverses = evaluate(products)
     residual, duals = differentiate(products, inverses)
     diagonal, overlaps = _preconditioner(m, n, G, forms)
     rounding = 0.0
@@ -132,7 +133,7 @@ def _step(
         add(step.ravel(), -length, ascent.ravel())
         fall += length * (size - length * bend / 2)
         if at_edge:
-            return step, fall, rounding, True
+            return step, value, fall, rounding, True
         add(residual.ravel(), -length, bent.ravel())
         fresh = _precondition(residual, G, diagonal, overlaps)
         ratio = dot(residual.ravel(), fresh.ravel()) / size
@@ -142,7 +143,7 @@ def _step(
         step_step += length * (2 * step_ascent + length * ascent_ascent)
         step_ascent = ratio * (step_ascent + length * ascent_ascent)
         ascent_ascent = size + ratio**2 * ascent_ascent
-    return step, fall, rounding, False
+    return step, value, fall, rounding, False
 
 
 @kernel
@@ -154,11 +155,10 @@ def minimize(
     Returns a basis (not orthonormal), f there, the number of steps, and whether it converged.
     """
     products = _products(m, n, left, right, start)
-    radius = 1.0
+    radius, value = 1.0, evaluate(products)[0]
     for iteration in range(max_iter):
         _decouple(products)
-        value = evaluate(products)[0]
-        G, fall, rounding, at_edge = _step(m, n, left, right, products, radius)
+        G, value, fall, rounding, at_edge = _step(m, n, left, right, products, radius)
         add(G.ravel(), 1.0, products[2].ravel())
         trial = _products(m, n, left, right, G)
         gain = value - evaluate(trial)[0]
@@ -170,4 +170,4 @@ def minimize(
             radius = min(radius, math.sqrt(2 * fall)) / 2 if not at_edge else radius / 4
         elif at_edge and gain > 0.7 * fall:
             radius *= 2
-    return products[2].copy(), evaluate(products)[0], max_iter, False
+    return products[2].copy(), value, max_iter, False

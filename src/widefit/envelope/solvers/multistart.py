@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import linalg
 
-from widefit.core.algebra import add, cholesky, gram, mix, solve
+from widefit.core.algebra import add, gram, invert, mix
 from widefit.core.compiled import kernel
 from widefit.core.types import Array
 from widefit.envelope.objective.determinants import Objective, orthonormal_rows
@@ -19,6 +19,8 @@ from widefit.envelope.solvers import dense
 LOOSE_TOLERANCE = 1e-5
 TOLERANCE = 1e-14
 MAX_ITER = 500
+# A start that leads to a lower minimum passes the best so far within about 15 steps. Others may crawl on for hundreds.
+TRIAL_STEPS = 20
 # Random starts are added until they have cost about this many multiplications for each product with the Hessian.
 START_BUDGET = 12_000
 MOST_STARTS = 60
@@ -51,17 +53,17 @@ def search(objective: Objective, d: int, smaller: Array | None = None, effort: f
     if d >= k:
         return _in_predictors(objective, Envelope(np.eye(k), objective.full_value))
     rng = np.random.default_rng(0)
-    starts = list(_planned_starts(objective, d))
+    first, *starts = _planned_starts(objective, d)
     if smaller is not None:
         starts.append(_complete(objective, smaller @ objective.axes.T, d))
-    best = min((_descend(objective, start, LOOSE_TOLERANCE) for start in starts), key=_value)
-    cost = k * d * (d + len(objective.signal))
-    found_at = 0
+    best = _descend(objective, first, LOOSE_TOLERANCE)
+    for start in starts:
+        best = _lower(objective, start, best) or best
+    cost, found_at = k * d * (d + len(objective.signal)), 0
     for attempt in range(min(MOST_STARTS, int(effort * START_BUDGET / cost))):
         # Keep all but one direction of the best basis, all but two, and so on, and draw the others afresh.
         kept = best.basis[rng.permutation(d)[: d - 1 - attempt % d]]
-        other = _descend(objective, _complete(objective, kept, d, rng), LOOSE_TOLERANCE)
-        if _value(other) < _value(best) - LOOSE_TOLERANCE:
+        if other := _lower(objective, _complete(objective, kept, d, rng), best):
             best, found_at = other, attempt
         elif attempt - found_at >= FRUITLESS_STARTS * d:
             break
@@ -77,6 +79,14 @@ def stopped(objective: Objective, start: Array, d: int, steps: int) -> Envelope:
 def grow(objective: Objective, basis: Array, d: int) -> Array:
     """A start of d rows that holds `basis`, in the predictors' own coordinates."""
     return _complete(objective, basis @ objective.axes.T, d) @ objective.axes
+
+
+def _lower(objective: Objective, start: Array, best: Envelope) -> Envelope | None:
+    """The minimum below a start, if that is another and a lower one than the `best`."""
+    found = _descend(objective, start, LOOSE_TOLERANCE, TRIAL_STEPS)
+    if not _value(found) < _value(best) - LOOSE_TOLERANCE:
+        return None
+    return found if found.converged else _descend(objective, found.basis, LOOSE_TOLERANCE)
 
 
 def _value(envelope: Envelope) -> float:
@@ -118,17 +128,20 @@ def _complete(objective: Objective, basis: Array, d: int, rng: np.random.Generat
 def _fill(spanned: Array, signal: Array, luck: Array) -> None:
     """Write a last orthonormal row of `spanned` (d, k) for each row of `luck`, which multiplies the axes' gains."""
     (d, k), r = spanned.shape, len(signal)
-    explained, weight, column, novelty = np.zeros((r, d)), np.zeros((r, r)), np.zeros(r), np.zeros(k)
+    explained, unexplained, weight, novelty = np.zeros((r, d)), np.zeros((r, r)), np.zeros((r, r)), np.zeros(k)
     for j in range(d - len(luck), d):
-        left, most = signal.copy(), 0.0
+        left, weighted, most = signal.copy(), np.zeros((r, k)), 0.0
         gram(signal, spanned, explained)
         mix(left, -1.0, explained, spanned)
-        gram(explained, explained, weight)
+        gram(explained, explained, unexplained)
         for a in range(r):
             for b in range(r):
-                weight[a, b] = (a == b) - weight[a, b] * (1 - 1e-9)
+                unexplained[a, b] = (a == b) - unexplained[a, b] * (1 - 1e-9)
         # A signal that explains everything and more has no such weight, and its responses count equally.
-        weighted = not np.isnan(cholesky(weight))
+        if np.isnan(invert(unexplained, weight)):
+            weighted = left
+        else:
+            mix(weighted, 1.0, weight, left)
         for i in range(k):
             novelty[i] = 1.0
             for a in range(j):
@@ -136,13 +149,9 @@ def _fill(spanned: Array, signal: Array, luck: Array) -> None:
             most = max(most, novelty[i])
         axis, best = 0, -1.0
         for i in range(k):
-            for a in range(r):
-                column[a] = left[a, i]
-            if weighted:
-                solve(weight, column)
             gain = 0.0
             for a in range(r):
-                gain += column[a] * left[a, i]
+                gain += weighted[a, i] * left[a, i]
             score = (abs(gain) / max(novelty[i], 1e-6) + 1e-300) * luck[j - d + len(luck), i]
             if novelty[i] > 1e-3 * most and score > best:
                 axis, best = i, score

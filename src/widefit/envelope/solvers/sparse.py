@@ -13,7 +13,8 @@ from widefit.core.compiled import kernel, part
 from widefit.core.types import Array
 from widefit.envelope.solvers.kernels import ROUNDING, TERM_WEIGHTS, differentiate, evaluate
 
-HALVINGS = 30
+# A step is halved this often: first the one that stops predictors at zero, and then Newton's own.
+STOPPED_HALVINGS, HALVINGS = 8, 30
 # The first multiple of the metric that is added to an indefinite Hessian, and the ratio from each to the next.
 FIRST_DAMPING, DAMPING_STEP = 0.01, 5.0
 # Newton steps without a sweep between them end after this many, or with one that gains less than this.
@@ -31,8 +32,9 @@ def _length(G: Array, i: int) -> float:
 @kernel
 def _move(M: Array, N: Array, products: Array, j: int, i: int, change: float) -> None:
     """Add `change` to G[j, i]."""
-    add(products[0, j], change, M[i])
-    add(products[1, j], change, N[i])
+    for k in range(len(M)):
+        products[0, j, k] += change * M[i, k]
+        products[1, j, k] += change * N[i, k]
     products[2, j, i] += change
 
 
@@ -125,117 +127,130 @@ def _is_stationary(G: Array, gradient: Array, penalty: Array, tolerance: float, 
 
 
 @part
-def _newton_system(M: Array, N: Array, products: Array, penalty: Array, kept: Array) -> tuple[Array, Array, Array]:
-    """The gradient, the Hessian and a metric (lower triangles) for the kept predictors' entries, one after another.
+def _newton_system(M: Array, N: Array, products: Array, penalty: Array, kept: Array) -> tuple[Array, tuple[Array, ...]]:
+    """The gradient (d, k) for the k kept predictors, and the pieces of their Hessian.
+
+    For each term A those are (G A G')^-1, the duals (d, k), the block of A (k, k), and what G leaves of that block. The
+    penalty `bends` each column (k,), but not along its own direction in `units` (d, k).
+    """
+    G, d, size = products[2], products.shape[1], len(kept)
+    inverses = evaluate(products)[2]
+    smooth, all_duals = differentiate(products, inverses)
+    gradient, duals, blocks = np.zeros((d, size)), np.zeros((3, d, size)), np.zeros((3, size, size))
+    units, bends = np.zeros((d, size)), np.zeros(size)
+    for row in range(size):
+        length = _length(G, kept[row])
+        bends[row] = penalty[kept[row]] / length
+        for a in range(d):
+            units[a, row] = G[a, kept[row]] / length
+            gradient[a, row] = smooth[a, kept[row]] + penalty[kept[row]] * units[a, row]
+            for term in range(3):
+                duals[term, a, row] = all_duals[term, a, kept[row]]
+        for column in range(size):
+            blocks[0, row, column], blocks[1, row, column] = M[kept[row], kept[column]], N[kept[row], kept[column]]
+        blocks[2, row, row] = 1.0
+    partials = blocks.copy()
+    for term in range(3):
+        for row in range(size):
+            for a in range(d):
+                weight = products[term, a, kept[row]]
+                for column in range(size):
+                    partials[term, row, column] -= weight * duals[term, a, column]
+    return gradient, (inverses, duals, blocks, partials, units, bends)
+
+
+@part
+def _hessian(pieces: tuple[Array, ...], damping: float, out: Array) -> None:
+    """Write the lower triangle of the Hessian for the kept entries (d, k), plus `damping` times a metric.
 
     The metric is the Hessian's positive definite part. Unlike a diagonal, it spares the directions of small curvature.
     """
-    G = products[2]
-    d = len(G)
-    inverses = evaluate(products)[2]
-    smooth, duals = differentiate(products, inverses)
-    gradient, hessian = np.zeros(len(kept) * d), np.zeros((len(kept) * d, len(kept) * d))
-    metric = hessian.copy()
-    for row in range(len(kept)):
-        i = kept[row]
-        for column in range(row + 1):
-            k = kept[column]
-            for term in range(3):
-                partial = (M[i, k], N[i, k], 1.0 * (i == k))[term]
-                for a in range(d):
-                    partial -= products[term, a, i] * duals[term, a, k]
-                for a in range(d):
-                    for b in range(d):
-                        entry = partial * inverses[term, a, b] - duals[term, b, i] * duals[term, a, k]
-                        hessian[row * d + a, column * d + b] += 2 * TERM_WEIGHTS[term] * entry
-            for a in range(d):
-                for b in range(d):
-                    metric[row * d + a, column * d + b] = M[i, k] * inverses[0, a, b] + N[i, k] * inverses[1, a, b]
-        length = _length(G, i)
-        for a in range(d):
-            gradient[row * d + a] = smooth[a, i] + penalty[i] * G[a, i] / length
-            for b in range(d):
-                hessian[row * d + a, row * d + b] += penalty[i] / length * ((a == b) - G[a, i] * G[b, i] / length**2)
-    return gradient, hessian, metric
+    inverses, duals, blocks, partials, units, bends = pieces
+    d, size = units.shape
+    for a in range(d):
+        for b in range(a + 1):
+            m, n, one = inverses[0, a, b], inverses[1, a, b], inverses[2, a, b]
+            for i in range(size):
+                row, u, v, w = out[a * size + i, b * size :], duals[0, b, i], duals[1, b, i], duals[2, b, i]
+                for k in range(size):
+                    own = m * partials[0, i, k] + n * partials[1, i, k] - 2 * one * partials[2, i, k]
+                    own -= u * duals[0, a, k] + v * duals[1, a, k] - 2 * w * duals[2, a, k]
+                    row[k] = 2 * own + damping * (m * blocks[0, i, k] + n * blocks[1, i, k])
+                row[i] += bends[i] * ((a == b) - units[a, i] * units[b, i])
 
 
 @part
-def _factorise(hessian: Array, metric: Array, least: float) -> tuple[Array, float]:
-    """The Cholesky factor of the Hessian plus the least multiple of the metric that makes it positive definite.
-
-    The multiples are 0, `least` and upwards. It also returns the `least` for the next step, which lies below the one
-    used: on collinear data the metric dwarfs the Hessian in some directions, and any fixed multiple stalls the descent.
-    """
-    damping = 0.0
-    for _ in range(HALVINGS):
-        factor = hessian.copy()
-        add(factor.ravel(), damping, metric.ravel())
-        if not math.isnan(cholesky(factor)):
-            break
-        damping = max(DAMPING_STEP * damping, least)
-    return factor, max(damping / DAMPING_STEP**2, ROUNDING) if damping else least
-
-
-@part
-def _stop_at_zero(factor: Array, step: Array, entries: Array, d: int) -> Array:
+def _stop_at_zero(factor: Array, step: Array, entries: Array, count: int) -> Array:
     """Follow minus the step from `entries`. Whenever a predictor passes zero, hold it there and aim the others anew.
 
     Collinear predictors move together, so merely cutting one short would undo the whole step's gain.
     """
     size = len(step)
     step, taken = step.copy(), np.zeros(size)
-    held, count = np.zeros(size, np.int64), 0
-    responses = np.zeros((size, size))  # How all entries follow each held one, given those held before it.
-    free = np.zeros(size // d) == 0
+    held, holds = np.zeros(size, np.int64), 0
+    responses = np.empty((size, size))  # How all entries follow each held one, given those held before it.
+    is_held = np.zeros(count, np.int64)
     while True:
         share, first = 1.0, -1
-        for row in range(size // d):
+        for i in range(count):
             ahead = pace = 0.0
-            for c in range(row * d, row * d + d):
+            for c in range(i, size, count):
                 ahead += entries[c] * (entries[c] - taken[c])
                 pace += entries[c] * (step[c] - taken[c])
-            if free[row] and pace > 0 and ahead < share * pace:
-                share, first = max(ahead / pace, 0.0), row
+            if not is_held[i] and pace > 0 and ahead < share * pace:
+                share, first = max(ahead / pace, 0.0), i
         if first < 0:
             break
-        free[first] = False
+        is_held[first] = 1
         for c in range(size):
             taken[c] += share * (step[c] - taken[c])
-        for c in range(first * d, first * d + d):
-            response = responses[count]
-            response[c] = 1.0
+        for c in range(first, size, count):
+            response = responses[holds]
+            for other in range(size):
+                response[other] = other == c
             solve(factor, response)
-            for k in range(count):
+            for k in range(holds):
                 add(response, -response[held[k]] / responses[k, held[k]], responses[k])
             add(step, (entries[c] - step[c]) / response[c], response)
-            held[count] = c
-            count += 1
-    for k in range(count):
+            held[holds] = c
+            holds += 1
+    for k in range(holds):
         step[held[k]] = entries[held[k]]
     return step
 
 
 @part
 def _newton(
-    M: Array, N: Array, G: Array, penalty: Array, kept: Array, rounding: float, least: float
-) -> tuple[Array, float]:
-    """G after a Newton step on the kept predictors, and the `least` damping for the next."""
-    d = len(G)
-    products, value = _state(M, N, G, penalty)
-    step, hessian, metric = _newton_system(M, N, products, penalty, kept)
-    factor, least = _factorise(hessian, metric, least)
+    M: Array, N: Array, products: Array, value: float, penalty: Array, least: float
+) -> tuple[Array, float, float]:
+    """The products and the objective after a Newton step that ends below `value`, and the next `least` damping.
+
+    The Hessian gets the first damping that makes it positive definite: 0, `least` and upwards. The next step's lies
+    below the one used: on collinear data the metric dwarfs the Hessian in some directions, and a fixed one stalls.
+    """
+    G = products[2]
+    kept = _kept(G, penalty)
+    d, count = len(G), len(kept)
+    gradient, pieces = _newton_system(M, N, products, penalty, kept)
+    entries = np.zeros(d * count)
+    for c in range(d * count):
+        entries[c] = G[c // count, kept[c % count]]
+    factor, step, damping = np.empty((d * count, d * count)), gradient.ravel(), 0.0
+    for _ in range(HALVINGS):
+        _hessian(pieces, damping, factor)
+        if cholesky(factor):
+            break
+        damping = max(DAMPING_STEP * damping, least)
     solve(factor, step)
-    entries = np.zeros(len(step))
-    for c in range(len(step)):
-        entries[c] = G[c % d, kept[c // d]]
-    trial = G.copy()
-    for direction, halvings in ((_stop_at_zero(factor, step, entries, d), 8), (step, HALVINGS)):
-        for halving in range(halvings):
-            for c in range(len(step)):
-                trial[c % d, kept[c // d]] = entries[c] - 0.5**halving * direction[c]
-            if _state(M, N, trial, penalty)[1] <= value + rounding:
-                return trial, least
-    return G, FIRST_DAMPING
+    trial, stopped = G.copy(), _stop_at_zero(factor, step, entries, count)
+    for attempt in range(STOPPED_HALVINGS + HALVINGS):
+        direction, halving = (stopped, attempt) if attempt < STOPPED_HALVINGS else (step, attempt - STOPPED_HALVINGS)
+        for c in range(len(step)):
+            trial[c // count, kept[c % count]] = entries[c] - 0.5**halving * direction[c]
+        moved, found = _state(M, N, trial, penalty)
+        if found <= value:
+            return moved, found, max(damping / DAMPING_STEP**2, ROUNDING) if damping else least
+    return products, value, FIRST_DAMPING
 
 
 @kernel
@@ -255,13 +270,13 @@ def _settle(M: Array, N: Array, G: Array, penalty: Array, rounding: float, least
 
     On collinear data a sweep admits many predictors that only stand in for the kept ones' unfinished descent.
     """
-    admitted, value = len(_kept(G, penalty)), _state(M, N, G, penalty)[1]
-    extra = 0
+    admitted, (products, value), extra = len(_kept(G, penalty)), _state(M, N, G, penalty), 0
     while True:
-        G, least = _newton(M, N, G, penalty, _kept(G, penalty), rounding, least)
-        before, value = value, _state(M, N, G, penalty)[1]
-        if len(_kept(G, penalty)) == admitted or not before - value > max(rounding, SETTLED) or extra == SETTLING_STEPS:
-            return G, least, extra
+        before = value
+        products, value, least = _newton(M, N, products, value + rounding, penalty, least)
+        is_settled = len(_kept(products[2], penalty)) == admitted or not before - value > max(rounding, SETTLED)
+        if is_settled or extra == SETTLING_STEPS:
+            return products, least, extra
         extra += 1
 
 
@@ -273,23 +288,23 @@ def minimize(
 
     Returns G, f(G) without the penalty, the gradient of f, the number of rounds, and whether it converged.
     """
-    G = start.copy()
-    d, p = G.shape
+    (d, p), products = start.shape, _state(M, N, start, penalty)[0]
     iteration, credit, least = 0, 0.0, FIRST_DAMPING
     while True:
-        products = _state(M, N, G, penalty)[0]
+        G = products[2]
         value, _, inverses = evaluate(products)
         gradient = differentiate(products, inverses)[0]
         in_value, in_gradient = _rounding(M, N, G, inverses)
         converged = _is_stationary(G, gradient, penalty, tolerance, in_gradient)
         if converged or iteration == max_iter:
-            return G, value, gradient, iteration, converged
+            return G.copy(), value, gradient, iteration, converged
         iteration += 1
         _sweep(M, N, products, penalty)
-        G = products[2].copy()
         count = len(_kept(G, penalty))
         # A large support takes its Newton step only once the sweeps have cost as much, since they often suffice.
         credit += 40.0 * (count + 10 * d) * d * p + 3e6
         if credit >= (count * d) ** 3:
-            G, least, extra = _settle(M, N, G, penalty, in_value, least)
+            products, least, extra = _settle(M, N, G, penalty, in_value, least)
             iteration, credit = min(iteration + extra, max_iter), 0.0
+        else:
+            products = _state(M, N, G, penalty)[0]
