@@ -16,7 +16,7 @@ from widefit.envelope.solvers.kernels import ROUNDING, TERM_WEIGHTS, differentia
 # A step is halved this often: first the one that stops predictors at zero, and then Newton's own.
 STOPPED_HALVINGS, HALVINGS = 8, 30
 # The first multiple of the metric that is added to an indefinite Hessian, and the ratio from each to the next.
-FIRST_DAMPING, DAMPING_STEP = 0.01, 5.0
+FIRST_DAMPING, DAMPING_STEP = 0.01, 3.0
 # Newton steps without a sweep between them end after this many, or with one that gains less than this.
 SETTLING_STEPS, SETTLED = 50, 1e-4
 
@@ -221,12 +221,12 @@ def _stop_at_zero(factor: Array, step: Array, entries: Array, count: int) -> Arr
 
 @part
 def _newton(
-    M: Array, N: Array, products: Array, value: float, penalty: Array, least: float
+    M: Array, N: Array, products: Array, value: float, penalty: Array, first: float
 ) -> tuple[Array, float, float]:
-    """The products and the objective after a Newton step that ends below `value`, and the next `least` damping.
+    """The products and the objective after a Newton step that ends below `value`, and the damping to try next.
 
-    The Hessian gets the first damping that makes it positive definite: 0, `least` and upwards. The next step's lies
-    below the one used: on collinear data the metric dwarfs the Hessian in some directions, and a fixed one stalls.
+    The damping rises from `first` until the Hessian is positive definite, and falls from each step to the next: on
+    collinear data the metric dwarfs the Hessian in some directions, and any fixed multiple would stall the descent.
     """
     G = products[2]
     kept = _kept(G, penalty)
@@ -235,12 +235,12 @@ def _newton(
     entries = np.zeros(d * count)
     for c in range(d * count):
         entries[c] = G[c // count, kept[c % count]]
-    factor, step, damping = np.empty((d * count, d * count)), gradient.ravel(), 0.0
+    factor, step, damping = np.empty((d * count, d * count)), gradient.ravel(), first
     for _ in range(HALVINGS):
         _hessian(pieces, damping, factor)
         if cholesky(factor):
             break
-        damping = max(DAMPING_STEP * damping, least)
+        damping = DAMPING_STEP * damping if damping else FIRST_DAMPING
     solve(factor, step)
     trial, stopped = G.copy(), _stop_at_zero(factor, step, entries, count)
     for attempt in range(STOPPED_HALVINGS + HALVINGS):
@@ -249,7 +249,7 @@ def _newton(
             trial[c // count, kept[c % count]] = entries[c] - 0.5**halving * direction[c]
         moved, found = _state(M, N, trial, penalty)
         if found <= value:
-            return moved, found, max(damping / DAMPING_STEP**2, ROUNDING) if damping else least
+            return moved, found, damping / DAMPING_STEP
     return products, value, FIRST_DAMPING
 
 
@@ -265,7 +265,7 @@ def _kept(G: Array, penalty: Array) -> Array:
 
 
 @part
-def _settle(M: Array, N: Array, G: Array, penalty: Array, rounding: float, least: float) -> tuple[Array, float, int]:
+def _settle(M: Array, N: Array, G: Array, penalty: Array, rounding: float, damping: float) -> tuple[Array, float, int]:
     """A Newton step, and more for as long as they descend if that one dropped a predictor. It counts the extra ones.
 
     On collinear data a sweep admits many predictors that only stand in for the kept ones' unfinished descent.
@@ -273,10 +273,10 @@ def _settle(M: Array, N: Array, G: Array, penalty: Array, rounding: float, least
     admitted, (products, value), extra = len(_kept(G, penalty)), _state(M, N, G, penalty), 0
     while True:
         before = value
-        products, value, least = _newton(M, N, products, value + rounding, penalty, least)
+        products, value, damping = _newton(M, N, products, value + rounding, penalty, damping)
         is_settled = len(_kept(products[2], penalty)) == admitted or not before - value > max(rounding, SETTLED)
         if is_settled or extra == SETTLING_STEPS:
-            return products, least, extra
+            return products, damping, extra
         extra += 1
 
 
@@ -289,7 +289,7 @@ def minimize(
     Returns G, f(G) without the penalty, the gradient of f, the number of rounds, and whether it converged.
     """
     (d, p), products = start.shape, _state(M, N, start, penalty)[0]
-    iteration, credit, least = 0, 0.0, FIRST_DAMPING
+    iteration, credit, damping = 0, 0.0, 0.0
     while True:
         G = products[2]
         value, _, inverses = evaluate(products)
@@ -304,7 +304,7 @@ def minimize(
         # A large support takes its Newton step only once the sweeps have cost as much, since they often suffice.
         credit += 40.0 * (count + 10 * d) * d * p + 3e6
         if credit >= (count * d) ** 3:
-            products, least, extra = _settle(M, N, G, penalty, in_value, least)
+            products, damping, extra = _settle(M, N, G, penalty, in_value, damping)
             iteration, credit = min(iteration + extra, max_iter), 0.0
         else:
             products = _state(M, N, G, penalty)[0]
