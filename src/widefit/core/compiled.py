@@ -26,6 +26,6 @@ def part[Function: Callable[..., Any]](function: Function) -> Function:
 
 
 def lapack(name: str, pointers: int) -> Any:
-    """A routine of SciPy's LAPACK, for kernels. It is called by a name, since a kernel with an address is not cached."""
+    """A routine of SciPy's LAPACK, for kernels. It goes by a name, since a kernel with an address is not cached."""
     add_symbol(f"widefit_{name}", get_cython_function_address("scipy.linalg.cython_lapack", name))
     return types.ExternalFunction(f"widefit_{name}", types.void(*[types.voidptr] * pointers))

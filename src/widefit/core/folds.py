@@ -72,7 +72,7 @@ def make_folds(
     levels, keys = (np.zeros(units) if own is None else _group_means(own, codes, sizes) for own in (strata, key))
     places = np.argsort(np.argsort(keys, kind="stable"))
     rng, folds = np.random.default_rng(random_state), []
-    is_measured = 2 * len(np.unique(levels)) > units
+    is_measured = _are_measured(levels, units)
     for repeat in range(repeats):
         dealt, ties = np.tile(np.arange(cv), (-(-units // cv), 1)), places
         if shuffle or repeat:
@@ -115,14 +115,14 @@ class Folds:
         key = data.X.sum(axis=1) if isinstance(data.X, np.ndarray) and data.X.ndim == 2 else None
         rounds = max(1, -(-self.fewest // n))
         # Counts and grades are always shuffled among their many ties.
-        shuffle = self.shuffle or (data.classes is None and 2 * len(np.unique(strata)) <= data.n_groups)
+        shuffle = self.shuffle or (data.classes is None and not _are_measured(strata, data.n_groups))
         pairs = make_folds(cv, n, data.groups, strata, rounds, self.random_state, key, shuffle)
         return pairs[: 1 + np.searchsorted(np.cumsum([len(test) for _, test in pairs]), self.most)]
 
     @cached_property
     def fewest_groups(self) -> int:
         """The number of groups in the smallest training set."""
-        return min(len(np.unique(self.data.groups[train])) for train, _ in self.pairs)
+        return min(int(np.count_nonzero(np.bincount(self.data.groups[train]))) for train, _ in self.pairs)
 
     @cached_property
     def rows(self) -> Array:
@@ -138,6 +138,11 @@ def _given_folds(pairs: Iterable[Any], rows: int) -> list[Fold]:
     if not folds:
         raise ValueError("cv gives no folds. A generator serves only once: give a list, a splitter or a number.")
     return folds
+
+
+def _are_measured(strata: Array, groups: int) -> bool:
+    """Whether most groups have a value of their own, unlike counts, grades and classes."""
+    return 2 * len(np.unique(strata)) > groups
 
 
 def _group_means(values: Array, codes: Array, sizes: Array) -> Array:

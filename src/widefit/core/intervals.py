@@ -28,13 +28,14 @@ class ResidualSizes:
     @classmethod
     def of(cls, data: Data, rows: Array, eta: Array, inflation: float = 1.0) -> ResidualSizes:
         """From the linear predictors (rows, r) of `rows` that the fit had not seen. Each group counts alike."""
-        groups = np.unique(data.groups[rows], return_inverse=True)[1]
-        sizes = inflation * np.abs(data.family.pearson(data.Y[rows], eta)[0])
-        shares, levels = 1 / np.bincount(groups)[groups], np.linspace(0, 1, QUANTILES + 1)
-        count, order = int(groups.max()) + 1, np.argsort(sizes, axis=0).T
-        # As numpy's weighted "inverted_cdf" quantiles, at a fifth of the cost.
-        places = (own[np.cumsum(shares[own])[:-1].searchsorted(levels * count * (1 - 1e-12))] for own in order)
-        return cls(np.take_along_axis(sizes, np.column_stack([*places]), axis=0), count)
+        members = np.bincount(groups := data.groups[rows])
+        shares, count = 1 / members[groups], int(np.count_nonzero(members))
+        levels, quantiles = np.arange(QUANTILES + 1) * (count / QUANTILES * (1 - 1e-12)), []
+        for sizes in np.abs(data.family.pearson(data.Y[rows], eta)[0].T, order="C"):
+            # As numpy's weighted "inverted_cdf" quantiles, at a fifth of the cost.
+            order = sizes.argsort()
+            quantiles.append(sizes[order[shares[order[:-1]].cumsum().searchsorted(levels)]])
+        return cls(inflation * np.array(quantiles).T, count)
 
     def interval(self, family: Family, mu: Array, level: float, scatter: Array | float = 0) -> tuple[Array, Array]:
         """The limits round the means `mu`, (n,) or (n, r), within the family's range.

@@ -1,7 +1,6 @@
 """Rows that repeat one sample. Split between folds, they would let a model pass by memory."""
 
 import numpy as np
-import pandas as pd
 import scipy
 
 from widefit.core.types import Array
@@ -71,8 +70,8 @@ def _first_copies(table: Array, sketch: Array) -> Array:
     """For each row, the first that equals it. Only rows that agree in `sketch` are read whole."""
     first = np.arange(len(table))
     keys = (sketch * np.sqrt(np.arange(2, sketch.shape[1] + 2))).sum(axis=1)
-    seen: dict[bytes, int] = {}
-    rows = np.flatnonzero(pd.Index(keys).duplicated(keep=False))
+    ordered = np.sort(keys)
+    rows, seen = np.flatnonzero(np.isin(keys, ordered[1:][ordered[1:] == ordered[:-1]])), dict[bytes, int]()
     first[rows] = [
         seen.setdefault(own.tobytes(), row) for row, own in zip(rows.tolist(), table[rows] + 0.0, strict=True)
     ]

@@ -74,6 +74,10 @@ class LeastSquares:
         """The standardised columns, as rows (p, rows)."""
         return np.multiply(self.X.T, self.units[:, None], order="C")
 
+    def standardised(self) -> Metric:
+        """The metric under which all columns have one variance."""
+        return Metric(self, self.units, {"columns": "standardised"})
+
     @cached_property
     def _short(self) -> tuple[Array, Array]:
         X, Y = self.data.adjusted[0], self.likelihood.working

@@ -17,7 +17,7 @@ from widefit.core.data import Data, Equation, in_use, read_weights
 from widefit.core.folds import DEFAULT_FOLDS, Folds, group_codes, make_folds
 from widefit.core.inference import Inference, Uncertainty, bootstrap, percentiles, wald
 from widefit.core.intervals import ResidualSizes
-from widefit.core.parallel import Workers, quiet
+from widefit.core.parallel import Workers
 from widefit.core.replicates import find_replicates
 from widefit.core.selection import Selection
 from widefit.core.types import Array
@@ -25,8 +25,7 @@ from widefit.envelope import inputs, tall, uncertainty
 from widefit.envelope.diagnostics import Calibration, importance
 from widefit.envelope.fitted import FittedRegressor
 from widefit.envelope.nonlinear import Features
-from widefit.envelope.second_instrument import SecondInstrument
-from widefit.envelope.standards import Standards, paired, warn_if_confused
+from widefit.envelope.standards import paired, second_instrument
 from widefit.envelope.table_model import TableModel
 from widefit.spectra.axis import bands, in_order
 
@@ -45,17 +44,17 @@ SAME_DATA = "Give inference the data on which the model was fitted."
 class Solution:
     """A fit to `Data`: its `equation`, orthonormal `components` (d, p), record, and the model's other `attributes`.
 
-    It may have nonlinear `terms`, and linear predictors for the rows `held_out` by the selection's folds. A solver that
-    knows the cross-products of the components' scores gives a `root` (d, d) of them, which spares a pass over X.
+    `scores` (n, d) are X times the components. It may have nonlinear `terms`, and linear predictors for the rows
+    `held_out` by the selection's folds.
     """
 
     equation: Equation
     components: Array
+    scores: Array
     selection: Selection
     attributes: dict[str, Any]
     terms: tuple[Features, ...] = ()
     held_out: Array | None = None
-    root: Array | None = None
 
 
 class ComponentModel(TransformerMixin, TableModel):
@@ -68,7 +67,7 @@ class ComponentModel(TransformerMixin, TableModel):
 
     def transform(self, X: Any) -> Array:
         """The scores (n, d), centred on the training data."""
-        return self._scores(self._aligned(self._read(X)))
+        return self._scores(self._aligned(X)[0])
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """The names of the scores."""
@@ -174,44 +173,20 @@ class ComponentModel(TransformerMixin, TableModel):
             codes = find_replicates(values, Y)
         data = self._data(values, Y, group_codes(codes, len(Y)), weights)
         pairs = None if standards is None else paired(standards, self._read)
-        self._store(self._solve(data, cv), data, flat)
+        self._store(solution := self._solve(data, cv), data, flat)
         if pairs is None:
-            self._calibrate(values, data.classes)
+            self._calibrate(values, solution.scores + self._scores(np.zeros_like(values[:1])), data.classes)
             return self
-        differences = self._add_instrument(data, cv, values, pairs)
-        classes = None if data.classes is None else np.tile(data.classes, 2)
-        self._calibrate(np.vstack([values, values + differences - data.shares @ differences]), classes)
+        self.second_instrument_, moved = second_instrument(self, partial(self._twin, data, cv), data, values, pairs)
+        values, classes = np.vstack([values, moved]), None if data.classes is None else np.tile(data.classes, 2)
+        self._calibrate(values, self._scores(values), classes)
         return self
 
-    def _add_instrument(self, data: Data, cv: Any, values: Array, pairs: tuple[Array, Array]) -> Array:
-        """Fit again as a second instrument would give the rows, and return its differences in their terms (n, p)."""
-
-        def refitted(X: Array) -> ComponentModel:
-            twin, other = copy.copy(self), replace(data, X=X)
-            twin._store(twin._solve(other, cv), other, self.coef_.ndim == 1)
-            return twin
-
-        family, standards = self._family(), Standards(*map(self._scaled_predictors, pairs))
-        twin = refitted(X := standards.transferred(data.X))
-        sign, mistaken = standards.discriminant(data.X)
-        warn_if_confused(mistaken, self._predictor_by(self, values), self._predictor_by(twin, values))
-        expected = self._predictor_by(self, pairs[0])
-        found = expected.copy()
-        with quiet():
-            for out, others in () if family.has_classes else standards.folds():
-                found[out] = self._predictor_by(refitted(others.transferred(data.X)), pairs[1][out])
-        scatter = np.sqrt(np.square(family.pearson(family.mean(expected), found)[0]).mean(axis=0))
-        differences = self._among_terms(X - data.X) * self.x_scale_
-        self.second_instrument_ = SecondInstrument(
-            shift=data.shares @ differences,
-            discriminant=self._among_terms(sign.coef[0]) / self.x_scale_,
-            threshold=-float(sign.intercept[0]),
-            scatter=scatter,
-            coef_=twin.coef_,
-            intercept_=twin.intercept_,
-            nonlinear_terms_=twin.nonlinear_terms_,
-        )
-        return differences
+    def _twin(self, data: Data, cv: Any, X: Array) -> Self:
+        """A copy that is fitted to other predictors in the same rows."""
+        twin, other = copy.copy(self), replace(data, X=X)
+        twin._store(twin._solve(other, cv), other, self.coef_.ndim == 1)
+        return twin
 
     def _folds_of(self, Y: Array, groups: Any, used: Array) -> Any:
         """`cv` if it is a number, and else its folds, with the rows numbered among those that are `used`."""
@@ -238,11 +213,7 @@ class ComponentModel(TransformerMixin, TableModel):
         self.components_, self.n_components_ = self._among_terms(solution.components), len(solution.components)
         self.support_ = in_use(self.components_)
         self.support_[self._spared] = True
-        scores = (
-            solution.selection.folds.data.adjusted[0] @ solution.components.T
-            if solution.root is None
-            else solution.root
-        )
+        scores = data.adjust(solution.scores)[0]
         self.importance_ = self._among_terms(importance(scores, solution.components, equation.coef))
         self.second_instrument_ = None
         fitted = replace(data, family=self._family())
@@ -271,19 +242,13 @@ class ComponentModel(TransformerMixin, TableModel):
             coef[:, self.offset_column_] = 1
         return coef
 
-    def _among_terms(self, values: Array) -> Array:
-        """Values of the predictors (..., any), with zeros for the other terms, (..., p)."""
-        wide = np.zeros((*values.shape[:-1], len(self.x_mean_)))
-        wide[..., self.predictor_columns] = values
-        return wide
-
-    def _calibrate(self, values: Array, classes: Array | None) -> None:
+    def _calibrate(self, values: Array, scores: Array, classes: Array | None) -> None:
         """A sample of the rows, with two for each kept predictor, gives the outlier limits of a taller table."""
         if len(values) > 2 * (enough := max(tall.SAMPLE_ROWS, 2 * self.support_.sum())):
             sample = np.sort(np.random.default_rng(0).choice(len(values), enough, replace=False))
-            values, classes = values[sample], classes if classes is None else classes[sample]
-        X, scores, mean, scale = self._for_calibration(values)
-        components = self.components_[:, self.predictor_columns]
+            values, scores, classes = values[sample], scores[sample], classes if classes is None else classes[sample]
+        parts = values, self.components_, self.x_mean_, self.x_scale_
+        X, components, mean, scale = (part[..., self.predictor_columns] for part in parts)
         self.calibration_ = vars(Calibration.from_data(X, scores, components, mean, scale, classes, self._is_shrunk))
 
     def _training_data(self, X: Any, y: Any, groups: Any, sample_weight: Any) -> Data:
@@ -362,7 +327,8 @@ def _residual_sizes(solution: Solution, data: Data) -> ResidualSizes | None:
     n, count = data.n_groups, data.fixed[0].shape[1] + solution.equation.n_kept
     if 2 * max(count, data.X.shape[1]) > n:
         return None
-    return in_sample_sizes(solution.equation, data, n, count)
+    on_scores = replace(solution.equation, coef=solution.equation.coef @ solution.components.T)
+    return in_sample_sizes(on_scores, replace(data, X=solution.scores), n, count)
 
 
 def in_sample_sizes(equation: Equation, data: Data, n: int, count: int) -> ResidualSizes:

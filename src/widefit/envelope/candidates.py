@@ -73,7 +73,7 @@ def screened_ridge(
 
 def reweighted_ridge(problem: LeastSquares, derivative: Derivative | None = None) -> Iterator[Metric]:
     """The standardised columns or a derivative, and then with ever more weight on those that explain the responses."""
-    metric = derivative.metric(problem) if derivative else Metric(problem, problem.units, {"columns": "standardised"})
+    metric = derivative.metric(problem) if derivative else problem.standardised()
     yield metric
     if derivative:
         for step in range(1, SMOOTHED_STEPS + 1):
@@ -94,7 +94,7 @@ def _reweighted(metric: Metric, step: int, derivative: Derivative | None = None,
 
 def short_lists(problem: LeastSquares, sizes: list[int]) -> Iterator[Metric]:
     """Lists of these sizes: the heaviest columns, as re-weighting narrows them down by halves."""
-    metric = Metric(problem, problem.units, {"columns": "standardised"})
+    metric = problem.standardised()
     for size in sorted(sizes, reverse=True):
         while len(metric.kept) > size:
             scale = _reweighted(metric, 0).scale

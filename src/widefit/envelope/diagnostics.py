@@ -162,7 +162,8 @@ def robust_scores(values: Array) -> Array:
     """Each column of (n, k), less its median, over its robust standard deviation. A constant column gives zeros."""
     centred = values - np.median(values, axis=0)
     spread = np.median(np.abs(centred), axis=0) / scipy.special.ndtri(0.75)
-    spread = np.where(spread > 0, spread, values.std(axis=0))
+    if not spread.all():
+        spread = np.where(spread > 0, spread, values.std(axis=0))
     return centred / np.where(spread > 0, spread, np.inf)
 
 

@@ -69,15 +69,15 @@ class FittedTable(Restorable):
         of samples like the training ones do. Its prediction is an extrapolation. After a fit with standards,
         `instrument` says whose equation the row gets, 1 or 2.
         """
-        values = self._read(X)
-        found = Calibration(**self.calibration_).distances(*self._for_calibration(self._aligned(values)))
-        if second := self.second_instrument_:
-            found["instrument"] = 1 + second.measured(values)
+        values, is_second = self._aligned(X)
+        found = Calibration(**self.calibration_).distances(*self._for_calibration(values))
+        if self.second_instrument_:
+            found["instrument"] = 1 + is_second
         return pd.DataFrame(found, index=X.index if isinstance(X, pd.DataFrame) else None)
 
     def drift(self, X: Any) -> Drift:
         """Whether a batch of new rows has moved, as a whole, from the training data."""
-        return Calibration(**self.calibration_).drift(*self._for_calibration(self._aligned(self._read(X))))
+        return Calibration(**self.calibration_).drift(*self._for_calibration(self._aligned(X)[0]))
 
     @property
     def _spared(self) -> Array:
@@ -109,10 +109,18 @@ class FittedTable(Restorable):
         X, scale = values[:, self.predictor_columns], self.x_scale_[self.predictor_columns]
         return X / scale if (scale != 1).any() else X
 
-    def _aligned(self, values: Array) -> Array:
-        """The terms (n, p), where a second instrument's rows have lost its shift."""
-        second = self.second_instrument_
-        return values - np.outer(second.measured(values), second.shift) if second else values
+    def _among_terms(self, values: Array) -> Array:
+        """Values of the predictors (..., any), with zeros for the other terms, (..., p)."""
+        wide = np.zeros((*values.shape[:-1], len(self.x_mean_)))
+        wide[..., self.predictor_columns] = values
+        return wide
+
+    def _aligned(self, X: Any) -> tuple[Array, Array]:
+        """The terms (n, p) of new rows, where a second instrument's have lost its shift, and which those are (n,)."""
+        values, second = self._read(X), self.second_instrument_
+        if not second:
+            return values, np.zeros(len(values), bool)
+        return values - np.outer(is_second := second.measured(values), second.shift), is_second
 
     def _for_calibration(self, values: Array) -> tuple[Array, Array, Array, Array]:
         own = self.predictor_columns
@@ -155,15 +163,20 @@ class FittedTable(Restorable):
         self.second_instrument_ = SecondInstrument(shift, normal, float(threshold), scatter, *equation)
 
     def _linear_predictor(self, X: Any) -> Array:
-        """(n,) or (n, r), as `coef_` is shaped. A table outside memory is read in chunks."""
-        return np.concatenate(tall.map_rows(self._predictor_of_rows, X))
+        """(n,) or (n, r), as `coef_` is shaped."""
+        return self._predictor_and_scatter(X)[0]
 
-    def _predictor_of_rows(self, X: Any) -> Array:
+    def _predictor_and_scatter(self, X: Any) -> Array:
+        """The linear predictors, and the scatter that each row's instrument adds. A table on disk is read in chunks."""
+        return np.hstack(tall.map_rows(self._of_rows, X)).reshape(2, -1, *self.coef_.shape[:-1])
+
+    def _of_rows(self, X: Any) -> Array:
         values = self._read(X)
         eta = self._predictor_by(self, values)
+        scatter = np.zeros_like(eta)
         if (second := self.second_instrument_) and (own := second.measured(values)).any():
-            eta[own] = self._predictor_by(second, values[own])
-        return eta.reshape(-1, *self.coef_.shape[:-1])
+            eta[own], scatter[own] = self._predictor_by(second, values[own]), second.scatter
+        return np.stack([eta, scatter])
 
     def _predictor_by(self, fit: FittedTable | SecondInstrument, values: Array) -> Array:
         coef, none = np.atleast_2d(fit.coef_), np.zeros((len(values), 0))
@@ -189,12 +202,8 @@ class FittedRegressor(FittedTable):
 
         They hold on average over samples like the training ones, and not for a row that is `outside`.
         """
-        mu = self.predict(X)
-        scatter: Array | float = 0
-        if second := self.second_instrument_:
-            is_second = np.concatenate(tall.map_rows(lambda rows: second.measured(self._read(rows)), X))
-            scatter = np.outer(is_second, second.scatter).reshape(mu.shape)
-        return prediction_interval(self.residual_sizes_, self._family(), mu, level, scatter)
+        eta, scatter = self._predictor_and_scatter(X)
+        return prediction_interval(self.residual_sizes_, self._family(), self._family().mean(eta), level, scatter)
 
 
 class FittedClassifier(FittedTable):

@@ -93,7 +93,9 @@ def read_labels(y: Any, rows: int) -> Array:
 
 
 def read_columns(argument: str, given: Any, names: Array | None, width: int) -> Array:
-    """A mask (p,) from an argument that holds a mask, column numbers or column names."""
+    """A mask (p,) from an argument that holds a mask, column numbers, column names or None."""
+    if given is None:
+        return np.zeros(width, bool)
     listed = np.array(given, object, ndmin=1)
     if listed.ndim > 1 or (is_mask := np.asarray(given).dtype == bool) != (is_mask and len(listed) == width):
         raise ValueError(

@@ -10,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from widefit.core.checks import check_choice, check_number, is_auto
 from widefit.core.data import Data
+from widefit.core.families import Family
 from widefit.core.folds import group_codes
 from widefit.core.inference import Uncertainty
 from widefit.core.selection import Selection
@@ -52,12 +53,10 @@ class EnvelopeModel(ComponentModel):
         offset, (data, spread) = data.offset, _standardised(data)
         for _ in range(MOST_ROUNDS):
             selection = self._selection(data, cv)
-            choice, earlier = Policy(selection, arguments).choose(), data.family
-            rows = np.arange(len(data)) if choice.held_out is None else selection.folds.rows
-            eta = choice.fit.on(data) if choice.held_out is None else choice.held_out
-            family = earlier.estimated(data.Y[rows], eta, np.broadcast_to(data.weights[rows, None], eta.shape))
+            choice = Policy(selection, arguments).choose()
+            family = data.family if data.family.is_linear else _estimated(choice, selection)
             enough = ROUGHLY_SETTLED if choice.held_out is not None else SETTLED
-            if abs(family.dispersion - earlier.dispersion) <= enough * family.dispersion:
+            if abs(family.dispersion - data.family.dispersion) <= enough * family.dispersion:
                 break
             data = replace(data, family=family)
         return _solution(choice, selection, spread, offset - data.offset, family.dispersion)
@@ -88,7 +87,8 @@ class EnvelopeModel(ComponentModel):
         own = self._data(sample, summary.sample[:, p:], np.arange(len(sample)), np.ones(len(sample)))
         self.residual_sizes_ = in_sample_sizes(solution.equation, own, summary.n, p)
         # The sample gives the limits for outliers, about the mean of all rows.
-        self._calibrate(sample - sample.mean(axis=0) + self.x_mean_, None)
+        sample = sample - sample.mean(axis=0) + self.x_mean_
+        self._calibrate(sample, self._scores(sample), None)
         return True
 
     def _tunes_itself(self) -> bool:
@@ -196,6 +196,14 @@ def _standardised(data: Data) -> tuple[Data, Array]:
     return data.with_responses((data.Y - data.offset[:, None]) / spread), spread
 
 
+def _estimated(choice: Choice, selection: Selection) -> Family:
+    """The family with its own parameter fitted, to the held-out rows if there are any."""
+    data = selection.folds.data
+    rows = np.arange(len(data)) if choice.held_out is None else selection.folds.rows
+    eta = choice.fit.on(data) if choice.held_out is None else choice.held_out
+    return data.family.estimated(data.Y[rows], eta, np.broadcast_to(data.weights[rows, None], eta.shape))
+
+
 def _solution(choice: Choice, selection: Selection, spread: Array, offset: Array, dispersion: float) -> Solution:
     """The choice in the units of the responses, which had lost `offset` and been divided by `spread`."""
     fit, units = choice.fit, spread[:, None]
@@ -219,7 +227,8 @@ def _solution(choice: Choice, selection: Selection, spread: Array, offset: Array
     }
     held_out = None if choice.held_out is None else choice.held_out * spread + offset[selection.folds.rows, None]
     terms = tuple(replace(term, coef=term.coef * units) for term in choice.terms)
-    return Solution(equation, fit.components, selection, attributes, terms, held_out)
+    scores = selection.folds.data.X @ fit.components.T
+    return Solution(equation, fit.components, scores, selection, attributes, terms, held_out)
 
 
 def _read_chunk(model: EnvelopeModel, X: Any) -> Array:

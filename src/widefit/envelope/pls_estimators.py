@@ -122,8 +122,10 @@ class PLSModel(ComponentRegressor):
         found = {"route_": self.ROUTE, "selection_": selection.table(), "converged_": fit.factors.converged}
         found |= {"n_iter_": fit.factors.n_iter} | {f"{name}_": value for name, value in chosen[0][1].items()}
         components = orthonormal(fit.factors.weights)
-        root = np.linalg.inv(components @ fit.factors.weights.T)  # The weights' own scores are orthonormal.
-        return Solution(fit.equation, components, selection, found, held_out=best.held_out, root=root)
+        # The solver's scores are those of the adjusted X on the weights, which spares a pass over X.
+        left = np.linalg.solve(fit.factors.weights @ components.T, fit.factors.scores).T
+        scores = left / np.sqrt(data.shares)[:, None] + data.fixed[0] @ (data.adjusted[1] @ components.T)
+        return Solution(fit.equation, components, scores, selection, found, held_out=best.held_out)
 
     def _cross_validate(self, selection: Selection) -> Candidate:
         data, d = selection.folds.data, FIRST_COMPONENTS

@@ -13,7 +13,7 @@ import numpy as np
 from widefit.core.data import Data, Equation
 from widefit.core.folds import Folds
 from widefit.core.ridge import ridge_deviances
-from widefit.core.ridge_paths import Fitter, LeastSquares, Metric, Metrics, add_ridge_candidates
+from widefit.core.ridge_paths import Fitter, LeastSquares, Metrics, add_ridge_candidates
 from widefit.core.selection import Candidate, Selection, first_best
 from widefit.core.types import Array
 from widefit.envelope import candidates, routes
@@ -252,7 +252,7 @@ class Policy:
         if data.n_groups < len(data) or np.ptp(data.weights):
             return False
         problem = LeastSquares(data)
-        metric, freedom = Metric(problem, problem.units, {}), len(data) - data.fixed[0].shape[1]
+        metric, freedom = problem.standardised(), len(data) - data.fixed[0].shape[1]
         deviances = ridge_deviances(metric.principal, metric.X, whitened(problem.Y), freedom).sum(axis=1)
         return bool(deviances[0] - deviances.min() > LIKELIER)
 

@@ -85,7 +85,7 @@ class TableModel(FittedTable, SavedModel):
     def _named_terms(self, argument: str) -> Array:
         """Which terms (p,) come from the columns that an argument names."""
         names, given = getattr(self, "feature_names_in_", None), getattr(self, argument)
-        mask = inputs.read_columns(argument, [] if given is None else given, names, self.n_features_in_)
+        mask = inputs.read_columns(argument, given, names, self.n_features_in_)
         return np.repeat(mask, [len(terms_of(name, self.levels_)) for name in names]) if self.levels_ else mask  # type: ignore[union-attr]
 
     def _read(self, X: Any) -> Array:

@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import linalg
 
-from widefit.core.algebra import add, gram, invert, mix
+from widefit.core.algebra import add, dot, gram, invert, mix
 from widefit.core.compiled import kernel
 from widefit.core.types import Array
 from widefit.envelope.objective.determinants import Objective, orthonormal_rows
@@ -111,25 +110,37 @@ def _planned_starts(objective: Objective, d: int) -> Iterator[Array]:
 
 def _complete(objective: Objective, basis: Array, d: int, rng: np.random.Generator | None = None) -> Array:
     """Add eigenvectors until there are d rows: each time the one that explains most of what is left, or a draw."""
-    root = np.sqrt(objective.n)
-    lengths, given = np.zeros(0), basis
-    if len(basis):
-        _, lengths, given = linalg.lapack.dgesdd(basis / root, full_matrices=False)[:3]
-    rank = int(np.count_nonzero(lengths > DEPENDENT * lengths.max(initial=0)))
-    spanned, luck = np.zeros((max(d, rank), len(root))), np.ones((max(d - rank, 0), len(root)))
-    spanned[:rank] = given[:rank]
+    root, luck = np.sqrt(objective.n), np.ones((d, len(objective.n)))
     if rng is not None:
-        luck = np.exp(2 * rng.gumbel(size=luck.shape))
-    _fill(spanned, np.ascontiguousarray(objective.signal * root), luck)
-    return orthonormal_rows(spanned * root)
+        luck[len(basis) :] = np.exp(2 * rng.gumbel(size=luck[len(basis) :].shape))
+    given, signal = np.ascontiguousarray(basis[:d] / root), np.ascontiguousarray(objective.signal * root)
+    return orthonormal_rows(_filled(given, signal, luck) * root)
 
 
 @kernel
-def _fill(spanned: Array, signal: Array, luck: Array) -> None:
-    """Write a last orthonormal row of `spanned` (d, k) for each row of `luck`, which multiplies the axes' gains."""
-    (d, k), r = spanned.shape, len(signal)
+def _orthonormalise(given: Array, spanned: Array) -> int:
+    """Write Gram and Schmidt's basis for the `given` rows to the first rows of `spanned`, and count them."""
+    longest, rank = 0.0, 0
+    for row in range(len(given)):
+        longest = max(longest, dot(given[row], given[row]))
+    for row in range(len(given)):
+        fresh = given[row].copy()
+        for a in range(2 * rank):  # A second round removes the first one's rounding error.
+            add(fresh, -dot(fresh, spanned[a % rank]), spanned[a % rank])
+        left = dot(fresh, fresh)
+        if left > DEPENDENT**2 * longest:
+            add(spanned[rank], 1 / np.sqrt(left), fresh)
+            rank += 1
+    return rank
+
+
+@kernel
+def _filled(given: Array, signal: Array, luck: Array) -> Array:
+    """Orthonormal rows (d, k) that hold the `given` ones. `luck` (d, k) multiplies the axes' gains for each."""
+    (d, k), r = luck.shape, len(signal)
+    spanned = np.zeros((d, k))
     explained, unexplained, weight, novelty = np.zeros((r, d)), np.zeros((r, r)), np.zeros((r, r)), np.zeros(k)
-    for j in range(d - len(luck), d):
+    for j in range(_orthonormalise(given, spanned), d):
         left, weighted, most = signal.copy(), np.zeros((r, k)), 0.0
         gram(signal, spanned, explained)
         mix(left, -1.0, explained, spanned)
@@ -152,10 +163,11 @@ def _fill(spanned: Array, signal: Array, luck: Array) -> None:
             gain = 0.0
             for a in range(r):
                 gain += weighted[a, i] * left[a, i]
-            score = (abs(gain) / max(novelty[i], 1e-6) + 1e-300) * luck[j - d + len(luck), i]
+            score = (abs(gain) / max(novelty[i], 1e-6) + 1e-300) * luck[j, i]
             if novelty[i] > 1e-3 * most and score > best:
                 axis, best = i, score
         length = np.sqrt(novelty[axis])
         spanned[j, axis] = 1 / length
         for a in range(j):
             add(spanned[j], -spanned[a, axis] / length, spanned[a])
+    return spanned

@@ -22,9 +22,10 @@ MAX_ITER = 2000
 
 @dataclass(frozen=True)
 class Factors:
-    """`weights` (d, p) give orthonormal scores X weights', on which Y has the coefficients `loadings` (d, r)."""
+    """`weights` (d, p) give the orthonormal `scores` (d, n), on which Y has the coefficients `loadings` (d, r)."""
 
     weights: Array
+    scores: Array
     loadings: Array
     n_iter: int
     converged: bool = True
@@ -33,10 +34,6 @@ class Factors:
     def coef(self) -> Array:
         """The coefficients (r, p)."""
         return self.loadings.T @ self.weights
-
-    def predict(self, X: Array) -> Array:
-        """The centred predictions (m, r) for centred X (m, p)."""
-        return X @ self.weights.T @ self.loadings
 
 
 def simpls_path(X: Array, Y: Array, d: int) -> Iterator[Factors]:
@@ -48,7 +45,7 @@ def simpls_path(X: Array, Y: Array, d: int) -> Iterator[Factors]:
     n, p = X.shape
     most = min(d, n - 1, p)
     weights, scores, spanned, loadings = (np.empty((most, size)) for size in (p, n, p, Y.shape[1]))
-    yield (fit := Factors(weights[:0], loadings[:0], 0))
+    yield (fit := Factors(weights[:0], scores[:0], loadings[:0], 0))
     cross = Y.T @ X
     floor, longest = EXHAUSTED * _length(cross), 0.0
     for k in range(most):
@@ -67,7 +64,7 @@ def simpls_path(X: Array, Y: Array, d: int) -> Iterator[Factors]:
             break
         scores[k], weights[k] = score / length, (weight - overlap.dot(weights[:k])) / length
         loadings[k] = scores[k].dot(Y)
-        yield (fit := Factors(weights[: k + 1], loadings[: k + 1], k + 1))
+        yield (fit := Factors(weights[: k + 1], scores[: k + 1], loadings[: k + 1], k + 1))
     yield from repeat(fit, d - len(fit.weights))
 
 
@@ -78,11 +75,11 @@ def sparse_path(X: Array, Y: Array, d: int, eta: float) -> Iterator[Factors]:
     that adds none carries on with the fit before it.
     """
     p = X.shape[1]
-    fit, kept = Factors(np.zeros((0, p)), np.zeros((0, Y.shape[1])), 0), np.zeros(p, bool)
+    fit, kept = Factors(np.zeros((0, p)), np.zeros((0, len(X))), np.zeros((0, Y.shape[1])), 0), np.zeros(p, bool)
     floor, later = EXHAUSTED * _length(Y.T @ X), iter([fit])
     yield fit
     for k in range(1, d + 1):
-        cross = (Y - fit.predict(X)).T @ X
+        cross = (Y - fit.scores.T @ fit.loadings).T @ X
         if _length(cross) > floor:
             direction, n_iter, converged = (np.zeros(p), 0, True) if kept.all() else sparse_direction(cross, eta)
             if direction[~kept].any():
@@ -91,7 +88,7 @@ def sparse_path(X: Array, Y: Array, d: int, eta: float) -> Iterator[Factors]:
             small = next(later)
             weights = np.zeros((len(small.weights), p))
             weights[:, kept] = small.weights
-            fit = Factors(weights, small.loadings, fit.n_iter + n_iter, fit.converged and converged)
+            fit = Factors(weights, small.scores, small.loadings, fit.n_iter + n_iter, fit.converged and converged)
         yield fit
 
 
