@@ -34,12 +34,10 @@ def gross_values(table: Array) -> list[tuple[int, int]]:
         return []
     found, gap = [], GAP * (1 + math.log10(table.shape[1]) / 2)
     glimpse = table[:: math.ceil(len(table) / GLIMPSE)]
-    extremes = {1: np.fmax, -1: np.fmin}
+    extremes, parts = {1: np.fmax, -1: np.fmin}, MOST_STRAYS + 1
     # The greatest and the least values (parts, p) in interleaved parts of the glimpse.
-    ends = {
-        sign: np.array([extreme.reduce(glimpse[at :: MOST_STRAYS + 1]) for at in range(MOST_STRAYS + 1)], float)
-        for sign, extreme in extremes.items()
-    }
+    glimpse = glimpse[: len(glimpse) // parts * parts].reshape(-1, parts, table.shape[1])
+    ends = {sign: extreme.reduce(glimpse).astype(float) for sign, extreme in extremes.items()}
     for sign, extreme in extremes.items():
         tops = sign * extreme.reduce(table, axis=0).astype(float)
         # Strays cannot raise the top of every part, so the rest of a column reaches at least from `low` to `high`.

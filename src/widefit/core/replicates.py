@@ -36,6 +36,8 @@ def find_replicates(X: Array, Y: Array) -> Array | None:
     """
     n = len(X)
     Y = np.asarray(Y, float).reshape(n, -1)
+    if not (_repeated(X[:, 0]).size or _repeated(Y[:, 0]).size):
+        return None
     sketch = sketch_of(X)
     alike = _first_copies(sketch, sketch)
     # Sparse rows can agree in the sketch by chance, which would look like the nearest of copies.
@@ -66,12 +68,16 @@ def typical(table: Array) -> Array:
     return np.asarray((rows[len(rows) // 2] + rows[(len(rows) - 1) // 2]) / 2)
 
 
+def _repeated(values: Array) -> Array:
+    ordered = np.sort(values)
+    return ordered[1:][ordered[1:] == ordered[:-1]]
+
+
 def _first_copies(table: Array, sketch: Array) -> Array:
     """For each row, the first that equals it. Only rows that agree in `sketch` are read whole."""
     first = np.arange(len(table))
     keys = (sketch * np.sqrt(np.arange(2, sketch.shape[1] + 2))).sum(axis=1)
-    ordered = np.sort(keys)
-    rows, seen = np.flatnonzero(np.isin(keys, ordered[1:][ordered[1:] == ordered[:-1]])), dict[bytes, int]()
+    rows, seen = np.flatnonzero(np.isin(keys, _repeated(keys))), dict[bytes, int]()
     first[rows] = [
         seen.setdefault(own.tobytes(), row) for row, own in zip(rows.tolist(), table[rows] + 0.0, strict=True)
     ]

@@ -20,6 +20,11 @@ RIDGE_SHARES = np.logspace(1, -12, 27)
 SMOOTHED_POWER = 0.75
 
 
+def eigh(products: Array) -> tuple[Array, Array]:
+    """As `numpy.linalg.eigh`, without checks that cost more than a small matrix does."""
+    return scipy.linalg.lapack.dsyevd(products.T)[:2] if products.size else (np.zeros(0), products)  # type: ignore[no-any-return]
+
+
 @dataclass(frozen=True)
 class Principal:
     """The principal components of X (n, q): X = U diag(sqrt(`values`)) V'.
@@ -40,7 +45,7 @@ class Principal:
     @classmethod
     def from_products(cls, products: Array, is_wide: bool = False) -> Principal:
         """From that matrix itself."""
-        values, vectors = scipy.linalg.lapack.dsyevd(products.T)[:2] if products.size else (np.zeros(0), products)
+        values, vectors = eigh(products)
         first = values.searchsorted(NEGLIGIBLE_VARIANCE * max([0, *values[-1:]]), "right")
         return cls(values[first:], vectors[:, first:], is_wide)
 

@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg
 
+from widefit.core.ridge import eigh
 from widefit.core.types import Array
 
 # Eigenvalues of X'X keep half their digits down to this share of the largest. Below it we decompose X itself.
@@ -24,13 +25,19 @@ def principal_axes(X: Array, rows: float) -> tuple[Array, Array]:
     X is centred, and stands for this many `rows`, whose rounding errors it carries.
     """
     n, p = X.shape
-    values, vectors = linalg.eigh(X.T @ X if n > p else X @ X.T, check_finite=False, driver="evd")
+    values, vectors = eigh(X.T @ X if n > p else X @ X.T)
     values, vectors = values[::-1][: n - 1], vectors.T[::-1][: n - 1]
     if not values.size or values[-1] > GRAM_CONDITION * values[0]:
         return values, np.ascontiguousarray(vectors) if n > p else vectors / np.sqrt(values)[:, None] @ X
     _, singular, vectors = np.linalg.svd(np.linalg.qr(X, mode="r") if n > p else X, full_matrices=False)
     rank = min(n - 1, np.count_nonzero(singular > singular[0] * max(rows, p) * np.finfo(float).eps))
     return singular[:rank] ** 2, vectors[:rank]
+
+
+def in_columns(values: Array, axes: Array) -> Array:
+    """The matrix (q, q) with these positive eigenvalues (k,) on the `axes` (k, q)."""
+    root = axes * np.sqrt(values)[:, None]
+    return root.T @ root
 
 
 def orthonormal_rows(basis: Array) -> Array:
@@ -78,14 +85,12 @@ class Objective:
     @cached_property
     def M(self) -> Array:
         """M (p, p) in the predictors' own coordinates."""
-        root = self.axes * np.sqrt(self.m)[:, None]
-        return root.T @ root - (self.left @ self.axes).T @ (self.right @ self.axes)
+        return self._M_on(self.axes)
 
     @cached_property
     def N(self) -> Array:
         """N (p, p) in the predictors' own coordinates."""
-        root = self.axes * np.sqrt(self.n)[:, None]
-        return root.T @ root
+        return in_columns(self.n, self.axes)
 
     @cached_property
     def full_value(self) -> float:
@@ -96,11 +101,14 @@ class Objective:
 
     def restricted(self, support: Array) -> Objective:
         """The oracle model of Proposition 1: the block of the full N, not the inverse of a block of S_X."""
-        block = np.ix_(support, support)
-        return Objective.from_matrices(self.M[block], self.N[block], self.signal @ self.axes[:, support])
+        axes = self.axes[:, support]
+        return Objective.from_matrices(self._M_on(axes), in_columns(self.n, axes), self.signal @ axes)
 
     def alone(self, support: Array) -> Objective:
         """The objective that the predictors in `support` would have without the others."""
-        _, singular, axes = np.linalg.svd(self.axes[:, support] / np.sqrt(self.n)[:, None], full_matrices=False)
-        N = axes.T / singular**2 @ axes
-        return Objective.from_matrices(self.M[np.ix_(support, support)], N, self.signal @ self.axes[:, support])
+        axes = self.axes[:, support]
+        _, singular, turn = np.linalg.svd(axes / np.sqrt(self.n)[:, None], full_matrices=False)
+        return Objective.from_matrices(self._M_on(axes), in_columns(singular**-2, turn), self.signal @ axes)
+
+    def _M_on(self, axes: Array) -> Array:
+        return in_columns(self.m, axes) - (self.left @ axes).T @ (self.right @ axes)

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from itertools import islice, repeat
 
 import numpy as np
-from scipy import linalg
 
+from widefit.core.ridge import eigh
 from widefit.core.types import Array
 
 # A covariance or a score that has fallen to this share of its first size is rounding error.
@@ -117,17 +117,13 @@ def _leading_direction(cross: Array) -> Array:
     """The first right singular vector (p,) of `cross` (r, p)."""
     r, p = cross.shape
     if r > p:
-        return _leading_eigenvector(cross.T @ cross)
-    direction = cross[0] if r == 1 else _leading_eigenvector(cross.dot(cross.T)).dot(cross)
+        return eigh(cross.T @ cross)[1][:, -1]
+    direction = cross[0] if r == 1 else eigh(cross.dot(cross.T))[1][:, -1].dot(cross)
     return direction / _length(direction)
 
 
 def _project_out(rows: Array, orthonormal: Array) -> Array:
     return np.asarray(rows - rows.dot(orthonormal.T).dot(orthonormal))
-
-
-def _leading_eigenvector(square: Array) -> Array:
-    return np.asarray(linalg.lapack.dsyevd(square)[1][:, -1])
 
 
 def _length(array: Array) -> float:
