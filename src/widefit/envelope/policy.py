@@ -218,7 +218,7 @@ class Policy:
     def _by_default(self) -> Choice:
         selection, most, stand_ins = self.selection, self.arguments.max_features, self._sparse_roughly()
         members = Members(selection, self.arguments.positions)
-        mean, *found = members.linear({"mean": _mean_alone} | stand_ins, most)
+        mean, *found = members.linear({"mean": routes.mean_equation} | stand_ins, most)
         lists, ridges = found[: len(stand_ins)], found[len(stand_ins) :]
         sparse = lists[-1] if self._is_clearly_better(lists[-1], lists[0]) else lists[0]
         ridges += members.nonlinear() if self.arguments.nonlinear else []
@@ -340,9 +340,3 @@ class Policy:
             rule += " The minimum was far from ridge regression, so a descent from SIMPLS was stopped early."
         selection.decide({final: 1.0}, rule)
         return Choice(fit, route, held_out=final.held_out)
-
-
-def _mean_alone(problem: LeastSquares) -> Equation:
-    data = problem.data
-    fixed = data.adjusted_responses[1].T if data.family.is_linear else problem.likelihood.null.fixed
-    return data.equation(np.zeros((len(fixed), data.X.shape[1])), fixed)

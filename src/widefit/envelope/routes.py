@@ -96,7 +96,8 @@ def stepwise(data: Data, arguments: Arguments) -> Fit:
     kept = _stepwise(problem, arguments, FALSE_BEFORE_PENALTY if is_lax else FALSE_COLUMNS)[0]
     model = envelope_model(data.with_columns(kept), arguments)
     fit = by_criterion(model, arguments, p) if arguments.tune_the_envelope else small_envelope(model, p)
-    return widened(fit, kept, p) if fit else _dense(data, arguments, *_stepwise(problem, arguments, FALSE_COLUMNS))
+    fit = widened(fit, kept, p) if fit else _dense(data, arguments, *_stepwise(problem, arguments, FALSE_COLUMNS))
+    return replace(fit, equation=_tempered(problem, arguments, fit.equation))
 
 
 def stepwise_roughly(problem: LeastSquares, arguments: Arguments) -> Equation:
@@ -105,10 +106,32 @@ def stepwise_roughly(problem: LeastSquares, arguments: Arguments) -> Equation:
     if d < len(kept):
         return _dense(data, arguments, kept, d).equation
     if not data.family.is_linear:
-        return _on_directions(problem, kept, np.eye(len(kept)))
+        return _tempered(problem, arguments, _on_directions(problem, kept, np.eye(len(kept))))
     coef = np.zeros((data.Y.shape[1], data.X.shape[1]))
     coef[:, kept] = np.linalg.lstsq(problem.columns[kept].T, problem.Y)[0].T * problem.units[kept]
     return data.equation(coef, data.adjusted_responses[1].T)
+
+
+def mean_equation(problem: LeastSquares) -> Equation:
+    """The fit of the intercept and the covariates alone."""
+    data = problem.data
+    fixed = data.adjusted_responses[1].T if data.family.is_linear else problem.likelihood.null.fixed
+    return data.equation(np.zeros((len(fixed), data.X.shape[1])), fixed)
+
+
+def _tempered(problem: LeastSquares, arguments: Arguments, equation: Equation) -> Equation:
+    """By default, a classifier on searched columns is drawn towards the mean, since it would be too sure.
+
+    Its effects keep the share of the fall in deviance that luck does not explain (van Houwelingen and le Cessie, 1990).
+    Luck gives each kept column its degrees of freedom, and about log p more for being the best of p.
+    """
+    data, likelihood = problem.data, problem.likelihood
+    if arguments.tune_the_envelope or not (data.family.has_classes and equation.n_kept):
+        return equation
+    luck = equation.n_kept * (len(likelihood.contrasts) + np.log(data.X.shape[1]))
+    fall = data.count * (likelihood.null.loss - data.shares @ data.deviance(equation.on(data)))
+    share = 1 - luck / max(fall, 2 * luck)
+    return Equation.mixture([equation, mean_equation(problem)], [share, 1 - share])
 
 
 def linearised(problem: LeastSquares) -> Data:
