@@ -113,12 +113,14 @@ class Selection:
         """Record the average of the members' linear predictors, and give it with the shares of those that count.
 
         A share is proportional to the held-out loss to minus the `power`: by default sqrt(n) / 4, for n groups. The
-        likelihood would have n / 2, and pick one winner by scores that are too noisy for it.
+        likelihood would have n / 2, and pick one winner by scores that are too noisy for it. A `prior` among a
+        member's settings multiplies its share.
         """
         rounding = np.finfo(float).eps * (self._responses.var(axis=0).sum() or 1)
         logs = np.log(np.maximum([member.cv_loss for member in members], rounding))
         weights = np.exp((power or np.sqrt(self.folds.data.n_groups) / 4) * (logs.min() - logs))
-        weights[weights < LEAST_WEIGHT] = 0
+        weights *= [member.settings.get("prior", 1) for member in members]
+        weights[weights < LEAST_WEIGHT * weights.max()] = 0
         shares = {member: float(own) for member, own in zip(members, weights / weights.sum(), strict=True) if own}
         held_out = np.tensordot(list(shares.values()), np.array([member.held_out for member in shares]), 1)
         return self.add("average", held_out=held_out), shares

@@ -71,15 +71,24 @@ def screened_ridge(
         yield Metric(problem, scale, {"columns": name, "screen": size})
 
 
-def reweighted_ridge(problem: LeastSquares, derivative: Derivative | None = None) -> Iterator[Metric]:
-    """The standardised columns or a derivative, and then with ever more weight on those that explain the responses."""
-    metric = derivative.metric(problem) if derivative else problem.standardised()
+def reweighted_ridge(problem: LeastSquares) -> Iterator[Metric]:
+    """The columns half way between raw and standardised, and then with more weight on those that explain the responses.
+
+    The first does the work of a raw and a standardised fit, at the cost of one, and so has the `prior` weight of two.
+    """
+    units, varying = problem.units, problem.units > 0
+    raw = varying * varying.sum() / (np.sum(units[varying] ** -2.0) or 1)
+    metric = Metric(problem, np.sqrt(units**2 + raw), {"columns": "half standardised", "prior": 2})
     yield metric
-    if derivative:
+    yield _reweighted(metric, 1, power=2)  # A second step would nearly repeat the first, so this does for both.
+
+
+def smoothed_ridge(problem: LeastSquares, derivatives: list[Derivative]) -> Iterator[Metric]:
+    """Each derivative of a spectrum, and then with ever more weight on the bands that explain the responses."""
+    for derivative in derivatives:
+        yield (metric := derivative.metric(problem))
         for step in range(1, SMOOTHED_STEPS + 1):
             yield (metric := _reweighted(metric, step, derivative))
-    else:
-        yield _reweighted(metric, 1, power=2)  # A second step would nearly repeat the first, so this does for both.
 
 
 def _reweighted(metric: Metric, step: int, derivative: Derivative | None = None, power: int = 1) -> Metric:
@@ -89,7 +98,8 @@ def _reweighted(metric: Metric, step: int, derivative: Derivative | None = None,
     found = reweighting(metric.principal, X, Y, ridge, smooth) ** power
     variances = np.einsum("np,np->p", X, X) * found
     factors[metric.kept] = np.where(variances * len(variances) > NEGLIGIBLE_WEIGHT * variances.sum(), found, 0)
-    return Metric(metric.problem, metric.scale * np.sqrt(factors), metric.settings | {"step": step}, metric.filter)
+    settings = {"columns": metric.settings["columns"], "step": step}
+    return Metric(metric.problem, metric.scale * np.sqrt(factors), settings, metric.filter)
 
 
 def short_lists(problem: LeastSquares, sizes: list[int]) -> Iterator[Metric]:
@@ -115,10 +125,8 @@ def default_kinds(rows: float, columns: int, positions: Array | None) -> dict[st
     # takes many steps to fit noise.
     longest = int(min(SCREEN_SIZES[-1], rows / 2, columns - 1))
     sizes = sorted({*screen_sizes(longest)[:1], longest} - {0})
-    kinds: dict[str, Metrics] = {"ridge": raw_ridge, "screened": partial(screened_ridge, sizes=sizes)}
+    screened = partial(screened_ridge, sizes=sizes)
     if positions is None:
-        return kinds | {"re-weighted ridge": reweighted_ridge}
-    derivatives = [Derivative(positions, order) for order in WINDOWS]
-    return kinds | {
-        "re-weighted ridge": lambda problem: (m for own in derivatives for m in reweighted_ridge(problem, own))
-    }
+        return {"screened": screened, "re-weighted ridge": reweighted_ridge}
+    smoothed = partial(smoothed_ridge, derivatives=[Derivative(positions, order) for order in WINDOWS])
+    return {"ridge": raw_ridge, "screened": screened, "re-weighted ridge": smoothed}
