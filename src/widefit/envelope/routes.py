@@ -106,7 +106,7 @@ def stepwise_roughly(problem: LeastSquares, arguments: Arguments) -> Equation:
     if d < len(kept):
         return _dense(data, arguments, kept, d).equation
     if not data.family.is_linear:
-        return _tempered(problem, arguments, _on_directions(problem, kept, np.eye(len(kept))))
+        return _on_directions(problem, kept, np.eye(len(kept)))
     coef = np.zeros((data.Y.shape[1], data.X.shape[1]))
     coef[:, kept] = np.linalg.lstsq(problem.columns[kept].T, problem.Y)[0].T * problem.units[kept]
     return data.equation(coef, data.adjusted_responses[1].T)
