@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 from envelope.test_routes import by_fifths, spectra
 from numpy.testing import assert_allclose
+from scipy.special import expit
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.linear_model import RidgeCV
+from sklearn.linear_model import LogisticRegression, RidgeCV
 
 from widefit import EnvelopePLSClassifier, EnvelopePLSRegressor, load
 from widefit.core.selection import Selection
@@ -28,7 +29,8 @@ def test_many_weak_effects_give_an_average_that_is_one_equation():
     assert model.route_ == "average"
     assert len(members) > 1
     assert members["weight"].sum() == pytest.approx(1)
-    assert (members.sort_values("cv_loss")["weight"].diff().dropna() <= 0).all()
+    ordered = members.sort_values("cv_loss")
+    assert (ordered["weight"] / ordered["prior"].fillna(1)).is_monotonic_decreasing
     assert_allclose(model.predict(X), X @ model.coef_ + model.intercept_)
     assert np.corrcoef(model.transform(X)[:, 0], model.predict(X))[0, 1] ** 2 == pytest.approx(1)
     assert model.distances(X[80:])["outside"].mean() < 0.05
@@ -90,6 +92,32 @@ def test_probabilities_are_calibrated_and_the_first_scores_part_the_classes(clas
         scores = model.transform(X)[:, : classes - 1]
         assert LinearDiscriminantAnalysis().fit(scores, y).score(scores[200:], y[200:]) > right[-1] - 0.03
     assert np.mean(confidence) == pytest.approx(np.mean(right), abs=0.06)
+
+
+def test_a_classifiers_short_list_is_less_sure_than_maximum_likelihood_on_it():
+    """The true chance that each answer is right is known, so the gaps have little noise."""
+    gaps = []
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(580, 300))
+        chance = expit(X[:, :4] @ [1.6, 0.8, 0.6, 0.4])
+        y = rng.random(80) < chance[:80]
+        model = EnvelopePLSClassifier().fit(X[:80], y)
+        if model.route_ == "stepwise":
+            plain = LogisticRegression(alpha=0).fit(X[:80, model.support_], y)
+            stated = np.array([model.predict_proba(X[80:]), plain.predict_proba(X[80:, model.support_])])[..., 1]
+            gaps.append(np.where(stated > 0.5, stated - chance[80:], chance[80:] - stated).mean(axis=1))
+    own, likeliest = np.mean(gaps, axis=0)
+    assert len(gaps) >= 10
+    assert abs(own) < 0.03 < likeliest
+
+
+@pytest.mark.parametrize("spread", [0.5, 3])
+def test_many_effects_are_found_in_columns_of_mixed_units(spread):
+    X, eta, rng = many_weak_effects(1100)
+    y, units = eta + rng.normal(size=1100), rng.lognormal(0, spread, X.shape[1])
+    alike, mixed = (EnvelopePLSRegressor().fit(own[:100], y[:100]).score(own[100:], y[100:]) for own in (X, X * units))
+    assert mixed > alike - 0.03 > 0.5
 
 
 def test_derivatives_fold_into_an_equation_on_the_raw_spectrum():

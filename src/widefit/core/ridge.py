@@ -22,7 +22,7 @@ SMOOTHED_POWER = 0.75
 
 def eigh(products: Array) -> tuple[Array, Array]:
     """As `numpy.linalg.eigh`, without checks that cost more than a small matrix does."""
-    return scipy.linalg.lapack.dsyevd(products.T)[:2] if products.size else (np.zeros(0), products)  # type: ignore[no-any-return]
+    return scipy.linalg.lapack.dsyevd(products.T)[:2] if products.size else (np.zeros(0), products)
 
 
 @dataclass(frozen=True)
