@@ -25,12 +25,14 @@ FAINT, FAINT_COST = 0.35, 5.0
 class Costs:
     """What keeping `each` predictor (q,) adds to a score.
 
-    Under the paper's criteria some may be `faint` (q,), and leaving out any of the others costs a `search`.
+    Under the paper's criteria some may be `faint` (q,), and leaving out any of the others costs a `search`. Where no
+    shorter list is enough, keeping all took no search, so some of its cost is `needless`.
     """
 
     each: Array
     faint: Array | None = None
     search: float = 0.0
+    needless: float = 0.0
 
     def of(self, kept: Array) -> float:
         """The cost of a support (q,)."""
@@ -91,8 +93,9 @@ class Criterion:
         d = len(dense)
         if self.name == "auto":
             precision = 2 * np.log(variances / np.median(variances[~is_pivot]))
-            shift = 2 * math.log(max(self.p, self.searched)) + d * np.clip(precision, -MOST_SHIFT, MOST_SHIFT)
-            return Costs(np.maximum(d, self.score(0, d) + shift) * ~is_pivot)
+            own = self.score(0, d) + d * np.clip(precision, -MOST_SHIFT, MOST_SHIFT)
+            each, unsought = np.maximum(d, [own + 2 * math.log(max(self.p, self.searched)), own]) * ~is_pivot
+            return Costs(each, needless=0.0 if self.searched else float((each - unsought).sum()))
         is_faint = np.linalg.norm(orthonormal_rows(dense), axis=0) < FAINT / math.sqrt(self.n)
         # So many responses rarely give a useless predictor more than a faint loading, so the others are likely real.
         search = 2 * math.log((~is_faint).sum() or 1) if self.r >= self.p else 0.0

@@ -169,7 +169,7 @@ def _penalised(
         tried.append(path_trial(penalty, power, fit, rule.score(value) + costs.of(kept)))
         return tried[-1], fit
 
-    options = [scored(0.0, 0.0, dense)] if alpha is None else []
+    options, is_enough = [scored(0.0, 0.0, dense)] if alpha is None else [], True
     for power in exponents(exponent):
         chart, first = around.raised(power), len(options)
         if alpha is not None:
@@ -185,8 +185,12 @@ def _penalised(
         # Smaller exponents shrink more. They are worth trying only while they gain, or while no path has.
         best, found = first_best(options, _score_of)
         excess = refitted.get(found.basis.any(axis=0).tobytes(), found.value) - dense.value
-        if rule.lacks_nothing(excess, found.basis) or not (best.exponent == power or (first == 1 and fit.converged)):
+        is_enough = rule.lacks_nothing(excess, found.basis)
+        if is_enough or not (best.exponent == power or (first == 1 and fit.converged)):
             break
+    if alpha is None and costs.needless and not is_enough:
+        tried.append(options[0][0]._replace(score=options[0][0].score - costs.needless))
+        options.append((tried[-1], dense))
     lowest = first_best(options, _score_of)[1].basis
     pruned = first_best(options, lambda own: own[0].score + costs.surcharge(own[1].basis, lowest))
     return finish_sparse(model, dense, *pruned, tried)
