@@ -7,7 +7,7 @@ from envelope.test_routes import by_fifths, spectra
 from numpy.testing import assert_allclose
 from scipy.special import expit
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeCV
 
 from widefit import EnvelopePLSClassifier, EnvelopePLSRegressor, load
 from widefit.core.selection import Selection
@@ -46,6 +46,21 @@ def test_a_few_strong_effects_keep_their_short_list():
         model = EnvelopePLSRegressor().fit(X, X[:, :4] @ [1, -1, 1.5, 1] + rng.normal(size=90))
         exact += np.flatnonzero(model.support_).tolist() == [0, 1, 2, 3]
     assert exact >= 7
+
+
+@pytest.mark.parametrize("variances", [(0.3, 1), (50, 100)])
+def test_an_envelope_of_all_columns_is_found_and_beats_least_squares(variances):
+    errors = []
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        axes = np.linalg.qr(rng.normal(size=(20, 20)))[0]
+        X = rng.normal(size=(600, 20)) * np.sqrt([*rng.uniform(*variances, 2), *rng.uniform(4, 25, 18)]) @ axes.T
+        means = X @ axes[:, :2] @ rng.normal(size=(2, 3))
+        Y = 2 * means / means.std() + rng.normal(size=(600, 3))
+        fits = (model.fit(X[:70], Y[:70]) for model in (EnvelopePLSRegressor(), LinearRegression()))
+        errors.append([np.square(fit.predict(X[70:]) - Y[70:]).mean() for fit in fits])
+    own, least_squares = np.mean(errors, axis=0)
+    assert own < 0.95 * least_squares
 
 
 def test_the_average_is_stretched_only_where_that_is_safe():
