@@ -279,6 +279,7 @@ def test_predict_takes_the_chosen_sheet(run, refused, study):
     command = "predict quick/model.npz study/book.xlsx --out new.csv"
     assert "--sheet" in refused(command)
     assert "does not take --samples-in-columns" in refused(f"{command} --samples-in-columns")
+    assert "does not take --reference" in refused("evaluate quick/model.npz study/book.xlsx --reference a.csv --out e")
     run(f"{command} --sheet new")
     assert_allclose(pd.read_csv("new.csv")["score"], load("quick/model.npz").predict(study.images[-2:]))
 

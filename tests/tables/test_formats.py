@@ -116,6 +116,30 @@ def test_no_line_of_a_text_spectrum_passes_for_a_header(tmp_path, at):
             read(value)
 
 
+@pytest.mark.parametrize("marks", [",.", ".,"])
+@pytest.mark.parametrize("separator", [";", "\t"])
+@pytest.mark.parametrize("form", [",.0f", ",.2f"])
+@pytest.mark.parametrize("axis", [np.arange(1004, 995, -2), np.arange(1100, 1110, 2)])
+def test_a_text_spectrum_with_thousands_separators(tmp_path, marks, separator, form, axis):
+    values = [0.5, 12.125, 1234.5, -0.25, 3]
+    lines = (f"{position:{form}}{separator}{value:,}\n" for position, value in zip(axis, values, strict=True))
+    (tmp_path / "a.txt").write_text("Sample 1.5, dried\n" + "".join(lines).translate(str.maketrans(",.", marks)))
+    assert_array_equal(read_text(tmp_path / "a.txt")[0][:2], [axis, values])
+
+
+def test_one_stray_comma_makes_no_thousands_separators_of_decimal_points(tmp_path):
+    (tmp_path / "a.txt").write_text("1.234 0.125\n1.236 0,250\n1.238 0.375\n")
+    assert_array_equal(read_text(tmp_path / "a.txt")[0][:2], [[1.234, 1.236, 1.238], [0.125, 0.25, 0.375]])
+
+
+def test_a_spectrum_out_of_order_is_the_fault_of_its_own_row(tmp_path):
+    for name, axis in zip("abc", (AXIS, np.take(AXIS, [0, 2, 1, 3]), AXIS), strict=True):
+        (tmp_path / f"{name}.txt").write_text("".join(map("{} {}\n".format, axis, VALUES, strict=True)))
+    table = read_table(tmp_path, dialect=Dialect(allows_faults=True))
+    assert table.faults == {2: "The positions of the spectrum b neither rise nor fall"}
+    assert_array_equal(table.floats(list(table.columns))[[0, 2]], [VALUES, VALUES])
+
+
 def test_a_damaged_text_spectrum_leaves_its_neighbours_their_own_values(tmp_path):
     values = np.random.default_rng(0).normal(size=(BATCH + 3, 4))
     for row, own in enumerate(values.tolist()):

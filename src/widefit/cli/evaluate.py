@@ -12,7 +12,7 @@ from widefit.cli.fit import summary, write_pages
 from widefit.cli.messages import recorded, say
 from widefit.cli.new_samples import predictors_of, read_new_table
 from widefit.cli.options import Checking
-from widefit.cli.predict import layout_of, with_codes
+from widefit.cli.predict import check_options, layout_of, with_codes
 from widefit.cli.sample_study import SampleStudy
 from widefit.cli.samples import known_rows, response_of
 from widefit.cli.staging import staged
@@ -46,6 +46,7 @@ def evaluate_table(
     if (out / results.MODEL).exists():
         raise ValueError(f"{out} holds a fit, whose report would be replaced. Choose another --out.")
     model = load(model_path)
+    check_options(model, given, form)
     layout = layout_of(model, given)
     if not layout.responses:
         raise ValueError("This model does not know its responses' columns. Name them with --response.")

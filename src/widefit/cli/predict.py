@@ -58,7 +58,7 @@ def predict_table(
     reading = with_codes(reading or Reading(), layout)
     if history and not layout.subject:
         raise ValueError("--history needs a model from `widefit fit tensor`. Leave it out, or fit the model there.")
-    _check_options(model, given, form)
+    check_options(model, given, form)
     with staged(out.parent, [out.name], overwrite) as draft, reworded() as wording:
         batch = _batch(model, path, layout, reading, form, history)
         table = batch.table
@@ -96,7 +96,7 @@ def _batch(model: Any, path: Path, layout: Layout, reading: Reading, form: Table
     return new_visits(path, model, layout, reading, history)
 
 
-def _check_options(model: Any, given: Layout, form: TableOptions) -> None:
+def check_options(model: Any, given: Layout, form: TableOptions) -> None:
     """Refuse the options that belong to the other kind of model."""
     if is_table := isinstance(model, FittedTable):
         foreign = {"--image": bool(given.image), "--covariate": bool(given.covariates), "--offset": bool(given.offset)}

@@ -37,6 +37,12 @@ _OTHER_PAIR = r"{0}(?:{1}|;)+{0}(?:{1}|;)*".format(_NUMBER.format("[.,]"), _SPAC
 # A line with just a position and a value, and everything up to the last such line.
 PAIR = re.compile(rf"(?m:^{_SPACE}*(?:(?P<commas>{_COMMA_PAIR})|{_OTHER_PAIR})$)")
 TO_LAST_PAIR = re.compile(rf"(?s:.*){PAIR.pattern}")
+_GROUPED = r"[-+]?(?:[1-9]\d{{0,2}}(?:[{0}]\d{{3}})+|\d+)(?:[{1}]\d+)?"
+# Such a line under each thousands separator, with the other mark for decimals.
+GROUPED_PAIRS = {
+    mark: re.compile(r"(?m)^{1}*{0}(?:{1}|;)+{0}(?:{1}|;)*$".format(_GROUPED.format(mark, decimal), _SPACE))
+    for mark, decimal in (".,", ",.")
+}
 POSITION = re.compile(r"\s*" + _NUMBER.format(r"\."))
 # The lines at each end of a text spectrum in which its step is sought.
 EDGE = 8
@@ -132,7 +138,7 @@ def read_text(path: Path) -> list[Spectrum]:
 def _body(path: Path) -> str:
     """The lines of a text spectrum's positions and values, with decimal points and with spaces between the two."""
     # Only the digits matter, and they are the same in every 8-bit encoding.
-    text = path.read_text("utf-8-sig", "replace")
+    text = _without_grouping(path.read_text("utf-8-sig", "replace"))
     if not ((first := PAIR.search(text)) and (pairs := TO_LAST_PAIR.match(text, first.start()))):
         raise ValueError("no line holds just a position and a value")
     text = text.replace(",", " " if first["commas"] else ".").replace(";", " ")
@@ -144,6 +150,15 @@ def _body(path: Path) -> str:
     if "#" in body or not body.isascii():
         return "\n".join(" ".join(line.partition("#")[0].split()) for line in body.split("\n"))
     return body
+
+
+def _without_grouping(text: str) -> str:
+    """A mark separates thousands if a pair shows it beside the other mark, as 1.002;0,5 does, and all allow it."""
+    for mark, grouped in GROUPED_PAIRS.items() if "," in text and "." in text else ():
+        is_allowed = all(grouped.match(pair[0]) for pair in PAIR.finditer(text))
+        if is_allowed and any("," in pair and "." in pair for pair in grouped.findall(text)):
+            return text.replace(mark, "")
+    return text
 
 
 def _continuing(outer: list[str], inner: list[str]) -> list[str]:
@@ -214,9 +229,8 @@ def read_files(paths: Sequence[Path], allows_damage: bool) -> tuple[pd.DataFrame
     X = np.empty((len(names), len(axis)))
     X[list(faults)] = np.nan
     for rows in sorted(rows_by_axis.values(), key=len, reverse=True):
-        _check_axis(names[rows[0]], offered := spectra[rows[0]].axis)
         values: Any = [spectra[row].values for row in rows]
-        values = values if rows is commonest else interpolate(np.array(values), offered, axis)
+        values = values if rows is commonest else interpolate(np.array(values), spectra[rows[0]].axis, axis)
         for row, own in zip(rows, values, strict=True):
             X[row] = own
     notes = [f"the spectra hold {quantity}"] if quantity else []
@@ -234,7 +248,7 @@ def _read_each(paths: Sequence[Path]) -> Iterator[tuple[Path, list[Spectrum] | V
                 parsed = _parse_bodies(list(map(_body, batch))) if reader is read_text else []
             for at, path in enumerate(batch):
                 try:
-                    yield path, parsed[at : at + 1] or (reader(path) if reader else [])
+                    yield path, _ordered(path, parsed[at : at + 1] or (reader(path) if reader else []))
                 except ValueError as error:
                     yield path, error
 
@@ -249,10 +263,13 @@ def _reader(ending: str) -> Callable[[Path], list[Spectrum]] | None:
     return next((reader for endings, reader in FORMATS.items() if re.fullmatch(endings, ending)), None)
 
 
-def _check_axis(name: str, axis: Array) -> None:
-    steps = np.diff(axis)
-    if not len(steps) or not ((steps > 0).all() or (steps < 0).all()):
-        raise ValueError(f"The positions of the spectrum {name} neither rise nor fall. Export one to each file.")
+def _ordered(path: Path, spectra: list[Spectrum]) -> list[Spectrum]:
+    for axis, *_ in spectra:
+        if len(axis) < 2 or not ((axis[1:] > axis[:-1]) if axis[1] > axis[0] else (axis[1:] < axis[:-1])).all():
+            raise ValueError(
+                f"The positions of the spectrum {path.stem} neither rise nor fall. Export one to each file."
+            )
+    return spectra
 
 
 def _shared(names: list[str], words: list[str], what: str) -> str:
