@@ -123,8 +123,8 @@ class PLSModel(ComponentRegressor):
         found |= {"n_iter_": fit.factors.n_iter} | {f"{name}_": value for name, value in chosen[0][1].items()}
         components = orthonormal(fit.factors.weights)
         # The solver's scores are those of the adjusted X on the weights, which spares a pass over X.
-        left = np.linalg.solve(fit.factors.weights @ components.T, fit.factors.scores).T
-        scores = left / np.sqrt(data.shares)[:, None] + data.fixed[0] @ (data.adjusted[1] @ components.T)
+        left = np.linalg.inv(fit.factors.weights @ components.T) @ fit.factors.scores / np.sqrt(data.shares)
+        scores = (left + (components @ data.adjusted[1].T).dot(data.fixed[0].T)).T
         return Solution(fit.equation, components, scores, selection, found, held_out=best.held_out)
 
     def _cross_validate(self, selection: Selection) -> Candidate:
