@@ -7,7 +7,7 @@ from envelope.test_routes import by_fifths, spectra
 from numpy.testing import assert_allclose
 from scipy.special import expit
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeCV
+from sklearn.linear_model import LassoCV, LinearRegression, LogisticRegression, RidgeCV
 
 from widefit import EnvelopePLSClassifier, EnvelopePLSRegressor, load
 from widefit.core.selection import Selection
@@ -61,6 +61,18 @@ def test_an_envelope_of_all_columns_is_found_and_beats_least_squares(variances):
         errors.append([np.square(fit.predict(X[70:]) - Y[70:]).mean() for fit in fits])
     own, least_squares = np.mean(errors, axis=0)
     assert own < 0.95 * least_squares
+
+
+def test_more_strong_effects_than_a_short_screen_holds_are_fitted_as_well_as_by_the_lasso():
+    ratios = []
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(800, 4)) @ rng.normal(size=(4, 500)) / 2 + rng.normal(size=(800, 500))
+        y = X[:, :60] @ rng.normal(size=60) + rng.normal(size=800)
+        fits = (model.fit(X[:250], y[:250]) for model in (EnvelopePLSRegressor(), LassoCV(alphas=20, tol=1e-3)))
+        own, lasso = (np.std(fit.predict(X[250:]) - y[250:]) for fit in fits)
+        ratios.append(own / lasso)
+    assert np.mean(ratios) < 1.1
 
 
 def test_the_average_is_stretched_only_where_that_is_safe():

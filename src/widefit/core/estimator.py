@@ -8,6 +8,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from widefit.core import saving
 
+# glibc gives freed arrays back to the system, and faults the next ones in page by page, until it has once freed a
+# larger block of up to 32 MiB: see mallopt(3). That can take a third of a small fit. This block is never touched.
+np.empty(31 * 2**20, np.uint8)
+
 
 class SavedModel(saving.Restorable, BaseEstimator):
     """An estimator whose whole fitted state is in attributes that `save` can write."""

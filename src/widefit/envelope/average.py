@@ -16,6 +16,9 @@ from widefit.envelope.nonlinear import Features, kernels, snv_features
 # The calibration slopes that held-out rows choose among. Half of the slope's excess is applied, since it is noisy and
 # the folds' fits, on fewer rows, shrink more than the final one.
 SLOPES, TRUSTED = np.arange(10, 31) / 20, 0.5
+# A long screen costs as much as all other fits, and gains only where choosing columns leaves at most this share of the
+# loss of a plain ridge, and of a short list. Beyond the longest, the lasso's steps would take far longer still.
+SELECTIVE, LONGEST_SCREEN = 2 / 3, 200
 
 
 @dataclass
@@ -29,6 +32,18 @@ class Members:
     def linear(self, others: dict[str, Fitter], max_features: int | None = None) -> list[Candidate]:
         """The `others`, and then each kind of ridge fit, or else those on at most `max_features` columns."""
         return add_ridge_candidates(self.selection, self._data, self._kinds(max_features), others)
+
+    def long_screen(self, ridges: list[Candidate], sparse: Candidate) -> list[Candidate]:
+        """A screen of up to half the rows, if a table shows strong effects of more columns than a short list holds."""
+        size = int(min(self.selection.folds.fewest_groups / 2, self._data.X.shape[1] / 2, LONGEST_SCREEN))
+        plain = min(own.cv_loss for own in ridges if not {"screen", "step"} & own.settings.keys())
+        best, (*_, short, longest) = min(own.cv_loss for own in ridges), candidates.SCREEN_SIZES
+        if self.positions is not None or size <= longest or best >= SELECTIVE * plain:
+            return []
+        if best >= SELECTIVE * sparse.cv_loss and sparse.fit and sparse.fit().n_kept <= short:
+            return []
+        kinds = {"screened": partial(candidates.screened_ridge, sizes=[size])}
+        return add_ridge_candidates(self.selection, self._data, kinds)
 
     def nonlinear(self) -> list[Candidate]:
         """For a spectrum, the linear kinds on its SNV, and kernels on that and its derivatives. Else on the columns."""

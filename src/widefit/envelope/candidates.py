@@ -13,7 +13,7 @@ from widefit.envelope.screens import lasso_screens
 from widefit.spectra.axis import in_order
 from widefit.spectra.preprocessing import derivative_filter
 
-# Neighbouring sizes of a lasso screen predict alike, and beyond the last it is no better than re-weighting.
+# Neighbouring sizes of a lasso screen predict alike, and beyond the last it is rarely better than re-weighting.
 SCREEN_SIZES = (3, 10, 30)
 # Each step of re-weighting costs a decomposition, and later ones follow the noise, unless neighbours steady them.
 SMOOTHED_STEPS = 4
