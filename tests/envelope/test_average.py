@@ -91,6 +91,20 @@ def test_the_average_is_stretched_only_where_that_is_safe():
     assert counted.max() <= 1 < measured.mean() < 1.25
 
 
+def test_large_counts_do_not_hide_the_predictors_and_an_exposure_adds_none():
+    found, false = [], 0
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        exposure = rng.normal(size=120)
+        X = np.column_stack([rng.normal(size=(120, 200)) + np.outer(exposure, np.arange(200) % 2), exposure])
+        model = EnvelopePLSRegressor(family="poisson", offset=200)
+        model.fit(X, rng.poisson(np.exp(2 + X[:, :16:2].sum(axis=1) / 2 + exposure)))
+        found.append(np.isin(np.argsort(-model.coef_[:200])[:8], range(0, 16, 2)).sum())
+        false += model.fit(X, rng.poisson(np.exp(exposure))).coef_[:200].any()
+    assert np.mean(found) >= 7.5
+    assert false <= 1
+
+
 def test_noise_gives_the_mean():
     """The rate is about 93%, and 24 of 30 is three standard errors below that."""
     draws = (np.random.default_rng(seed).normal(size=(50, 401)) for seed in range(30))

@@ -3,7 +3,7 @@
 A multinomial linear predictor has K columns that sum to zero. The solver works with K - 1 orthonormal contrasts.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 from scipy import linalg
 
 from widefit.core.data import Data
+from widefit.core.links import LOG
 from widefit.core.types import Array
 
 # The mean square of the linear predictor is charged at this rate: too little to move an estimate that exists, and
@@ -24,6 +25,8 @@ MOST_NEWTON_STEPS = 100
 MOST_HALVINGS = 60
 # A Cholesky pivot below this share of its diagonal entry is rounding error: the scores are dependent.
 DEPENDENT_PIVOT = 1e-14
+# This share of its mean is added to a count before its logarithm is taken. Less would let the zeros outweigh the rest.
+ZERO_SHARE = 0.3
 
 
 class Regression(NamedTuple):
@@ -62,11 +65,18 @@ class Likelihood:
 
     @cached_property
     def working(self) -> Array:
-        """Adjusted responses (n, r) for least squares: those of a linear model, or else the scores of `null`."""
+        """Adjusted responses (n, r) for least squares: those of a linear model, or else what `null` leaves.
+
+        That is the scores, but under a log link a few large counts would outweigh all others, so it is the log of each
+        response over its mean. Its expectation depends on that mean, so it is adjusted for the offset too.
+        """
         data = self.data
         if data.family.is_linear:
             return data.adjusted_responses[0]
-        return data.adjust(data.family.derivatives(data.Y, self.null.eta)[0])[0]
+        if data.family.link is not LOG:
+            return data.adjust(data.family.derivatives(data.Y, self.null.eta)[0])[0]
+        known = replace(data, covariates=np.column_stack([data.covariates, data.offset])) if data.offset.any() else data
+        return known.adjust(np.log(data.Y / data.family.mean(self.null.eta) + ZERO_SHARE))[0]
 
     @cached_property
     def rounding(self) -> float:

@@ -32,7 +32,7 @@ class LeastSquares:
     """The least-squares form of `data`, from which metrics are learnt.
 
     `X` (rows, p) and `Y` (rows, r) have the cross-products of the adjusted predictors and responses, in fewer rows if
-    the table is tall. For a generalised linear model the responses are the scores of the fit without predictors.
+    the table is tall. For a generalised linear model the responses are the likelihood's `working` ones.
     """
 
     data: Data
