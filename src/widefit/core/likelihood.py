@@ -25,8 +25,6 @@ MOST_NEWTON_STEPS = 100
 MOST_HALVINGS = 60
 # A Cholesky pivot below this share of its diagonal entry is rounding error: the scores are dependent.
 DEPENDENT_PIVOT = 1e-14
-# This share of its mean is added to a count before its logarithm is taken. Less would let the zeros outweigh the rest.
-ZERO_SHARE = 0.3
 
 
 class Regression(NamedTuple):
@@ -67,8 +65,8 @@ class Likelihood:
     def working(self) -> Array:
         """Adjusted responses (n, r) for least squares: those of a linear model, or else what `null` leaves.
 
-        That is the scores, but under a log link a few large counts would outweigh all others, so it is the log of each
-        response over its mean. Its expectation depends on that mean, so it is adjusted for the offset too.
+        That is the scores, but under a log link a few large counts would outweigh all others, so it is
+        log(1 + y / mean). The expectation of that depends on the mean, so it is adjusted for the offset too.
         """
         data = self.data
         if data.family.is_linear:
@@ -76,7 +74,7 @@ class Likelihood:
         if data.family.link is not LOG:
             return data.adjust(data.family.derivatives(data.Y, self.null.eta)[0])[0]
         known = replace(data, covariates=np.column_stack([data.covariates, data.offset])) if data.offset.any() else data
-        return known.adjust(np.log(data.Y / data.family.mean(self.null.eta) + ZERO_SHARE))[0]
+        return known.adjust(np.log1p(data.Y / data.family.mean(self.null.eta)))[0]
 
     @cached_property
     def rounding(self) -> float:
