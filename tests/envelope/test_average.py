@@ -75,6 +75,17 @@ def test_more_strong_effects_than_a_short_screen_holds_are_fitted_as_well_as_by_
     assert np.mean(ratios) < 1.1
 
 
+def test_responses_with_predictors_of_their_own_lose_little_by_being_fitted_together():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(600, 301))
+    Y = X[:, :24].reshape(600, 6, 4).sum(axis=2) + 3 * X[:, -1:] + rng.normal(size=(600, 6)) / 2
+    model = EnvelopePLSRegressor(covariates=[300])
+    alone = np.column_stack([model.fit(X[:100], y[:100]).predict(X[100:]) for y in Y.T])
+    together = model.fit(X[:100], np.column_stack([Y, np.ones(600)])[:100]).predict(X[100:])
+    assert np.std(together[:, :6] - Y[100:]) < 1.15 * np.std(alone - Y[100:])
+    assert_allclose(together[:, 6], 1)
+
+
 def test_the_average_is_stretched_only_where_that_is_safe():
     slopes = []
     for seed in range(6):

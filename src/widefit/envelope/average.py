@@ -10,15 +10,17 @@ from widefit.core.links import LOG
 from widefit.core.ridge_paths import Fitter, Metrics, add_ridge_candidates
 from widefit.core.selection import Candidate, Selection
 from widefit.core.types import Array
-from widefit.envelope import candidates
+from widefit.envelope import candidates, routes
 from widefit.envelope.nonlinear import Features, kernels, snv_features
 
 # The calibration slopes that held-out rows choose among. Half of the slope's excess is applied, since it is noisy and
 # the folds' fits, on fewer rows, shrink more than the final one.
 SLOPES, TRUSTED = np.arange(10, 31) / 20, 0.5
-# A long screen costs as much as all other fits, and gains only where choosing columns leaves at most this share of the
-# loss of a plain ridge, and of a short list. Beyond the longest, the lasso's steps would take far longer still.
-SELECTIVE, LONGEST_SCREEN = 2 / 3, 200
+# The dearer members cost as much as all others, and gain only where choosing columns leaves at most this share of the
+# loss of a plain ridge, and of a short list.
+SELECTIVE = 2 / 3
+# Their cost grows with a screen's columns and with the number of responses, so those have limits.
+LONGEST_SCREEN, MOST_LISTS = 200, 30
 
 
 @dataclass
@@ -33,17 +35,25 @@ class Members:
         """The `others`, and then each kind of ridge fit, or else those on at most `max_features` columns."""
         return add_ridge_candidates(self.selection, self._data, self._kinds(max_features), others)
 
-    def long_screen(self, ridges: list[Candidate], sparse: Candidate) -> list[Candidate]:
-        """A screen of up to half the rows, if a table shows strong effects of more columns than a short list holds."""
-        size = int(min(self.selection.folds.fewest_groups / 2, self._data.X.shape[1] / 2, LONGEST_SCREEN))
+    def selective(self, ridges: list[Candidate], sparse: Candidate) -> list[Candidate]:
+        """Dearer members, for a table that shows strong effects of more columns than a short list holds.
+
+        They are a screen of up to half the rows, and a list of its own for each of several responses.
+        """
+        data, (*_, short, longest) = self._data, candidates.SCREEN_SIZES
         plain = min(own.cv_loss for own in ridges if not {"screen", "step"} & own.settings.keys())
-        best, (*_, short, longest) = min(own.cv_loss for own in ridges), candidates.SCREEN_SIZES
-        if self.positions is not None or size <= longest or best >= SELECTIVE * plain:
+        best = min(own.cv_loss for own in ridges)
+        if self.positions is not None or best >= SELECTIVE * plain:
             return []
         if best >= SELECTIVE * sparse.cv_loss and sparse.fit and sparse.fit().n_kept <= short:
             return []
-        kinds = {"screened": partial(candidates.screened_ridge, sizes=[size])}
-        return add_ridge_candidates(self.selection, self._data, kinds)
+        size = int(min(self.selection.folds.fewest_groups / 2, data.X.shape[1] / 2, LONGEST_SCREEN))
+        kinds: dict[str, Metrics] = {"screened": partial(candidates.screened_ridge, sizes=[size])}
+        lists: dict[str, Fitter] = {"separate lists": routes.separate_lists}
+        is_several = data.family.is_linear and 1 < data.Y.shape[1] <= MOST_LISTS
+        if size <= longest and not is_several:
+            return []
+        return add_ridge_candidates(self.selection, data, kinds if size > longest else {}, lists if is_several else {})
 
     def nonlinear(self) -> list[Candidate]:
         """For a spectrum, the linear kinds on its SNV, and kernels on that and its derivatives. Else on the columns."""

@@ -221,7 +221,7 @@ class Policy:
         mean, *found = members.linear({"mean": routes.mean_equation} | stand_ins, most)
         lists, ridges = found[: len(stand_ins)], found[len(stand_ins) :]
         sparse = lists[-1] if self._is_clearly_better(lists[-1], lists[0]) else lists[0]
-        ridges += [] if most else members.long_screen(ridges, sparse)
+        ridges += [] if most else members.selective(ridges, sparse)
         ridges += members.nonlinear() if self.arguments.nonlinear else []
         if not self._is_dear and (paper := self._paper) is not None:
             sparse.fit = lambda: paper.equation

@@ -112,6 +112,15 @@ def stepwise_roughly(problem: LeastSquares, arguments: Arguments) -> Equation:
     return data.equation(coef, data.adjusted_responses[1].T)
 
 
+def separate_lists(problem: LeastSquares) -> Equation:
+    """Least squares for each of several measurements, on the columns that stepwise tests keep for it alone."""
+    data, coef = problem.data, np.zeros((problem.Y.shape[1], problem.X.shape[1]))
+    for own, y in zip(coef, problem.Y.T, strict=True):
+        kept = screens.stepwise(problem, y[:, None], int(pilot.KEPT_SHARE * data.n_groups), 0, FALSE_COLUMNS)[0]
+        own[kept] = np.linalg.lstsq(problem.columns[kept].T, y)[0] * problem.units[kept]
+    return data.equation(coef, data.adjusted_responses[1].T)
+
+
 def mean_equation(problem: LeastSquares) -> Equation:
     """The fit of the intercept and the covariates alone."""
     data = problem.data
@@ -162,7 +171,7 @@ def _stepwise(problem: LeastSquares, arguments: Arguments, false_columns: float)
     """The kept columns, and a dimension: the given one, the rank of an effect on several measurements, or all."""
     data = problem.data
     most = min(int(pilot.KEPT_SHARE * data.n_groups), arguments.max_features or len(data))
-    kept, rank = screens.stepwise(problem, most, arguments.d or 0, false_columns)
+    kept, rank = screens.stepwise(problem, problem.Y, most, arguments.d or 0, false_columns)
     return kept, arguments.d or (rank if data.family.is_linear and rank < data.Y.shape[1] else len(kept))
 
 

@@ -39,14 +39,14 @@ def lasso_screens(problem: LeastSquares, sizes: list[int], most: float = np.inf)
     return screens
 
 
-def stepwise(problem: LeastSquares, most: int, fewest: int, false_columns: float) -> tuple[Array, int]:
-    """The columns that exact partial F tests keep, forward and then backward, and the rank of their effect.
+def stepwise(problem: LeastSquares, Y: Array, most: int, fewest: int, false_columns: float) -> tuple[Array, int]:
+    """The columns that partial F tests keep, forward and then backward, and the rank of their effect on Y.
 
-    The tests are expected to keep `false_columns` useless ones.
+    Y holds some of the problem's responses. The tests are expected to keep `false_columns` useless ones.
     Many responses dilute each test, so it is repeated on the canonical variates that the first round found.
     """
     freedom = problem.data.freedom
-    Y = whitened(problem.Y)[:, : max(1, int(RESPONSE_SHARE * (freedom + 1)))]
+    Y = whitened(Y)[:, : max(1, int(RESPONSE_SHARE * (freedom + 1)))]
     tests = FTests(problem.columns, Y, freedom, min(LEVEL, false_columns / len(problem.columns)), fewest)
     kept = tests.backward(tests.forward([], most)) if Y.size else []
     if kept and Y.shape[1] > 1:
