@@ -1,5 +1,7 @@
 """The default on tables: when it averages, what the average is, and `max_features` and `nonlinear`."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -157,6 +159,11 @@ def test_a_classifiers_short_list_is_less_sure_than_maximum_likelihood_on_it():
         model = EnvelopePLSClassifier().fit(X[:80], y)
         if model.route_ == "stepwise":
             plain = LogisticRegression(alpha=0).fit(X[:80, model.support_], y)
+            share = np.linalg.norm(model.coef_) / np.linalg.norm(plain.coef_)
+            if model.support_.sum() == 1:
+                assert float(re.findall(r"multiplied by ([\d.]+)", model.selection_rule_)[0]) == pytest.approx(
+                    share, 0.01
+                )
             stated = np.array([model.predict_proba(X[80:]), plain.predict_proba(X[80:, model.support_])])[..., 1]
             gaps.append(np.where(stated > 0.5, stated - chance[80:], chance[80:] - stated).mean(axis=1))
     own, likeliest = np.mean(gaps, axis=0)

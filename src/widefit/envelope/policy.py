@@ -239,6 +239,9 @@ class Policy:
             # A few columns often separate a few labels by luck, and then have no estimate.
             if most or not (fit.separated and self._data.family.has_classes):
                 rule = f"On held-out rows the {words} was not clearly better than E-SPLS. {self.arguments.tuning}"
+                if route == "stepwise" and fit.n_kept and self._data.family.has_classes:
+                    fit, share = routes.tempered(LeastSquares(self._data), fit)
+                    rule += f" Its coefficients were multiplied by {share:.3g}, to allow for the search among columns."
                 return self._alone(route, fit, rule, sparse)
             verdict = "preferred to E-SPLS, which separated the classes"
         selection.decide(shares, f"On held-out rows the {words} was {verdict}.")

@@ -96,8 +96,7 @@ def stepwise(data: Data, arguments: Arguments) -> Fit:
     kept = _stepwise(problem, arguments, FALSE_BEFORE_PENALTY if is_lax else FALSE_COLUMNS)[0]
     model = envelope_model(data.with_columns(kept), arguments)
     fit = by_criterion(model, arguments, p) if arguments.tune_the_envelope else small_envelope(model, p)
-    fit = widened(fit, kept, p) if fit else _dense(data, arguments, *_stepwise(problem, arguments, FALSE_COLUMNS))
-    return replace(fit, equation=_tempered(problem, arguments, fit.equation))
+    return widened(fit, kept, p) if fit else _dense(data, arguments, *_stepwise(problem, arguments, FALSE_COLUMNS))
 
 
 def stepwise_roughly(problem: LeastSquares, arguments: Arguments) -> Equation:
@@ -128,19 +127,17 @@ def mean_equation(problem: LeastSquares) -> Equation:
     return data.equation(np.zeros((len(fixed), data.X.shape[1])), fixed)
 
 
-def _tempered(problem: LeastSquares, arguments: Arguments, equation: Equation) -> Equation:
-    """By default, a classifier on searched columns is drawn towards the mean, since it would be too sure.
+def tempered(problem: LeastSquares, fit: Fit) -> tuple[Fit, float]:
+    """A classifier on searched columns would be too sure, so it is drawn towards the mean. Also gives the share kept.
 
     Its effects keep the share of the fall in deviance that luck does not explain (van Houwelingen and le Cessie, 1990).
     Luck gives each kept column its degrees of freedom, and about log p more for being the best of p.
     """
-    data, likelihood = problem.data, problem.likelihood
-    if arguments.tune_the_envelope or not (data.family.has_classes and equation.n_kept):
-        return equation
+    data, likelihood, equation = problem.data, problem.likelihood, fit.equation
     luck = equation.n_kept * (len(likelihood.contrasts) + np.log(data.X.shape[1]))
     fall = data.count * (likelihood.null.loss - data.shares @ data.deviance(equation.on(data)))
     share = 1 - luck / max(fall, 2 * luck)
-    return Equation.mixture([equation, mean_equation(problem)], [share, 1 - share])
+    return replace(fit, equation=Equation.mixture([equation, mean_equation(problem)], [share, 1 - share])), share
 
 
 def linearised(problem: LeastSquares) -> Data:
