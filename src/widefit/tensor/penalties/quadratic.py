@@ -66,7 +66,8 @@ class Quadratic:
             matrix[spans[e], spans[d]] = block.T
         # As in the design, a step along a profile lengthens the component once, not once for each mode.
         first, shared = cp.radial[0], cp.radial.sum(axis=0) * (1 - 1 / len(sizes))
-        cross = first @ matrix - (first @ matrix @ first.T) @ shared / 2
+        along = first @ matrix
+        cross = along - (along @ first.T) @ shared / 2
         matrix -= np.vstack([shared, cross]).T @ np.vstack([cross, shared])
         gradient, own = matrix @ cp.profiles, self._on_weights(cp)
         if own:
