@@ -33,7 +33,6 @@ class Blocks:
     source: Any
     rows: Array
     mask: Array | None = None
-    threads: int = 1
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -83,7 +82,7 @@ class Blocks:
             return self
         for image, row in zip(masked, distinct, strict=True):
             np.copyto(image, self.source[row], where=True if self.mask is None else self.mask)
-        return Blocks(masked, rows, None)
+        return Blocks(masked, rows)
 
     def image(self, row: int) -> Array:
         """One image, flat."""

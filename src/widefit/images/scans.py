@@ -115,10 +115,10 @@ class Scans:
         self.covariates, names = code_covariates(table, self.levels, self.formula)
         self.covariate_names = names if is_named else None
 
-    def blocks(self, threads: int = 1) -> Blocks:
+    def blocks(self) -> Blocks:
         """The images, for passes over them."""
         is_applied = self.mask is None or (self.mask_applied is not None and not (self.mask_applied > self.mask).any())
-        return Blocks(self.images, self.rows, None if is_applied else self.mask, threads)
+        return Blocks(self.images, self.rows, None if is_applied else self.mask)
 
     @property
     def sites(self) -> Array | None:
