@@ -127,6 +127,21 @@ def test_a_text_spectrum_with_thousands_separators(tmp_path, marks, separator, f
     assert_array_equal(read_text(tmp_path / "a.txt")[0][:2], [axis, values])
 
 
+@pytest.mark.parametrize(
+    "lines",
+    [
+        '"1002.5","0.25"\n"998.5","7"',
+        '"1002,5","0,25"\n"998,5",7',
+        '"1,002.5",0.25\n998.5,7',
+        '"1002,5";"0,25"\n"998,5";"7"',
+        "1002,5\t0,25\n998,5\t7",
+    ],
+)
+def test_a_text_spectrum_with_quotes(tmp_path, lines):
+    (tmp_path / "a.csv").write_text(f'"nm","absorbance"\n\n{lines}\n')
+    assert_array_equal(read_text(tmp_path / "a.csv")[0][:2], [[1002.5, 998.5], [0.25, 7]])
+
+
 def test_one_stray_comma_makes_no_thousands_separators_of_decimal_points(tmp_path):
     (tmp_path / "a.txt").write_text("1.234 0.125\n1.236 0,250\n1.238 0.375\n")
     assert_array_equal(read_text(tmp_path / "a.txt")[0][:2], [[1.234, 1.236, 1.238], [0.125, 0.25, 0.375]])

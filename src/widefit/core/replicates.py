@@ -36,7 +36,7 @@ def find_replicates(X: Array, Y: Array) -> Array | None:
     """
     n = len(X)
     Y = np.asarray(Y, float).reshape(n, -1)
-    if not (_repeated(X[:, 0]).size or _repeated(Y[:, 0]).size):
+    if not (_repeated(X[:, :1]).size or _repeated(Y[:, :1]).size):
         return None
     sketch = sketch_of(X)
     alike = _first_copies(sketch, sketch)
@@ -69,7 +69,7 @@ def typical(table: Array) -> Array:
 
 
 def _repeated(values: Array) -> Array:
-    ordered = np.sort(values)
+    ordered = np.sort(values, axis=None)
     return ordered[1:][ordered[1:] == ordered[:-1]]
 
 

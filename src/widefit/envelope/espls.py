@@ -169,7 +169,7 @@ def _penalised(
         tried.append(path_trial(penalty, power, fit, rule.score(value) + costs.of(kept)))
         return tried[-1], fit
 
-    options, is_enough = [scored(0.0, 0.0, dense)] if alpha is None else [], True
+    options = [scored(0.0, 0.0, dense)] if alpha is None else []
     for power in exponents(exponent):
         chart, first = around.raised(power), len(options)
         if alpha is not None:

@@ -43,6 +43,7 @@ GROUPED_PAIRS = {
     mark: re.compile(r"(?m)^{1}*{0}(?:{1}|;)+{0}(?:{1}|;)*$".format(_GROUPED.format(mark, decimal), _SPACE))
     for mark, decimal in (".,", ",.")
 }
+QUOTED_CSV = re.compile(r'(?m)^(?:"{0}",(?:"{0}"|{0})|{0},"{0}")$'.format(r"[-+.,\deE]+"))
 POSITION = re.compile(r"\s*" + _NUMBER.format(r"\."))
 # The lines at each end of a text spectrum in which its step is sought.
 EDGE = 8
@@ -138,7 +139,7 @@ def read_text(path: Path) -> list[Spectrum]:
 def _body(path: Path) -> str:
     """The lines of a text spectrum's positions and values, with decimal points and with spaces between the two."""
     # Only the digits matter, and they are the same in every 8-bit encoding.
-    text = _without_grouping(path.read_text("utf-8-sig", "replace"))
+    text = _without_grouping(_without_quotes(path.read_text("utf-8-sig", "replace")))
     if not ((first := PAIR.search(text)) and (pairs := TO_LAST_PAIR.match(text, first.start()))):
         raise ValueError("no line holds just a position and a value")
     text = text.replace(",", " " if first["commas"] else ".").replace(";", " ")
@@ -150,6 +151,13 @@ def _body(path: Path) -> str:
     if "#" in body or not body.isascii():
         return "\n".join(" ".join(line.partition("#")[0].split()) for line in body.split("\n"))
     return body
+
+
+def _without_quotes(text: str) -> str:
+    """A number in quotes may hold a comma of its own, so the commas between such cells become semicolons."""
+    if '"' in text and QUOTED_CSV.search(text):
+        return "\n".join(";".join(next(csv.reader([line]))) for line in text.split("\n"))
+    return text.replace('"', "")
 
 
 def _without_grouping(text: str) -> str:
