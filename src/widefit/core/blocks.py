@@ -51,7 +51,7 @@ def shared[Job, Result](work: Callable[[Job], Result], jobs: Sequence[Job]) -> I
     return pool.map(work, jobs) if pool and len(jobs) > 1 else map(work, jobs)
 
 
-def gram(x: Array) -> Array:
+def cross_products(x: Array) -> Array:
     """x' x, for x (rows, columns). Unlike the threads of BLAS, its tiles do not depend on the number of cores."""
     size = x.shape[1]
     if (count := math.ceil(size / WIDEST_TILE)) < 2:

@@ -106,18 +106,22 @@ def stepwise_roughly(problem: LeastSquares, arguments: Arguments) -> Equation:
         return _dense(data, arguments, kept, d).equation
     if not data.family.is_linear:
         return _on_directions(problem, kept, np.eye(len(kept)))
-    coef = np.zeros((data.Y.shape[1], data.X.shape[1]))
-    coef[:, kept] = np.linalg.lstsq(problem.columns[kept].T, problem.Y)[0].T * problem.units[kept]
-    return data.equation(coef, data.adjusted_responses[1].T)
+    return data.equation(_least_squares(problem, problem.Y, kept), data.adjusted_responses[1].T)
 
 
 def separate_lists(problem: LeastSquares) -> Equation:
     """Least squares for each of several measurements, on the columns that stepwise tests keep for it alone."""
-    data, coef = problem.data, np.zeros((problem.Y.shape[1], problem.X.shape[1]))
-    for own, y in zip(coef, problem.Y.T, strict=True):
-        kept = screens.stepwise(problem, y[:, None], int(pilot.KEPT_SHARE * data.n_groups), 0, FALSE_COLUMNS)[0]
-        own[kept] = np.linalg.lstsq(problem.columns[kept].T, y)[0] * problem.units[kept]
-    return data.equation(coef, data.adjusted_responses[1].T)
+    data, most = problem.data, int(pilot.KEPT_SHARE * problem.data.n_groups)
+    responses = np.hsplit(problem.Y, problem.Y.shape[1])
+    coef = [_least_squares(problem, y, screens.stepwise(problem, y, most, 0, FALSE_COLUMNS)[0]) for y in responses]
+    return data.equation(np.vstack(coef), data.adjusted_responses[1].T)
+
+
+def _least_squares(problem: LeastSquares, Y: Array, kept: Array) -> Array:
+    """The coefficients (r, p) of some of the problem's responses on its `kept` columns."""
+    coef = np.zeros((Y.shape[1], len(problem.units)))
+    coef[:, kept] = np.linalg.lstsq(problem.columns[kept].T, Y)[0].T * problem.units[kept]
+    return coef
 
 
 def mean_equation(problem: LeastSquares) -> Equation:

@@ -15,7 +15,7 @@ from typing import Self
 import numpy as np
 import scipy
 
-from widefit.core.blocks import gram
+from widefit.core.blocks import cross_products
 from widefit.core.types import Array
 from widefit.tensor.visits import Visits
 
@@ -49,7 +49,7 @@ class Independence:
 
     def information(self, design: Array) -> Array:
         """design' R^-1 design, for design (rows, columns)."""
-        return gram(self.whiten(design))
+        return cross_products(self.whiten(design))
 
     def log_determinant(self) -> float:
         """log|R|, summed over the subjects."""
@@ -111,11 +111,11 @@ class Exchangeable(Independence):
 
     def information(self, design: Array) -> Array:
         """From the subjects' sums, which spares a whitened copy of the design."""
-        rho, matrix = self.params[0], gram(self.visits.weigh(design))
+        rho, matrix = self.params[0], cross_products(self.visits.weigh(design))
         if rho:
             sums = self.visits.summing @ design
             sums *= np.sqrt(abs(rho) / self._between)[:, None]
-            matrix -= np.sign(rho) * gram(sums)
+            matrix -= np.sign(rho) * cross_products(sums)
             matrix /= 1 - rho
         return matrix
 

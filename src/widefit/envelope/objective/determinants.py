@@ -34,7 +34,7 @@ def principal_axes(X: Array, rows: float) -> tuple[Array, Array]:
     return singular[:rank] ** 2, vectors[:rank]
 
 
-def in_columns(values: Array, axes: Array) -> Array:
+def matrix_of(values: Array, axes: Array) -> Array:
     """The matrix (q, q) with these positive eigenvalues (k,) on the `axes` (k, q)."""
     root = axes * np.sqrt(values)[:, None]
     return root.T @ root
@@ -90,7 +90,7 @@ class Objective:
     @cached_property
     def N(self) -> Array:
         """N (p, p) in the predictors' own coordinates."""
-        return in_columns(self.n, self.axes)
+        return matrix_of(self.n, self.axes)
 
     @cached_property
     def full_value(self) -> float:
@@ -102,13 +102,13 @@ class Objective:
     def restricted(self, support: Array) -> Objective:
         """The oracle model of Proposition 1: the block of the full N, not the inverse of a block of S_X."""
         axes = self.axes[:, support]
-        return Objective.from_matrices(self._M_on(axes), in_columns(self.n, axes), self.signal @ axes)
+        return Objective.from_matrices(self._M_on(axes), matrix_of(self.n, axes), self.signal @ axes)
 
     def alone(self, support: Array) -> Objective:
         """The objective that the predictors in `support` would have without the others."""
         axes = self.axes[:, support]
         _, singular, turn = np.linalg.svd(axes / np.sqrt(self.n)[:, None], full_matrices=False)
-        return Objective.from_matrices(self._M_on(axes), in_columns(singular**-2, turn), self.signal @ axes)
+        return Objective.from_matrices(self._M_on(axes), matrix_of(singular**-2, turn), self.signal @ axes)
 
     def _M_on(self, axes: Array) -> Array:
-        return in_columns(self.m, axes) - (self.left @ axes).T @ (self.right @ axes)
+        return matrix_of(self.m, axes) - (self.left @ axes).T @ (self.right @ axes)

@@ -14,7 +14,7 @@ import numpy as np
 
 from widefit.core.likelihood import FLOOR, Likelihood, Regression
 from widefit.core.types import Array
-from widefit.envelope.objective.determinants import Objective, in_columns, orthonormal_rows, principal_axes
+from widefit.envelope.objective.determinants import Objective, matrix_of, orthonormal_rows, principal_axes
 
 # The working response leaves at most this much to gain. The Gaussian objective has a minimum only below 1.
 LARGEST_GAIN = 0.8
@@ -49,7 +49,7 @@ class Profile:
     @cached_property
     def S(self) -> Array:
         """S (q, q) in the predictors' own coordinates."""
-        return in_columns(self.values, self.axes)
+        return matrix_of(self.values, self.axes)
 
     @cached_property
     def N(self) -> Array:

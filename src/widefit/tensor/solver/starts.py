@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg
 
-from widefit.core.blocks import gram
+from widefit.core.blocks import cross_products
 from widefit.core.families import family_named
 from widefit.images import passes
 from widefit.tensor.cp import CP, approximate, free_parameters, largest_rank
@@ -113,7 +113,7 @@ class Level:
 
         least = objective(point)
         for _ in range(START_STEPS if point.cp.rank and ridge > 0 else 0):
-            matrix = gram(problem.visits.weigh(point.design))
+            matrix = cross_products(problem.visits.weigh(point.design))
             descent = (problem.visits.weights * (problem.y - point.eta)) @ point.design
             descent[k:] -= ridge / modes * point.cp.profiles
             matrix[k:, k:] += ridge * point.cp.weights_hessian()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from widefit.core.blocks import gram
+from widefit.core.blocks import cross_products
 from widefit.core.types import Array
 from widefit.tensor.correlation import Independence
 from widefit.tensor.cp import CP
@@ -90,7 +90,7 @@ class System:
             return cls(*parts, slice(None), hessian, hessian.diagonal())
         free = np.append(np.arange(k), k + np.flatnonzero(~penalty.sparsity.held(point.cp, descent[k:])))
         whitened = correlation.whiten(design)
-        return cls(*parts, free, gram(whitened.take(free, axis=1)), np.einsum("ij,ij->j", whitened, whitened))
+        return cls(*parts, free, cross_products(whitened.take(free, axis=1)), np.einsum("ij,ij->j", whitened, whitened))
 
     def step(self, damping: float = 0.0) -> NewtonStep:
         """The minimum of the quadratic model, with `damping` times its diagonal added. Raises LinAlgError if none."""
